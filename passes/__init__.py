@@ -1,0 +1,1 @@
+"""xDSL module passes, one job each."""

@@ -1,0 +1,1 @@
+"""A compiler from .pto tile kernels to race-free pto-isa C++."""
