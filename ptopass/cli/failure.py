@@ -1,0 +1,60 @@
+"""Turns whatever stops a command into a message and an exit status."""
+
+import gc
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+class CommandError(Exception):
+    """A fault in the arguments or the files of a command, as opposed to one in a kernel."""
+
+    def __init__(self, message: str, where: str = "ptopass") -> None:
+        super().__init__(f"{where}: error: {message}")
+
+
+def describe(error: Exception, where: str = "ptopass") -> str:
+    """The message for standard error. Its first line has `error:`, which is the one that PyPTO shows."""
+    from ptopass.diagnostics import CompileError
+
+    if isinstance(error, CommandError | CompileError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{where}: error: {error}"
+    if isinstance(error, MemoryError):
+        return f"{where}: error: out of memory"
+    message = f"{where}: error: internal error: {type(error).__name__}: {error}"
+    if os.environ.get("PTOPASS_TRACEBACK"):
+        import traceback
+
+        return "\n".join([message, "".join(traceback.format_exception(error)).rstrip()])
+    return f"{message}\nnote: this is a fault in ptopass; PTOPASS_TRACEBACK=1 shows where"
+
+
+def status_of(command: Callable[[list[str]], int], argv: list[str]) -> int:
+    try:
+        try:
+            return command(argv)
+        finally:
+            sys.stdout.flush()
+    except SystemExit as stop:
+        return int(bool(stop.code))
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return PIPE_CLOSED
+    except Exception as error:
+        print(describe(error), file=sys.stderr)
+        return 1
+
+
+def run_and_exit(command: Callable[[list[str]], int]) -> NoReturn:
+    """Run a command as the whole process, which then has no use for frequent collection or for freeing its IR."""
+    gc.set_threshold(200_000, 20, 20)
+    status = status_of(command, sys.argv[1:])
+    sys.stderr.flush()
+    os._exit(status)

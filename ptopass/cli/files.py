@@ -1,0 +1,77 @@
+"""Reads a command's input and writes its output. `-` is standard input or output."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Iterator
+
+from ptopass.cli.failure import CommandError
+
+STANDARD_STREAM = "-"
+MAX_KERNEL_CHARACTERS = 32 << 20
+
+
+def name_of(path: str) -> str:
+    """What messages call the input."""
+    return "<stdin>" if path == STANDARD_STREAM else path
+
+
+def read_kernel(path: str) -> str:
+    """The text of a .pto file. Bytes that are not UTF-8 are harmless in a comment, and the parser refuses the rest."""
+    piped = path == STANDARD_STREAM
+    with (
+        _blaming("read", name_of(path)),
+        open(0 if piped else path, encoding="utf-8-sig", errors="replace", closefd=not piped) as file,
+    ):
+        text = file.read(MAX_KERNEL_CHARACTERS + 1)
+    if len(text) > MAX_KERNEL_CHARACTERS:
+        raise CommandError(
+            f"the input is larger than the limit of {MAX_KERNEL_CHARACTERS >> 20} MiB", f"{name_of(path)}:1:1"
+        )
+    return text
+
+
+def write_output(path: str, text: str, *, executable: bool = False) -> None:
+    """Replace a file in one step, so that a failure leaves what was there. A link, pipe or device is written through."""
+    data = text.encode(errors="replace")
+    with _blaming("write", "<stdout>" if path == STANDARD_STREAM else path):
+        if path in (STANDARD_STREAM, "/dev/stdout"):
+            sys.stdout.flush()
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+        elif os.path.exists(path) and (not os.path.isfile(path) or path.startswith(("/dev/fd/", "/dev/stderr"))):
+            with open(path, "ab") as stream:
+                stream.write(data)
+        else:
+            _replace(os.path.realpath(path) if os.path.islink(path) else path, data, 0o777 if executable else 0o666)
+
+
+def refuse_to_overwrite(source: str, output: str) -> None:
+    """An output that is the input would destroy the only copy of a kernel."""
+    paths = (source, output)
+    if STANDARD_STREAM not in paths and all(map(os.path.isfile, paths)) and os.path.samefile(source, output):
+        raise CommandError(f"the output {output} is the input file")
+
+
+def _replace(path: str, data: bytes, mode: int) -> None:
+    draft = os.path.join(os.path.dirname(path), f".ptopass-{os.urandom(6).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode) | (os.stat(draft).st_mode & 0o111))
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+
+
+@contextlib.contextmanager
+def _blaming(verb: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CommandError(f"cannot {verb} {name}: {error.strerror}") from error

@@ -1,0 +1,22 @@
+# ruff: noqa: F821  (lit supplies `config`)
+import os
+import sysconfig
+from pathlib import Path
+
+import lit.formats
+
+here = Path(__file__).resolve().parent
+project = here.parent.parent
+
+config.name = "ptopass"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".pto", ".test"]
+config.excludes = ["Inputs"]
+config.test_source_root = str(here)
+config.test_exec_root = str(project / "build" / "lit")
+config.environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+config.environment["PTOPASS_TRACEBACK"] = "1"
+config.substitutions += [
+    ("%hazards", str(project / "test" / "kernels" / "hazards")),
+    ("%examples", str(project / "examples")),
+]
