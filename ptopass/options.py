@@ -29,6 +29,7 @@ class Options:
     """None leaves the choice to the module's `pto.target_arch`, and failing that to A3."""
     level: int = 2
     """At level 3 the input gives every address; below it gives none."""
+    plan_memory: bool = True
     optimize: int = 0
     sync: Sync = Sync.AUTO
     check: bool = True

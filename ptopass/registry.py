@@ -20,7 +20,11 @@ def all_passes() -> dict[str, type[ModulePass]]:
 def find_pass(name: str) -> type[ModulePass] | None:
     """Looks first in the file named after the pass, which spares importing the others."""
     home = f"ptopass.passes.{name.replace('-', '_')}"
-    if importlib.util.find_spec(home) and (found := _passes_in(importlib.import_module(home)).get(name)):
+    if (
+        name.replace("-", "").isalnum()
+        and importlib.util.find_spec(home)
+        and (found := _passes_in(importlib.import_module(home)).get(name))
+    ):
         return found
     return all_passes().get(name)
 

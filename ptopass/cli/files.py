@@ -26,9 +26,8 @@ def read_kernel(path: str) -> str:
     ):
         text = file.read(MAX_KERNEL_CHARACTERS + 1)
     if len(text) > MAX_KERNEL_CHARACTERS:
-        raise CommandError(
-            f"the input is larger than the limit of {MAX_KERNEL_CHARACTERS >> 20} MiB", f"{name_of(path)}:1:1"
-        )
+        limit = f"{MAX_KERNEL_CHARACTERS >> 20} MiB"
+        raise CommandError(f"the input is larger than the limit of {limit}", f"{name_of(path)}:1:1")
     return text
 
 
@@ -45,6 +44,11 @@ def write_output(path: str, text: str, *, executable: bool = False) -> None:
                 stream.write(data)
         else:
             _replace(os.path.realpath(path) if os.path.islink(path) else path, data, 0o777 if executable else 0o666)
+
+
+def make_folder(path: str) -> None:
+    with _blaming("make the folder", path):
+        os.makedirs(path or os.curdir, exist_ok=True)
 
 
 def refuse_to_overwrite(source: str, output: str) -> None:

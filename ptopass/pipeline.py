@@ -1,0 +1,110 @@
+"""The order of the passes. A pass that a compilation does not run is not imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ptopass.diagnostics import error_at
+from ptopass.dialects.pto import arch_of
+from ptopass.options import Options, Sync
+from ptopass.passes.legalise import Legalise
+from ptopass.passes.level_rules import LevelRules
+from ptopass.passes.set_target import SetTarget
+from ptopass.passes.verify import Verify
+from ptopass.syntax import parse
+from ptopass.target import Arch
+
+if TYPE_CHECKING:
+    from ptopass.passes.insert_sync import Reason
+    from ptopass.passes.optimize import Report
+
+Observer = Callable[[str, ModuleOp], AbstractContextManager[object]]
+"""Entered around each pass, with the pass's name."""
+
+
+@dataclass
+class Lowered:
+    """What the passes have to say about their work."""
+
+    reasons: list[Reason] = field(default_factory=list)
+    report: Report | None = None
+
+
+def unobserved(name: str, module: ModuleOp) -> AbstractContextManager[object]:
+    return nullcontext()
+
+
+def load(text: str, filename: str = "<input>", arch: Arch | None = None) -> ModuleOp:
+    """A verified, legal module of any level, for the tools that look at a kernel as it is written."""
+    module = parse(text, filename)
+    _apply([SetTarget(arch), Verify(), Legalise()], module, unobserved)
+    return module
+
+
+def run(
+    module: ModuleOp, options: Options, extra: Sequence[ModulePass] = (), observe: Observer = unobserved
+) -> Lowered:
+    """Take a module as parsed or built to one that is ready to emit, in place."""
+    front = [SetTarget(options.arch), Verify(), LevelRules(options.level, options.plan_memory), Legalise()]
+    # What a user's pass leaves is input like any other.
+    _apply([*front, *extra, Verify(), Legalise()] if extra else front, module, observe)
+    return lower(module, options, observe)
+
+
+def lower(module: ModuleOp, options: Options, observe: Observer = unobserved) -> Lowered:
+    """Optimise, place and synchronise a legal module, in place."""
+    from ptopass.passes.plan_memory import PlanMemory
+
+    lowered = Lowered()
+    if options.sync is Sync.MUTEXES and arch_of(module) is not Arch.A5:
+        raise error_at(module, "--enable-bufid_sync needs --pto-arch=a5: only A5 has buffer ids")
+    if options.optimize >= 2:
+        from ptopass.passes.optimize import optimize
+
+        with observe("optimize", module):
+            lowered.report = optimize(module)
+    _apply([PlanMemory()], module, observe)
+    if options.check and options.sync in (Sync.AUTO, Sync.NONE):
+        from ptopass.passes.check_sync import CheckSync
+
+        _apply([CheckSync()], module, observe)
+    if options.sync is Sync.BARRIERS:
+        from ptopass.passes.inject_barriers import InjectBarriers
+
+        _apply([InjectBarriers()], module, observe)
+    elif options.sync is not Sync.NONE:
+        from ptopass.passes.insert_sync import InsertSync, synchronise
+
+        settings = InsertSync(
+            only_unsynchronised=options.sync is Sync.AUTO,
+            mutexes=options.sync is Sync.MUTEXES,
+            event_ids=options.event_ids,
+            chain_barriers=options.strict_vector_barriers,
+        )
+        with observe(settings.name, module):
+            lowered.reasons = synchronise(module, settings)
+    return lowered
+
+
+def emit(module: ModuleOp, options: Options, lowered: Lowered) -> str:
+    from ptopass.emit import emit_cpp
+
+    comments: dict[Operation, str] = {}
+    for reason in lowered.reasons if options.annotate else ():
+        comments[reason.op] = f"{comments[reason.op]}; {reason.text}" if reason.op in comments else reason.text
+    return emit_cpp(module, comments)
+
+
+def _apply(passes: Sequence[ModulePass], module: ModuleOp, observe: Observer) -> None:
+    context = Context()
+    for each in passes:
+        with observe(each.name, module):
+            each.apply(context, module)
