@@ -1,0 +1,121 @@
+"""Finds the conflicts that a dump's edges leave unordered, and the fewest edges that order them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import NamedTuple
+
+from ptopass.analysis.regions import overlaps
+from ptopass.tasks.dump import Direction, Dump
+from ptopass.tasks.graph import TaskGraph
+from ptopass.tasks.history import Access, History, Suspect, unordered
+from ptopass.tasks.lifetimes import Use, resolve_uses
+from ptopass.tasks.order import Ancestors, Order
+
+# One edge missing from a loop of n trips leaves n * n / 2 pairs unordered.
+DEFAULT_MAX_PAIRS = 10_000
+
+
+class Conflict(NamedTuple):
+    """Two uses of the same bytes, at least one a write. Tasks are given by number."""
+
+    earlier: int
+    earlier_use: Use
+    later: int
+    later_use: Use
+
+    @property
+    def kind(self) -> str:
+        if Direction.NO_DEP in (self.earlier_use.direction, self.later_use.direction):
+            return "overlap"
+        if not self.earlier_use.access.writes:
+            return "WAR"
+        return "WAW" if self.later_use.access.writes else "RAW"
+
+
+@dataclass
+class Listing:
+    """Conflicts in the order of their later task. Past `limit`, each task adds only its nearest ones."""
+
+    limit: int | None
+    conflicts: list[Conflict] = field(default_factory=list)
+    complete: bool = True
+
+    def take(self, tasks: Iterator[int]) -> list[int]:
+        if self.limit is None:
+            return list(tasks)
+        taken = list(islice(tasks, max(1, self.limit - len(self.conflicts))))
+        if self.complete and next(tasks, None) is not None:
+            self.complete = False
+        return taken
+
+
+@dataclass
+class Findings:
+    missing_edges: list[tuple[int, int]]
+    errors: Listing
+    exempt: Listing  # In a manual scope or on a no-dep argument.
+
+
+def audit(dump: Dump, *, strict: bool = False, max_pairs: int | None = DEFAULT_MAX_PAIRS) -> Findings:
+    """With `strict`, manual scopes and no-dep arguments are not exempt."""
+    uses = resolve_uses(dump)
+    if strict:
+        uses = [[use._replace(tracked=True) for use in task] for task in uses]
+    missing = _missing_predecessors(dump, uses)
+    edges = [(pred, succ) for succ, preds in missing.items() for pred in preds]
+    findings = Findings(edges, Listing(max_pairs), Listing(max_pairs))
+    if missing or not all(use.tracked for task in uses for use in task):
+        _list_conflicts(dump, uses, missing, findings)
+    return findings
+
+
+def _accesses(uses: list[Use], *, tracked: bool) -> list[Access]:
+    return [use.access for use in uses if use.tracked == tracked]
+
+
+def _missing_predecessors(dump: Dump, uses: list[list[Use]]) -> dict[int, tuple[int, ...]]:
+    graph = TaskGraph()
+    tasks = (
+        graph.submit_accesses(_accesses(own, tracked=True), known=dump.waits_for(task))
+        for task, own in zip(dump.tasks, uses, strict=True)
+    )
+    return {task.id: task.predecessors for task in tasks if task.predecessors}
+
+
+def _list_conflicts(dump: Dump, uses: list[list[Use]], missing: dict[int, tuple[int, ...]], findings: Findings) -> None:
+    """A second pass, which unlike the first knows only the edges that the dump has."""
+
+    def note(listing: Listing, suspects: Iterable[Suspect], ancestors: Ancestors, *, tracked: bool) -> None:
+        later = ancestors.task
+        tasks = {*listing.take(unordered(suspects, ancestors)), *(missing.get(later, ()) if tracked else ())}
+        for earlier in sorted(tasks, reverse=True):
+            listing.conflicts += _conflicts(earlier, later, uses, tracked=tracked)
+
+    order, tracked_history, exempt_history = Order(), History(), History()
+    any_exempt = False
+    for number, task in enumerate(dump.tasks):
+        ancestors = order.add_task()
+        for predecessor in dump.waits_for(task):
+            order.add_edge(predecessor, ancestors)
+        tracked, exempt = _accesses(uses[number], tracked=True), _accesses(uses[number], tracked=False)
+        if missing:
+            note(findings.errors, tracked_history.suspects(tracked), ancestors, tracked=True)
+        if any_exempt := any_exempt or bool(exempt):
+            suspects = chain(tracked_history.suspects(exempt), exempt_history.suspects(tracked + exempt))
+            note(findings.exempt, suspects, ancestors, tracked=False)
+        tracked_history.record(number, tracked)
+        exempt_history.record(number, exempt)
+
+
+def _conflicts(earlier: int, later: int, uses: list[list[Use]], *, tracked: bool) -> Iterable[Conflict]:
+    """Each pair of arguments once, though it may meet in several of the buffers that it could lie in."""
+    return {
+        (first.idx, first.address, second.idx): Conflict(earlier, first, later, second)
+        for first in uses[earlier]
+        for second in uses[later]
+        if first.access.buffer == second.access.buffer
+        and (first.access.writes or second.access.writes)
+        and (first.tracked and second.tracked) == tracked
+        and overlaps(first.access.region, second.access.region)
+    }.values()
