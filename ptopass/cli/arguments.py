@@ -1,10 +1,10 @@
 """The argument parser that every command uses."""
 
 import argparse
-from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from ptopass.cli.failure import CommandError
+from ptopass.diagnostics import suggestion
 from ptopass.options import ARCHS, LEVELS, Options, Sync
 from ptopass.target import EVENT_IDS
 
@@ -32,12 +32,6 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             self.error(f"unexpected argument '{unknown[0]}'")
         return args
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    import difflib
-
-    return "".join(f"; did you mean '{near}'?" for near in difflib.get_close_matches(name, list(known), 1, 0.7))
 
 
 def add_arch(parser: argparse._ActionsContainer) -> None:

@@ -5,13 +5,14 @@ import os
 import shlex
 import sys
 
-from ptopass.cli.arguments import Parser, add_compile_options, options_from, suggestion
+from ptopass.cli.arguments import Parser, add_compile_options, options_from
 from ptopass.cli.dumps import Dumps, add_dump_options
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import STANDARD_STREAM
 from ptopass.cli.job import Job
 from ptopass.cli.main import SUBCOMMANDS
 from ptopass.cli.ptoas_flags import NO_VPTO, translate
+from ptopass.diagnostics import suggestion
 from ptopass.version import VERSION
 
 # PyPTO compares the number after "ptoas" with the release that it needs.

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ptopass.cli.arguments import suggestion
 from ptopass.cli.files import make_folder, write_output
+from ptopass.diagnostics import suggestion
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp

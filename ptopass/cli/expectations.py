@@ -10,7 +10,7 @@ _OFFSETS = {None: 0, "above": -1, "below": 1}
 
 def mismatches(text: str, filename: str, error: CompileError | None) -> list[str]:
     """A message for each expected error that did not come, and for an error that nothing expects."""
-    message = "" if error is None else "\n".join([error.message, *map(str, error.notes)])
+    message = "" if error is None else "\n".join([error.message, *(note.message for note in error.notes)])
     line = error.location.line if error and error.location else None
     found, expected = [], False
     for number, source in enumerate(text.split("\n"), 1):

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from ptopass.diagnostics import CompileError
+
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 
@@ -19,8 +21,6 @@ class CommandError(Exception):
 
 def describe(error: Exception, where: str = "ptopass") -> str:
     """The message for standard error. Its first line has `error:`, which is the one that PyPTO shows."""
-    from ptopass.diagnostics import CompileError
-
     if isinstance(error, CommandError | CompileError):
         return str(error)
     if isinstance(error, OSError):

@@ -10,11 +10,11 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-from ptopass.cli.arguments import Parser, add_arch, suggestion
+from ptopass.cli.arguments import Parser, add_arch
 from ptopass.cli.expectations import mismatches
 from ptopass.cli.failure import run_and_exit
 from ptopass.cli.files import STANDARD_STREAM, name_of, read_kernel, write_output
-from ptopass.diagnostics import CompileError
+from ptopass.diagnostics import CompileError, suggestion
 from ptopass.passes.set_target import SetTarget
 from ptopass.registry import all_passes, find_pass
 from ptopass.syntax import parse, print_ir
