@@ -78,15 +78,16 @@ pto.tstore ins({c} : {TILE}) outs(%out{k} : {PART})
 
 
 def _kernel(body: str) -> str:
-    constants = "".join(f"%c{n} = arith.constant {n} : index\n" for n in (0, 1, 8, 64, 1 << 20))
+    constants = "".join(f"%c{n} = arith.constant {n} : index\n" for n in (0, 1, 8, 64))
     views = "".join(
-        f"%{name}_view = pto.make_tensor_view %{name}, shape = [%n, %c{1 << 20}], strides = [%c{1 << 20}, %c1] : {VIEW}\n"
+        f"%{name}_view = pto.make_tensor_view %{name}, shape = [%n, %width], strides = [%width, %c1] : {VIEW}\n"
         for name in ("src", "dst")
     )
     return f"""\
 module {{
 func.func @generated(%src: !pto.ptr<f32>, %dst: !pto.ptr<f32>, %n: index)
     attributes {{pto.kernel_kind = #pto.kernel_kind<vector>}} {{
+%width = arith.constant 1048576 : index
 {constants}{views}{_allocate(f"%t{j}" for j in range(SHARED_TILES))}{body}return
 }}
 }}
