@@ -1,0 +1,382 @@
+"""FIFOs between the cube core and the vector cores.
+
+Frontends name a FIFO by `id`; the ops without `_aic` or `_aiv` name it by a handle instead.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import SymbolRefAttr, i32
+from xdsl.ir import Operation, SSAValue
+
+from ptopass.diagnostics import error_at
+from ptopass.dialects.pto.attributes import EpilogueAttr, SpaceAttr
+from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, define
+from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
+from ptopass.dialects.pto.queries import arch_of, core_of, find_function, function_of
+from ptopass.dialects.pto.tiles import TileType
+from ptopass.dialects.pto.types import Handles, TensorViewType
+from ptopass.target import Arch, Core, Pipe, Space
+
+C2V, V2C, BOTH = 1, 2, 3
+"""The values of `dir_mask`."""
+
+
+class ReserveBufferOp(PtoOp):
+    definition = Definition(
+        "reserve_buffer",
+        "Reserves local memory for a FIFO's ring, and gives its address.",
+        forms=("{} -> ^",),
+        options=(
+            Option("name", str, required=True),
+            Option("size", int, required=True),
+            Option("location", SpaceAttr, required=True),
+            Option("auto", bool, required=True, aliases=("autoAlloc",)),
+            Option("base", int),
+        ),
+        results=(i32,),
+    )
+
+    def __init__(self, name: str, size: int, space: Space, base: int | None = None) -> None:
+        super().__init__(name=name, size=size, location=space, auto=base is None, base=base)
+
+    @property
+    def size(self) -> int:
+        return int(self.option("size"))
+
+    @property
+    def space(self) -> Space:
+        return Space(self.option("location"))
+
+    @property
+    def base(self) -> int | None:
+        base: int | None = self.option("base")
+        return base
+
+    def place(self, base: int) -> None:
+        self.set_option("base", base)
+        self.set_option("auto", False)
+
+
+class ImportBufferOp(PtoOp):
+    definition = Definition(
+        "import_reserved_buffer",
+        "The address of a buffer that the peer function reserves.",
+        forms=("{} -> ^",),
+        options=(Option("name", str, required=True), Option("peer_func", SymbolRefAttr, required=True)),
+        results=(i32,),
+    )
+
+    @property
+    def reserved(self) -> ReserveBufferOp | None:
+        peer, name = find_function(self, self.option("peer_func")), self.option("name")
+        buffers = (op for op in peer.walk() if isinstance(op, ReserveBufferOp)) if peer else ()
+        return next((op for op in buffers if op.option("name") == name), None)
+
+
+class InitializePipeOp(PtoOp):
+    """Opens one end of a FIFO."""
+
+    @property
+    def directions(self) -> int:
+        return int(self.option("dir_mask"))
+
+    @property
+    def slots(self) -> int:
+        return int(self.option("slot_num") or (4 if self.directions == BOTH else 8))
+
+    @property
+    def gm_ring(self) -> SSAValue | None:
+        ring: SSAValue | None = self.operand("gm_addr") or self.operand("gm_slot_tensor")
+        return ring or (self.operand("gm_slot_buffer") if arch_of(self) is Arch.A3 else None)
+
+    def ring_address(self, direction: int) -> SSAValue | None:
+        """The address of the ring in the consumer's memory."""
+        if self.results:
+            name = "peer_local_addr" if (self.directions, direction) == (BOTH, V2C) else "local_addr"
+        else:
+            name = "c2v_consumer_buf" if direction == C2V else "v2c_consumer_buf"
+        address: SSAValue | None = self.operand(name) if self.directions & direction else None
+        return address
+
+
+_PIPE_OPTIONS = (
+    Option("id", int, 0),
+    Option("dir_mask", int, required=True),
+    Option("slot_size", int, required=True),
+    Option("slot_num", int),
+    Option("local_slot_num", int),
+    Option("flag_base", int),
+    Option("nosplit", bool),
+    Option("acc_push_epilogue", EpilogueAttr),
+)
+
+
+def _initialize_forms() -> tuple[str, ...]:
+    gm = ("", "gm_slot_buffer", "gm_slot_tensor")
+    local = ("", "c2v_consumer_buf", "v2c_consumer_buf", "c2v_consumer_buf v2c_consumer_buf")
+    lists = (f"{ring} {addresses}".split() for ring in gm for addresses in local)
+    return tuple("{} (" + ", ".join(f"{name} = ${name} : *" for name in names) + ")" for names in lists)
+
+
+for _prefix, _core in (("aic", Core.CUBE), ("aiv", Core.VECTOR)):
+    define(
+        f"{_prefix}_initialize_pipe",
+        f"Opens the {_core} end of a FIFO: `dir_mask` 1 is cube to vector, 2 is vector to cube and 3 is both.",
+        "gm_slot_buffer?:pointer:none gm_slot_tensor?:view:none c2v_consumer_buf?:index v2c_consumer_buf?:index",
+        InitializePipeOp,
+        forms=_initialize_forms(),
+        options=_PIPE_OPTIONS,
+        core=_core,
+    )
+define(
+    "initialize_l2g2l_pipe",
+    "Opens a FIFO whose ring is in global memory, and gives its handle.",
+    "gm_addr:global:none local_addr?:index peer_local_addr?:index",
+    InitializePipeOp,
+    forms=("{} ($gm_addr : * <<, $local_addr : * <<, $peer_local_addr : *>>>>) -> ^",),
+    options=_PIPE_OPTIONS[1:],
+    results=(Handles.PIPE,),
+)
+define(
+    "initialize_l2l_pipe",
+    "Opens a FIFO whose ring is in the consumer's memory, and gives its handle.",
+    "local_addr:index peer_local_addr?:index",
+    InitializePipeOp,
+    forms=("{} ($local_addr : * <<, $peer_local_addr : *>>) -> ^",),
+    options=_PIPE_OPTIONS[1:],
+    results=(Handles.PIPE,),
+)
+
+
+class Fifo(NamedTuple):
+    """One direction of a FIFO."""
+
+    init: InitializePipeOp
+    direction: int
+    """C2V or V2C."""
+    slot_bytes: int
+    slots: int
+    """How many tiles the producer may be ahead."""
+    local_slots: int
+    """The slots in the consumer's memory: pop number i lands in slot i % local_slots."""
+    base: SSAValue | None
+    """The address of those slots; None where entries are views of global memory."""
+    space: Space
+    in_gm: bool
+    """The ring is in global memory, so that a pop copies."""
+
+
+class TransferOp(PtoOp):
+    """A push, pop, free or allocation on a FIFO."""
+
+    produces: bool
+
+    @property
+    def entry(self) -> SSAValue[Any] | None:
+        """The tile or view that it names or yields."""
+        return self.result if self.results else self.operand("tile") or self.operand("view")
+
+    @property
+    def key(self) -> object:
+        """Equal for the ops of a function that are on one FIFO."""
+        return self.operand("pipe_handle") or self.option("id")
+
+
+class PushOp(TransferOp):
+    produces = True
+
+
+class AllocEntryOp(TransferOp):
+    produces = True
+
+
+class PopOp(TransferOp):
+    produces = False
+
+
+class FreeOp(TransferOp):
+    produces = False
+
+
+def fifo_of(op: TransferOp) -> Fifo:
+    handle, function = op.operand("pipe_handle"), function_of(op)
+    core = op.definition.core or core_of(op)
+    if handle is not None:
+        init = handle.owner
+    else:
+        id, inits = op.option("id"), function.walk() if function else ()
+        ends = (end for end in inits if isinstance(end, InitializePipeOp) and end.definition.core is core)
+        init = next((end for end in ends if end.option("id") == id), None)
+    if not isinstance(init, InitializePipeOp):
+        wanted = "its handle straight from an initialize op" if handle else f"an initialize_pipe with id = {op.key}"
+        raise error_at(op, f"{op.name} needs {wanted} in the same function")
+    if core is None:
+        direction = V2C if init.directions == V2C else C2V
+    else:
+        direction = C2V if (core is Core.CUBE) == op.produces else V2C
+    in_gm = init.gm_ring is not None
+    local_slots = (init.option("local_slot_num") or init.slots) if in_gm else init.slots
+    space = Space.VEC if direction == C2V else Space.MAT
+    return Fifo(
+        init, direction, init.option("slot_size"), init.slots, local_slots, init.ring_address(direction), space, in_gm
+    )
+
+
+def _before(op: Operation) -> Iterator[Operation]:
+    earlier = op.prev_op
+    while earlier is not None:
+        yield earlier
+        earlier = earlier.prev_op
+
+
+def released_by(free: FreeOp) -> list[PopOp]:
+    """The pops whose slot the op may release: the oldest one outstanding in its block, or else any on its FIFO."""
+    key = free.key
+    outstanding: deque[PopOp] = deque()
+    exact = True
+    for op in reversed(list(_before(free))):
+        if isinstance(op, PopOp | FreeOp) and op.key == key:
+            if isinstance(op, PopOp):
+                outstanding.append(op)
+            elif outstanding:
+                outstanding.popleft()
+            else:
+                exact = False
+    function = function_of(free)
+    pops = [op for op in function.walk() if isinstance(op, PopOp) and op.key == key] if function else []
+    if exact and outstanding and _pairs_up(pops, key):
+        return [outstanding[0]]
+    return pops
+
+
+def _pairs_up(pops: list[PopOp], key: object) -> bool:
+    """Whether every block frees what it pops, and holds no slot across a region that pops."""
+    blocks = {pop.parent for pop in pops if pop.parent}
+    holders: set[Operation] = set()
+    for block in blocks:
+        around = block.parent_op()
+        while around is not None and around not in holders:
+            holders.add(around)
+            around = around.parent_op()
+    for block in blocks:
+        held = 0
+        for op in block.ops:
+            if isinstance(op, PopOp | FreeOp) and op.key == key:
+                held += 1 if isinstance(op, PopOp) else -1
+            if held < 0 or (held and op in holders):
+                return False
+        if held:
+            return False
+    return True
+
+
+def _is_tile(value: SSAValue | None) -> bool:
+    return value is not None and isinstance(value.type, TileType)
+
+
+def _producer_pipe(op: TransferOp, arch: Arch) -> Pipe:
+    if isinstance(op, AllocEntryOp) and arch is Arch.A3:
+        return Pipe.S
+    if op.entry is not None and _is_tile(op.entry):
+        return Pipe.FIX if op.entry.type.space is Space.ACC else Pipe.MTE3
+    return Pipe.FIX if fifo_of(op).direction == C2V else Pipe.MTE3
+
+
+def _consumer_pipe(op: TransferOp, arch: Arch) -> Pipe:
+    fifo = fifo_of(op)
+    if not fifo.in_gm:
+        return Pipe.V if fifo.space is Space.VEC else Pipe.MTE1
+    return Pipe.S if isinstance(op, FreeOp) and (op.entry is None or _is_tile(op.entry)) else Pipe.MTE2
+
+
+def _transfer_effects(op: TransferOp, arch: Arch, effects: Effects) -> Effects:
+    entry = op.entry
+    accesses: tuple[Access, ...]
+    if entry is not None and not _is_tile(entry):
+        # The peer fills or empties the slot, so the op stands for that access.
+        accesses = (Access(entry, Role.UPDATE, Part.SOME),)
+    elif isinstance(op, FreeOp):
+        held = [] if effects.pipe is Pipe.S else [pop.entry for pop in released_by(op)]
+        accesses = tuple(Access(tile, Role.UPDATE, Part.SOME) for tile in dict.fromkeys(held) if tile is not None)
+    else:
+        assert entry is not None
+        accesses = (Access(entry, Role.READ),) if op.produces else (Access(entry, Role.WRITE, Part.SOME),)
+    return effects._replace(accesses=accesses, remote=Remote.ORDERED)
+
+
+def _transfer(name: str, summary: str, signature: str, base: type[TransferOp], form: str, **fields: Any) -> None:
+    split = Option("split", int, required=True)
+    define(
+        name,
+        summary,
+        signature,
+        base,
+        forms=(form,),
+        options=(split,) if "pipe_handle" in signature else (Option("id", int, 0), split),
+        pipe=_producer_pipe if base.produces else _consumer_pipe,
+        refine=_transfer_effects,
+        **fields,
+    )
+
+
+_LANE = " <<aiv_subblockid($aiv_subblockid)>>"
+for _peer, _core in (("aiv", Core.CUBE), ("aic", Core.VECTOR)):
+    _lane, _lane_form = (" aiv_subblockid?:index", _LANE) if _core is Core.VECTOR else ("", "")
+    _transfer(
+        f"tpush_to_{_peer}",
+        "Waits for a free slot, copies a tile into it and signals; or hands over a slot from `talloc`.",
+        f"tile:memory{_lane}",
+        PushOp,
+        "($tile : *) {}" + _lane_form,
+        core=_core,
+    )
+    _transfer(
+        f"tpop_from_{_peer}",
+        "Waits for the next slot, and gives the tile or view that lies in it.",
+        f"valid_row?:index valid_col?:index{_lane}",
+        PopOp,
+        f"<<($valid_row, $valid_col)>> {{}}{_lane_form} -> ^",
+        results=(Kind.MEMORY,),
+        core=_core,
+    )
+    _transfer(
+        f"tfree_from_{_peer}",
+        "Gives the oldest popped slot back to the producer.",
+        "view?:memory",
+        FreeOp,
+        "<<($view : *)>>",
+        core=_core,
+    )
+    _transfer(
+        f"talloc_to_{_peer}",
+        "Waits for a free slot of a ring in global memory, and gives a view of it.",
+        "",
+        AllocEntryOp,
+        "{} -> ^",
+        results=(TensorViewType,),
+        core=_core,
+    )
+
+_BY_HANDLE = "tile:memory pipe_handle:any:none aiv_subblockid?:index"
+_transfer("tpush", "`tpush_to_*` by handle.", _BY_HANDLE, PushOp, "($tile, $pipe_handle : *) {}" + _LANE)
+_transfer(
+    "tpop",
+    "`tpop_from_*` by handle; it binds a declared tile or view.",
+    _BY_HANDLE,
+    PopOp,
+    "($tile, $pipe_handle : *) {}" + _LANE,
+)
+_transfer(
+    "tfree", "`tfree_from_*` by handle.", "view?:memory pipe_handle:any:none", FreeOp, "(<<$view, >>$pipe_handle : *)"
+)
+_transfer(
+    "talloc",
+    "`talloc_to_*` by handle; it binds a declared view.",
+    "view:view pipe_handle:any:none",
+    AllocEntryOp,
+    "($view, $pipe_handle : *)",
+)

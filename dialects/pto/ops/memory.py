@@ -1,0 +1,342 @@
+"""Ops that declare tiles and views, or alias them. None of them moves data."""
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects.builtin import i64
+from xdsl.ir import Attribute, SSAValue
+
+from ptopass.dialects.pto.attributes import LayoutAttr
+from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, define
+from ptopass.dialects.pto.queries import constant_of
+from ptopass.dialects.pto.tiles import MultiTileType, TileType
+from ptopass.dialects.pto.types import INDEX, MemoryType, PartitionViewType, PointerType, TensorViewType
+
+Groups = Mapping[str, Sequence[SSAValue]]
+Properties = Mapping[str, Attribute]
+_PLACED = "addr?:index valid_row?:index valid_col?:index"
+_PLACED_FORM = "<<addr = $addr>> <<valid_row = $valid_row>> <<valid_col = $valid_col>> {} : ^"
+
+
+def _type_of_first(groups: Groups, _: Properties) -> list[Attribute]:
+    return [next(iter(groups.values()))[0].type]
+
+
+class AllocOp(PtoOp):
+    """Declares local memory. `addr` is in bytes; the valid extents are given where the type has `?`."""
+
+    addr: SSAValue | None
+    valid_row: SSAValue | None
+    valid_col: SSAValue | None
+
+    def __init__(
+        self,
+        type: TileType | MultiTileType,
+        addr: SSAValue | None = None,
+        valid_row: SSAValue | None = None,
+        valid_col: SSAValue | None = None,
+    ) -> None:
+        super().__init__([type], addr=addr, valid_row=valid_row, valid_col=valid_col)
+
+    @property
+    def tile_type(self) -> TileType:
+        """The type of the tile, or of each slot."""
+        type: TileType | MultiTileType = self.result.type
+        return type if isinstance(type, TileType) else type.tile
+
+
+class AllocTileOp(AllocOp):
+    definition = Definition(
+        "alloc_tile",
+        "Declares a tile. Tiles alias wherever their addresses overlap.",
+        _PLACED,
+        (_PLACED_FORM,),
+        results=(TileType,),
+        pure=True,
+    )
+
+
+class AllocMultiTileOp(AllocOp):
+    definition = Definition(
+        "alloc_multi_tile",
+        "Declares 2 to 16 slots of one tile type, side by side.",
+        _PLACED,
+        (_PLACED_FORM,),
+        results=(MultiTileType,),
+        pure=True,
+    )
+
+
+class MultiTileGetOp(PtoOp):
+    definition = Definition(
+        "multi_tile_get",
+        "The tile in one slot.",
+        "source:slots:none slot:index",
+        ("$source[$slot] {} : ^source -> ^",),
+        results=(TileType,),
+        infer=lambda groups, _: [getattr(groups["source"][0].type, "tile", INDEX)],
+        pure=True,
+    )
+    source: SSAValue[MultiTileType]
+    slot: SSAValue
+
+    def __init__(self, source: SSAValue, slot: SSAValue) -> None:
+        super().__init__(source=source, slot=slot)
+
+
+def _window_type(groups: Groups, properties: Properties) -> list[Attribute]:
+    parent = groups["source"][0].type
+    sizes = [size.value.data for size in getattr(properties.get("sizes"), "data", ())]
+    if not isinstance(parent, TileType) or len(sizes) != 2 or min(sizes) <= 0:
+        raise ValueError("pto.subview takes a tile and two positive sizes")
+    valid_rows, valid_cols = (
+        constant_of(groups[name][0]) if groups[name] else size
+        for name, size in zip(("valid_row", "valid_col"), sizes, strict=True)
+    )
+    return [parent.replace(rows=sizes[0], cols=sizes[1], valid_rows=valid_rows, valid_cols=valid_cols)]
+
+
+class SubviewOp(PtoOp):
+    definition = Definition(
+        "subview",
+        "A window of a tile, in the tile's own layout.",
+        "source:none offsets...:index valid_row?:index valid_col?:index",
+        ("$source[$offsets...] sizes [@sizes...] <<valid [$valid_row, $valid_col]>> {} : ^source <<-> ^>>",),
+        (Option("sizes", tuple, required=True),),
+        results=(TileType,),
+        infer=_window_type,
+        pure=True,
+    )
+    source: SSAValue[TileType]
+    offsets: tuple[SSAValue, ...]
+    """The row and the column."""
+    valid_row: SSAValue | None
+    valid_col: SSAValue | None
+
+    def __init__(
+        self,
+        source: SSAValue,
+        offsets: Sequence[SSAValue],
+        sizes: Sequence[int],
+        valid_row: SSAValue | None = None,
+        valid_col: SSAValue | None = None,
+    ) -> None:
+        super().__init__(source=source, offsets=offsets, sizes=sizes, valid_row=valid_row, valid_col=valid_col)
+
+    def physical_type(self) -> TileType:
+        """The C++ tile that stands for the window, at `physical_type_of(source).offset_of(row, col)`.
+
+        A C++ tile has no stride of its own, so a window whose lines are not adjacent keeps its parent's shape.
+        """
+        parent, window = physical_type_of(self.source), self.result.type
+        assert isinstance(window, TileType)
+        lines = window.rows if window.row_major else window.cols
+        if parent.strides == window.strides or (lines == 1 and not window.boxed and window.nbytes % 32 == 0):
+            return window
+        return window.replace(rows=parent.rows, cols=parent.cols)
+
+
+def physical_type_of(tile: SSAValue) -> TileType:
+    """The type that lays out a tile's bytes, which for a subview may be larger than its own."""
+    owner = tile.owner
+    type = owner.physical_type() if isinstance(owner, SubviewOp) else tile.type
+    assert isinstance(type, TileType)
+    return type
+
+
+class AliasOp(PtoOp):
+    """The bytes of `src` under another type."""
+
+    src: SSAValue[TileType]
+
+    def __init__(self, src: SSAValue, type: TileType) -> None:
+        super().__init__([type], src=src)
+
+
+class ReshapeOp(AliasOp):
+    definition = Definition(
+        "treshape",
+        "The same bytes in another shape.",
+        "src:none",
+        ("$src {} : * -> ^",),
+        results=(TileType,),
+        pure=True,
+    )
+
+
+class BitcastOp(AliasOp):
+    definition = Definition(
+        "bitcast",
+        "The same bytes as other elements.",
+        "src:none",
+        ("$src {} : * -> ^",),
+        results=(TileType,),
+        pure=True,
+    )
+
+
+class SetValidShapeOp(PtoOp):
+    definition = Definition(
+        "set_validshape",
+        "Changes a tile's valid extents for the ops that follow.",
+        "source:none valid_row:index valid_col:index",
+        ("$source, $valid_row, $valid_col {} : ^source",),
+        cpp="$source.SetValidShape($valid_row, $valid_col)",
+    )
+    source: SSAValue[TileType]
+    valid_row: SSAValue
+    valid_col: SSAValue
+
+    def __init__(self, source: SSAValue, valid_row: SSAValue, valid_col: SSAValue) -> None:
+        super().__init__(source=source, valid_row=valid_row, valid_col=valid_col)
+
+
+class GetValidShapeOp(PtoOp):
+    definition = Definition(
+        "get_validshape", "A tile's valid rows and columns.", "source:none", ("$source {} : *",), results=(INDEX, INDEX)
+    )
+    source: SSAValue[TileType]
+
+
+for _extent, _getter in (("rows", "GetValidRow"), ("cols", "GetValidCol")):
+    define(
+        f"tile_valid_{_extent}",
+        f"A tile's valid {_extent}.",
+        "src:none",
+        forms=("$src {} : * <<-> ^>>",),
+        results=(INDEX,),
+        cpp=f"$src.{_getter}()",
+    )
+
+
+class DeclareTileOp(PtoOp):
+    definition = Definition(
+        "declare_tile",
+        "A tile with no address until `tpop` or `tassign` binds one.",
+        forms=("{} -> ^",),
+        results=(TileType,),
+    )
+
+
+class DeclareGlobalOp(PtoOp):
+    definition = Definition(
+        "declare_global",
+        "A view with no address until `talloc` or `tpop` binds one.",
+        forms=("{} -> ^",),
+        results=(TensorViewType,),
+    )
+
+
+class AssignOp(PtoOp):
+    definition = Definition(
+        "tassign",
+        "Moves a tile to another address. The result is that same tile.",
+        "tile:none addr:index",
+        ("$tile, $addr {} : ^tile -> ^",),
+        results=(TileType,),
+        infer=_type_of_first,
+    )
+    tile: SSAValue[TileType]
+    addr: SSAValue
+
+    def __init__(self, tile: SSAValue, addr: SSAValue) -> None:
+        super().__init__(tile=tile, addr=addr)
+
+
+def _element_of(value: SSAValue) -> Attribute:
+    if not isinstance(value.type, MemoryType):
+        raise ValueError(f"expected a pointer or a view, not {value.type}")
+    return value.type.element
+
+
+class MakeTensorViewOp(PtoOp):
+    definition = Definition(
+        "make_tensor_view",
+        "A view of the global memory behind a pointer. Strides count elements.",
+        "ptr:pointer:none shape...:index strides...:index",
+        (
+            "$ptr, shape = [$shape...], strides = [$strides...] {} : ^",
+            "$ptr, shape = [$shape...] strides = [$strides...] {} : ^",
+        ),
+        (Option("layout", LayoutAttr),),
+        results=(TensorViewType,),
+        infer=lambda groups, _: [TensorViewType([None] * len(groups["shape"]), _element_of(groups["ptr"][0]))],
+        pure=True,
+    )
+    ptr: SSAValue[PointerType]
+    shape: tuple[SSAValue, ...]
+    strides: tuple[SSAValue, ...]
+
+    def __init__(
+        self, ptr: SSAValue, shape: Sequence[SSAValue], strides: Sequence[SSAValue], layout: str | None = None
+    ) -> None:
+        super().__init__(ptr=ptr, shape=shape, strides=strides, layout=layout)
+
+
+class PartitionViewOp(PtoOp):
+    definition = Definition(
+        "partition_view",
+        "A window of a view.",
+        "source:view:none offsets...:index sizes...:index",
+        ("$source, offsets = [$offsets...], sizes = [$sizes...] {} : ^source <<-> ^>>",),
+        results=(PartitionViewType,),
+        infer=lambda groups, _: [
+            PartitionViewType([constant_of(size) for size in groups["sizes"]], _element_of(groups["source"][0]))
+        ],
+        pure=True,
+    )
+    source: SSAValue
+    offsets: tuple[SSAValue, ...]
+    sizes: tuple[SSAValue, ...]
+
+    def __init__(self, source: SSAValue, offsets: Sequence[SSAValue], sizes: Sequence[SSAValue]) -> None:
+        super().__init__(source=source, offsets=offsets, sizes=sizes)
+
+
+for _query, _what in (("dim", "extent"), ("stride", "stride")):
+    define(
+        f"get_tensor_view_{_query}",
+        f"A view's {_what} along one dimension.",
+        "tensor_view:view:none dim_index:index",
+        forms=("$tensor_view, $dim_index {} : ^tensor_view -> ^",),
+        results=(INDEX,),
+        pure=True,
+    )
+
+
+class AddPtrOp(PtoOp):
+    definition = Definition(
+        "addptr",
+        "A pointer, `offset` elements on.",
+        "ptr:pointer:none offset:index",
+        ("$ptr, $offset {} : ^ptr -> ^", "$ptr, $offset {} : * -> ^"),
+        results=(PointerType,),
+        infer=_type_of_first,
+        pure=True,
+    )
+    ptr: SSAValue[PointerType]
+    offset: SSAValue
+
+    def __init__(self, ptr: SSAValue, offset: SSAValue) -> None:
+        super().__init__(ptr=ptr, offset=offset)
+
+
+class PointerCastOp(PtoOp):
+    """`input` as another type; a pointer made from an integer may point anywhere."""
+
+    input: SSAValue
+
+
+for _name, _summary, _input, _result in (
+    ("castptr", "A pointer to other elements, or a cast between a pointer and its address.", "any", Kind.ANY),
+    ("inttoptr", "The pointer at a byte address.", "index", PointerType),
+    ("ptrtoint", "A pointer's byte address.", "pointer", i64),
+):
+    define(
+        _name,
+        _summary,
+        f"input:{_input}:none",
+        PointerCastOp,
+        forms=("$input {} : * -> ^",),
+        results=(_result,),
+        pure=True,
+    )

@@ -1,0 +1,138 @@
+"""Questions that any pass asks of any op or value."""
+
+from typing import Any
+
+from xdsl.dialects import arith, func
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ptopass.dialects.pto.definition import PtoOp
+from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
+from ptopass.dialects.pto.types import MemoryType
+from ptopass.target import PIPES, Arch, Core, Pipe, pipes_of
+
+ARCH = "pto.target_arch"
+KERNEL_KIND = "pto.kernel_kind"
+ARCH_NAMES = {"a2": Arch.A3, "a3": Arch.A3, "a2a3": Arch.A3, "a5": Arch.A5}
+_SECTIONS = {"pto.section.cube": Core.CUBE, "pto.section.vector": Core.VECTOR}
+_ENTRY_MARKS = ("pto.entry", "pto.kernel", "pto.aicore", "hacc.entry")
+
+
+def arch_of(op: Operation) -> Arch:
+    """The chip of a module, or of the outermost module around an op; A3 unless it says otherwise."""
+    arch, around = Arch.A3, op
+    while True:
+        if isinstance(name := around.attributes.get(ARCH), StringAttr):
+            arch = ARCH_NAMES.get(name.data.lower(), arch)
+        if (parent := around.parent_op()) is None:
+            return arch
+        around = parent
+
+
+def core_of(op: Operation) -> Core | None:
+    """The core of the section, function or module that is or holds the op.
+
+    None where none says. After `legalise`, that is only so in code without tiles and around sections.
+    """
+    around: Operation | None = op
+    while around is not None:
+        if core := _SECTIONS.get(around.name):
+            return core
+        if (kind := around.attributes.get(KERNEL_KIND)) is not None:
+            return Core(getattr(kind, "data", None))
+        around = around.parent_op()
+    return None
+
+
+def function_of(op: Operation) -> func.FuncOp | None:
+    around: Operation | None = op
+    while around is not None and type(around) is not func.FuncOp:
+        around = around.parent_op()
+    return around
+
+
+def functions_of(module: Operation) -> list[func.FuncOp]:
+    """The module's functions, with those of modules inside it."""
+    found: list[func.FuncOp] = []
+    for op in module.regions[0].ops:
+        found += [op] if isinstance(op, func.FuncOp) else functions_of(op) if isinstance(op, ModuleOp) else []
+    return found
+
+
+def find_function(user: Operation, name: str) -> func.FuncOp | None:
+    """The function of that name in the nearest module around `user` that has one, defined rather than declared."""
+    declared = None
+    around = user.parent_op()
+    while around is not None:
+        for function in functions_of(around) if isinstance(around, ModuleOp) else ():
+            if function.sym_name.data == name:
+                if function.body.blocks:
+                    return function
+                declared = declared or function
+        around = around.parent_op()
+    return declared
+
+
+def callee_of(call: func.CallOp) -> func.FuncOp | None:
+    return find_function(call, call.callee.string_value())
+
+
+def is_entry(function: func.FuncOp) -> bool:
+    """Whether the host launches it."""
+    return any(mark in function.attributes for mark in _ENTRY_MARKS)
+
+
+def constant_of(value: SSAValue | None) -> int | None:
+    """The value of an integer `arith.constant`; `true` is 1."""
+    if type(value) is OpResult and type(value.op) is arith.ConstantOp:
+        attribute: Any = value.op.properties["value"]
+        if type(attribute) is IntegerAttr:
+            number: int = attribute.value.data
+            return 1 if number == -1 and getattr(attribute.type, "bitwidth", 0) == 1 else number
+    return None
+
+
+def name_of(value: SSAValue) -> str:
+    """The value's name in the input, without `%`; empty if it has none."""
+    return (value._name or "").removeprefix("$")
+
+
+def set_name(value: SSAValue, name: str) -> None:
+    """Names a value with letters, digits and `_$.-`. Names need not be unique: printing makes them so."""
+    value._name = f"${name}" if name[:1].isdigit() else name or None  # xDSL's hints cannot start with a digit
+
+
+def is_pure(op: Operation) -> bool:
+    """Whether the op may be removed when unused, and moved as far as its operands allow.
+
+    A division may be moved out of a branch or loop only if its divisor is known not to be 0.
+    """
+    if isinstance(op, PtoOp):
+        return op.definition.pure
+    return op.name.startswith(("arith.", "math.", "builtin.unrealized"))
+
+
+def effects_of(op: Operation, arch: Arch) -> Effects | None:
+    """None for an op that touches no memory: flags, barriers, descriptors, scalars and control flow."""
+    if isinstance(op, PtoOp):
+        return op.definition.effects(op, arch)
+    return _call_effects(op, arch) if type(op) is func.CallOp else None
+
+
+def _call_effects(call: func.CallOp, arch: Arch) -> Effects:
+    """A callee that works on the scalar pipe alone is a scalar op; any other may do anything to its arguments."""
+    memory = [value for value in call.operands if isinstance(value.type, MemoryType)]
+    callee = callee_of(call)
+    inside = [op for op in callee.walk() if isinstance(op, PtoOp | func.CallOp)] if callee else []
+    inner = [effects for op in inside if isinstance(op, PtoOp) and (effects := op.definition.effects(op, arch))]
+    known = callee is not None and bool(callee.body.blocks) and all(isinstance(op, PtoOp) for op in inside)
+    writes = not known or any(access.role.writes for effects in inner for access in effects.accesses)
+    accesses = tuple(Access(value, Role.UPDATE if writes else Role.READ, Part.SOME) for value in memory)
+    if all(effects.starts == (Pipe.S,) and not effects.remote for effects in inner) if known else not memory:
+        remote = Remote.NONE if known else Remote.ORDERED
+        return Effects((Pipe.S,), (Pipe.S,), accesses, cached=bool(memory), remote=remote)
+    core = core_of(call) or (callee and core_of(callee))
+    pipes = tuple(sorted(pipes_of(core))) if core else PIPES
+    return Effects(
+        pipes, pipes, accesses, library_scratch=arch is Arch.A3 and core is not Core.CUBE, remote=~Remote.NONE
+    )

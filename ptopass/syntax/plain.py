@@ -1,0 +1,224 @@
+"""Reads the ops that have no grammar rule: by their written forms, or in MLIR's generic form."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, i1, i32, i64
+from xdsl.ir import Attribute, Operation, Region, SSAValue
+
+from ptopass.diagnostics import CompileError, suggestion
+from ptopass.dialects.pto import OPS, Definition, PtoOp, TileType, forms, type_text
+from ptopass.dialects.pto.definition import SEGMENTS
+from ptopass.syntax import standard
+from ptopass.syntax.lexer import Run
+from ptopass.syntax.standard import STANDARD
+
+if TYPE_CHECKING:
+    from ptopass.syntax.reader import Reader
+
+Groups = dict[str, list[SSAValue]]
+_STRUCTURED = {"builtin.module": 1, "func.func": 1, "scf.for": 1, "scf.if": 2, "scf.while": 2}
+"""The number of regions of each."""
+_PROPERTIES = ("value", "predicate", "callee", "sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
+_VPTO = re.compile(
+    r"pto\.(v[a-z]|ub\.|mte_|copy_|mad|load_(cbuf|l1)|p(set|ge|lt|ld|st|and|or|xor|not|sel)|simt|section\.simt|"
+    r"strict_vecscope|fusion_region|yield$|mem_bar|get_tid|syncthreads|atomic_|shuffle_|redux_|(tile_buf|tensor_view)_addr)"
+)
+
+
+class PlainOps:
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.source, self.literals = reader, reader.source, reader.literals
+
+    def unknown(self, name: str, offset: int) -> CompileError:
+        return self.source.error(offset, unknown_op(name))
+
+    def check_type(self, name: str, value: SSAValue, written: Attribute, offset: int) -> None:
+        if written is not value.type and written != value.type:
+            difference = ""
+            if isinstance(written, TileType) and isinstance(value.type, TileType):
+                defined, given = (set(type.data.split(", ")) for type in (value.type, written))
+                difference = f"{', '.join(sorted(defined - given))}, not {', '.join(sorted(given - defined))}"
+            difference = difference or f"the type {type_text(value.type)}, not {type_text(written)}"
+            raise self.source.error(offset, f"{name} is defined with {difference}")
+
+    def custom(self, token: Any, parts: Sequence[Any]) -> Operation:
+        name = standard.SPELLINGS.get(token.text, token.text)
+        op_class = OPS.get(name)
+        known = op_class.definition if op_class else STANDARD.get(name)
+        if known is None:
+            raise self.unknown(name, token.offset)
+        attributes: dict[str, Attribute] = {}
+        run: Run | None = None
+        for part in parts:
+            if not isinstance(part, Run):
+                attributes |= self.literals.dictionary(part)
+            elif run is None:
+                run = part
+            else:
+                run.shape += part.shape
+                run.texts += part.texts
+                run.offsets += part.offsets
+        run = run or Run(token.offset)
+        reading, groups = self._choose(name, known, run, token.offset)
+        texts, offsets = run.texts, run.offsets
+        for type_at, value_at in reading.types:
+            if run.shape[type_at] == forms.TYPE:
+                value = self.reader.use(texts[value_at], offsets[value_at])
+                written = self.literals.type(texts[type_at], offsets[type_at])
+                self.check_type(texts[value_at], value, written, offsets[type_at])
+        types = [self._result_type(op_class, texts[at], offsets[at]) for at in reading.results]
+        try:
+            if op_class is None:
+                return self._standard(name, reading, run, groups, types, attributes)
+            for key, tokens in reading.attributes.items():
+                items = [self.literals.literal(texts[at], offsets[at]) for at in tokens]
+                is_list = op_class.definition.option_named[key].kind is tuple
+                attributes[key] = ArrayAttr(items) if is_list else items[0]
+            return self._pto(op_class, groups, types or None, attributes, [], token.offset)
+        except ValueError as error:
+            raise self.source.error(token.offset, str(error)) from None
+
+    def _choose(self, name: str, known: Any, run: Run, offset: int) -> tuple[forms.Reading, Groups]:
+        """The reading in which every operand is of its kind, or else the first, which the verifier will fault."""
+        candidates = forms.readings(known.forms, tuple(run.shape))
+        if not candidates:
+            shown = (f"it is written: {name} {forms.describe(form)}" for form in known.forms[:4])
+            raise self.source.error(offset, f"cannot read this {name}", *shown)
+        use, texts, offsets = self.reader.use, run.texts, run.offsets
+        first = None
+        for reading in candidates:
+            groups = {key: [use(texts[at], offsets[at]) for at in tokens] for key, tokens in reading.operands.items()}
+            if len(candidates) == 1 or not isinstance(known, Definition) or _kinds_fit(known, groups):
+                return reading, groups
+            first = first or (reading, groups)
+        assert first is not None
+        return first
+
+    def _result_type(self, op_class: type[PtoOp] | None, text: str, offset: int) -> Attribute:
+        """MLIR leaves out the name of a type that the op fixes, as in `<f32>`."""
+        if text[0] == "<" and op_class and isinstance(expected := op_class.definition.results[0], type):
+            text = f"!{expected.name}{text}"
+        return self.literals.type(text, offset)
+
+    def _pto(
+        self,
+        op_class: type[PtoOp],
+        groups: Groups,
+        types: Sequence[Attribute] | None,
+        attributes: dict[str, Attribute],
+        regions: list[Region],
+        offset: int,
+    ) -> Operation:
+        definition = op_class.definition
+        properties: dict[str, Attribute] = {}
+        for key in list(attributes):
+            if option := definition.option_named.get(key):
+                properties[option.name] = self.literals.as_option(option, attributes.pop(key), offset)
+        values = [groups.setdefault(operand.name, []) for operand in definition.operands]
+        if types is None:
+            types = op_class.inferred_types(groups, properties) if definition.results else ()
+        if definition.segmented:
+            properties[SEGMENTS] = definition.layout(tuple(map(len, values))).segments
+        operands = [value for group in values for value in group]
+        return op_class.create(
+            operands=operands, result_types=types, properties=properties, attributes=attributes, regions=regions
+        )
+
+    def _standard(
+        self,
+        name: str,
+        reading: forms.Reading,
+        run: Run,
+        groups: Groups,
+        types: list[Attribute],
+        attributes: dict[str, Attribute],
+    ) -> Operation:
+        properties = dict(standard.DEFAULTS.get(name, ()))
+        successors = []
+        for key, (at,) in reading.attributes.items():
+            text, offset = run.texts[at], run.offsets[at]
+            if key == "value":
+                types = types or [i1 if text.isalpha() else i64]
+                properties[key] = self.literals.number(text, types[0], offset)
+            elif key == "predicate":
+                properties[key] = standard.predicate(name, text)
+            elif key == "callee":
+                properties[key] = self.literals.literal(text, offset)
+            elif key != "flags":
+                if text not in self.reader.blocks:
+                    raise self.source.error(offset, f"this region has no block {text}")
+                successors.append(self.reader.blocks[text])
+        if name == "cf.cond_br":
+            sizes = [len(groups.get(key, ())) for key in ("condition", "values", "others")]
+            properties[SEGMENTS] = DenseArrayBase.from_list(i32, sizes)
+        return standard.op_class(name).create(
+            operands=[value for group in groups.values() for value in group],
+            result_types=types or STANDARD[name].result_types(groups),
+            properties=properties,
+            attributes=attributes,
+            successors=successors,
+        )
+
+    def generic(
+        self,
+        name: str,
+        operands: list[SSAValue],
+        types: list[Attribute],
+        attributes: dict[str, Attribute],
+        regions: list[Region],
+        offset: int,
+    ) -> Operation:
+        op_class = OPS.get(name)
+        if op_class is None and name not in STANDARD and name not in _STRUCTURED:
+            raise self.unknown(name, offset)
+        if len(regions) != (wanted := op_class.definition.regions if op_class else _STRUCTURED.get(name, 0)):
+            raise self.source.error(offset, f"{name} has {wanted} regions, not {len(regions)}")
+        segments = attributes.pop(SEGMENTS, None)
+        if op_class is None:
+            properties = {key: attributes.pop(key) for key in _PROPERTIES if key in attributes}
+            attributes = {key: value for key, value in attributes.items() if key not in ("overflowFlags", "fastmath")}
+            properties |= standard.DEFAULTS.get(name, {})
+            return standard.op_class(name).create(
+                operands=operands, result_types=types, properties=properties, attributes=attributes, regions=regions
+            )
+        groups = _split(op_class.definition, operands, segments)
+        if groups is None:
+            expected = ", ".join(operand.name for operand in op_class.definition.operands) or "none"
+            raise self.source.error(offset, f"the operands do not fit {name}", f"its operands are: {expected}")
+        return self._pto(op_class, groups, types, attributes, regions, offset)
+
+
+def unknown_op(name: str) -> str:
+    if _VPTO.match(name):
+        return f"{name} belongs to the VPTO vector-register backend, which ptopass does not support"
+    return f"unknown op '{name[:80]}'{suggestion(name, [*OPS, *STANDARD, *_STRUCTURED], cutoff=0.8)}"
+
+
+def _kinds_fit(definition: Definition, groups: Groups) -> bool:
+    return all(o.kind.accepts(value.type) for o in definition.operands for value in groups.get(o.name, ()))
+
+
+def _split(definition: Definition, values: list[SSAValue], segments: Attribute | None) -> Groups | None:
+    """Deals the values out to the declared operands. Without segment sizes, optional ones are filled in order."""
+    declared = definition.operands
+    if segments is not None:
+        sizes = [int(size) for size in re.findall(r"\b\d{1,6}\b", str(getattr(segments, "data", "")))]
+        sizes += [0] * (len(declared) - len(sizes))
+    else:
+        spare, sizes = len(values) - sum(not (o.optional or o.variadic) for o in declared), []
+        for operand in declared:
+            taken = max(spare if operand.variadic else min(spare, operand.optional), 0)
+            sizes.append(taken if operand.optional or operand.variadic else 1)
+            spare -= taken
+    if sum(sizes) != len(values) or any(sizes[len(declared) :]):
+        return None
+    groups, rest = {}, iter(values)
+    for operand, size in zip(declared, sizes, strict=False):
+        if not (size == 1 or operand.variadic or (operand.optional and not size)):
+            return None
+        groups[operand.name] = [next(rest) for _ in range(size)]
+    return groups
