@@ -1,0 +1,36 @@
+"""Refuses a hand-synchronised function in which the checker witnesses a race or a hang."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ptopass.diagnostics import CompileError
+from ptopass.dialects.pto import FlagOp, MutexOp
+
+_WAYS_OUT = "--enable-insert-sync adds missing sync; --no-check compiles the function as it is"
+
+
+def has_own_sync(op: Operation) -> bool:
+    return any(isinstance(inner, FlagOp | MutexOp) for inner in op.walk())
+
+
+@dataclass(frozen=True)
+class CheckSync(ModulePass):
+    """Refuse a hand-synchronised function that races or hangs on some input."""
+
+    name = "check-sync"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not has_own_sync(op):
+            return
+        from ptopass.check.describe import describe
+        from ptopass.check.explore import QUICK, explore
+        from ptopass.check.interpreter import kernels_of
+
+        for kernel in kernels_of(op):
+            for witness in explore(kernel, {}, QUICK).faults if has_own_sync(kernel.function) else ():
+                error = describe(witness).error()
+                raise CompileError(error.message, error.location, [*error.notes, _WAYS_OUT])

@@ -1,0 +1,141 @@
+"""Names every byte by the computation that made it.
+
+A name is a hash of the op and of the names that it read, and never of a local address. Two kernels that leave the same
+names in global memory compute the same results, wherever they keep their tiles and however they order independent work.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from sys import maxsize
+
+from ptopass.check.footprint import Footprint, Memory
+from ptopass.check.trace import Work
+from ptopass.dialects.pto.effects import Remote, Role
+from ptopass.target import Space
+
+INITIAL = 0
+"""The name of what a memory holds at the start."""
+UNDEFINED = 1
+"""The name of anything made from a tile that has neither an address nor a value. Any result may stand for it."""
+
+Cell = tuple[int, int]
+"""A name, and the address at which byte 0 of the named value would lie."""
+Piece = tuple[int, int, int]
+"""A name, an offset into the named value, and a length."""
+
+
+class Contents:
+    """One memory, as cells that each reach to the start of the next."""
+
+    def __init__(self, name: int) -> None:
+        self.starts = [-maxsize]
+        self.cells: list[Cell] = [(name, 0)]
+
+    def cells_in(self, begin: int, end: int) -> Iterator[tuple[int, int, Cell]]:
+        at = bisect_right(self.starts, begin) - 1
+        while begin < end:
+            stop = min(end, self.starts[at + 1]) if at + 1 < len(self.starts) else end
+            yield begin, stop, self.cells[at]
+            begin, at = stop, at + 1
+
+    def assign(self, begin: int, end: int, cell: Cell) -> None:
+        first, last = bisect_left(self.starts, begin), bisect_right(self.starts, end)
+        self.cells[first:last] = cell, self.cells[last - 1]
+        self.starts[first:last] = begin, end
+
+    def copy(self) -> "Contents":
+        copy = Contents(INITIAL)
+        copy.starts, copy.cells = self.starts.copy(), self.cells.copy()
+        return copy
+
+
+Snapshot = dict[int, Contents]
+"""Global memory, by the number of the pointer argument."""
+
+
+class Dataflow:
+    def __init__(self) -> None:
+        self.remote: list[tuple[Work, int, Snapshot]] = []
+        """What another core can observe: each op, its name, and global memory if the op releases it."""
+        self.undefined_scalar = False
+        """Whether a scalar was read from undefined bytes, after which the run may go any way."""
+        self._contents: dict[Memory, Contents] = {}
+        self._acquired = 0
+
+    def snapshot(self) -> Snapshot:
+        return {memory.argument: held.copy() for memory, held in self._contents.items() if memory.space is Space.GM}
+
+    def forget(self, memory: Memory) -> None:
+        self._contents.pop(memory, None)
+
+    def execute(self, step: Work, signature: int) -> int:
+        """Returns the name of the op's result. The signature tells the op, its modes, scalars and shapes."""
+        effects, footprints = step.effects, step.footprints
+        if effects.copies and footprints[0].size == footprints[1].size:
+            self._write(footprints[0], self._read(footprints[1]))
+            return signature
+        name = signature
+        for use, footprint in zip(step.uses, footprints, strict=True):
+            if (use.reads or use.partial) and name != UNDEFINED:
+                name = self._derive(name, footprint)
+        if effects.remote is not Remote.NONE:
+            self.remote.append((step, name, self.snapshot() if Remote.RELEASES in effects.remote else {}))
+            self._acquired += Remote.ACQUIRES in effects.remote
+            if name != UNDEFINED and not any(use.reads for use in step.uses):
+                name = hash((name, len(self.remote)))  # What is popped depends on when.
+        for use, footprint in zip(step.uses, footprints, strict=True):
+            if use.writes:
+                left = name if use.role is not Role.SCRATCH else INITIAL if footprint.memory.placed else UNDEFINED
+                self._write(footprint, [(left, 0, footprint.size)])
+        return name
+
+    def _derive(self, name: int, footprint: Footprint) -> int:
+        memory, pieces = footprint.memory, self._read(footprint)
+        if any(piece[0] == UNDEFINED for piece in pieces):
+            return UNDEFINED
+        if memory.space is Space.GM:
+            return hash((name, memory.argument, self._acquired, footprint[1:], *pieces))
+        return hash((name, *pieces))
+
+    def _read(self, footprint: Footprint) -> list[Piece]:
+        if footprint.memory not in self._contents:
+            return [(_blank(footprint.memory), 0, footprint.size)] if footprint.run else []
+        contents, pieces = self._contents[footprint.memory], list[Piece]()
+        for span in footprint.spans():
+            for begin, end, (name, origin) in contents.cells_in(*span):
+                is_blank = name in (INITIAL, UNDEFINED)
+                offset = 0 if is_blank else begin - origin
+                if pieces and pieces[-1][0] == name and (is_blank or pieces[-1][1] + pieces[-1][2] == offset):
+                    pieces[-1] = name, pieces[-1][1], pieces[-1][2] + end - begin
+                else:
+                    pieces.append((name, offset, end - begin))
+        return pieces
+
+    def _write(self, footprint: Footprint, pieces: list[Piece]) -> None:
+        memory = footprint.memory
+        contents = self._contents.get(memory) or self._contents.setdefault(memory, Contents(_blank(memory)))
+        remaining = iter(pieces)
+        name = offset = left = 0
+        for begin, end in footprint.spans():
+            while begin < end:
+                if not left:
+                    name, offset, left = next(remaining)
+                length = min(left, end - begin)
+                contents.assign(begin, begin + length, (name, begin - offset))
+                begin, offset, left = begin + length, offset + length, left - length
+
+
+def _blank(memory: Memory) -> int:
+    return INITIAL if memory.placed else UNDEFINED
+
+
+def first_difference(expected: Snapshot, found: Snapshot) -> tuple[int, int] | None:
+    """The pointer argument and the offset of the first byte that is computed differently."""
+    untouched = Contents(INITIAL)
+    for argument in sorted(expected.keys() | found.keys()):
+        for begin, end, cell in expected.get(argument, untouched).cells_in(-maxsize, maxsize):
+            if cell[0] != UNDEFINED:
+                for at, _, other in found.get(argument, untouched).cells_in(begin, end):
+                    if other != cell:
+                        return argument, at
+    return None

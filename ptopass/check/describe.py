@@ -1,0 +1,205 @@
+"""Puts a witness into words: what goes wrong, where, on which inputs, and what would mend it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.ir import Operation
+
+from ptopass.check.explore import Witness
+from ptopass.check.findings import Finding, Kind, hazard
+from ptopass.check.order import MUTEX_IDS
+from ptopass.check.trace import Run, Step, Sync, Verb, Work
+from ptopass.check.wording import LOADS_SHOWN, inputs_text, line_of, mnemonic, operand_text, sync_text
+from ptopass.diagnostics import CompileError, error_at, listed, location_of
+from ptopass.target import EVENT_IDS, Core, Pipe, Space, capacity, has_flag
+
+_RACES = (Kind.RACE, Kind.MISSING_BARRIER, Kind.UNFINISHED, Kind.STALE_CACHE)
+
+
+@dataclass
+class Description:
+    witness: Witness
+    message: str
+    fix: str
+    other: tuple[str, Step] | None = None
+    """What to say of the second op."""
+    memory: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        """`race` or `hang`, for all that comes to one."""
+        kind = self.witness.finding.kind
+        return "race" if kind in _RACES else kind if kind in (Kind.OUT_OF_RANGE, Kind.EARLY_REUSE) else "hang"
+
+    @property
+    def op(self) -> Operation:
+        step, body = self.witness.finding.step, self.witness.run.function.body
+        return step.op if step else body.blocks[-1].last_op or self.witness.run.function
+
+    def error(self) -> CompileError:
+        notes: list[str | tuple[str, Operation]] = []
+        if self.other:
+            notes.append((self.other[0] + _during(self.other[1]), self.other[1].op))
+        if self.memory:
+            notes.append("{hazard} on bytes {begin}..{last} of {memory}".format(**self.memory).strip())
+        inputs = inputs_text(self.witness.run)
+        notes.append(f"seen {f'with {inputs}' if inputs else 'on every run'}{_during(self.witness.finding.step)}")
+        return error_at(self.op, f"{self.kind}: {self.message}", [*notes, f"to fix it, {self.fix}"])
+
+    def json(self) -> dict[str, Any]:
+        finding, run = self.witness
+        return {
+            "kind": self.kind,
+            "cause": finding.kind,
+            "message": self.message,
+            "at": place_json(self.op) | _trips_json(finding.step),
+            "other": self.other and place_json(self.other[1].op) | _trips_json(self.other[1]),
+            "bytes": self.memory or None,
+            "inputs": run.arguments,
+            "loaded": [place_json(op) | {"value": value} for op, value in run.loaded[:LOADS_SHOWN]],
+            "fix": self.fix,
+        }
+
+
+def place_json(op: Operation) -> dict[str, Any]:
+    location = location_of(op)
+    origin = {"from": str(location.origin)} if location and location.origin else {}
+    return {"op": op.name, "line": line_of(op), "column": location.column if location else 0} | origin
+
+
+def _during(step: Step | None) -> str:
+    trips = [f"iteration {trip.number} of the loop at line {line_of(trip.loop)}" for trip in step.trips] if step else []
+    return f", in {listed(trips, 'and')}" if trips else ""
+
+
+def _trips_json(step: Step | None) -> dict[str, Any]:
+    return {"iterations": [{"loop": line_of(t.loop), "number": t.number} for t in (step.trips if step else ())]}
+
+
+def describe(witness: Witness) -> Description:
+    finding = witness.finding
+    step, earlier = finding.step, finding.earlier
+    if isinstance(step, Sync):
+        return _sync_fault(witness, step)
+    if isinstance(step, Work) and isinstance(earlier, Sync):
+        message = f"{mnemonic(step.op)} uses {sync_text(earlier)} inside, while it is set"
+        return Description(witness, message, "give the flag another id", ("it was set here", earlier))
+    if isinstance(step, Work) and finding.clash:
+        return _access_fault(witness, step)
+    assert earlier is not None
+    moment = f"{mnemonic(step.op)} lets another core go on" if step else "the kernel returns"
+    fix = _order_fix(witness) if step else "put pto.barrier <PIPE_ALL> before the return"
+    message = f"{moment} while {mnemonic(earlier.op)} on {finding.source.name} may still be storing"
+    return Description(witness, message, fix, ("the store is here", earlier))
+
+
+def _access_fault(witness: Witness, step: Work) -> Description:
+    (kind, _, earlier, source, sink, clash), run = witness
+    assert clash is not None
+    memory, mine = step.footprints[clash.later].memory, operand_text(step, clash.later)
+    where = memory.name if memory.placed or memory.space is Space.GM else f"{memory.name} in {memory.space}"
+    bytes = {"hazard": "", "memory": where, "begin": clash.shared[0], "last": clash.shared[1] - 1}
+    if not isinstance(earlier, Work):
+        message = f"{mine} leaves {memory.space}, which has {capacity(run.arch, memory.space)} bytes"
+        return Description(witness, message, "correct the tile's address", memory=bytes | {"hazard": "access"})
+    theirs, my_use, their_use = (
+        operand_text(earlier, clash.earlier),
+        step.uses[clash.later],
+        earlier.uses[clash.earlier],
+    )
+    bytes["hazard"] = hazard(their_use, my_use)
+    does = f"{'reads' if bytes['hazard'].startswith('read') else 'writes'} {mine}"  # type: ignore[attr-defined]
+    other = f"the earlier {mnemonic(earlier.op)} is here", earlier
+    if kind is Kind.STALE_CACHE:
+        message = (
+            f"{mnemonic(step.op)} {does} after {mnemonic(earlier.op)} wrote it, and only one uses the scalar cache"
+        )
+        where = f"before line {line_of(step.op)}" if step.effects.cached else f"after line {line_of(earlier.op)}"
+        return Description(
+            witness, message, f"put pto.cmo.cacheinvalid all #pto.address_space<gm> {where}", other, bytes
+        )
+    doing = (
+        f"{'writing' if their_use.writes else 'reading'} {'it' if theirs == mine else f'the same bytes as {theirs}'}"
+    )
+    message = (
+        f"{mnemonic(step.op)} on {sink.name} {does} while {mnemonic(earlier.op)} on {source.name} may still be {doing}"
+    )
+    return Description(witness, message, _order_fix(witness), other, bytes)
+
+
+def _order_fix(witness: Witness) -> str:
+    (_, step, earlier, source, sink, _), run = witness
+    assert step is not None and earlier is not None
+    before = f"before line {line_of(step.op)}"
+    if source is sink:
+        return f"put pto.barrier <PIPE_{sink.name}> {before}"
+    id = _free_id(run, source, sink)
+    if id is None or not any(has_flag(core, source, sink) for core in ([run.core] if run.core else Core)):
+        return f"put pto.barrier <PIPE_ALL> {before}, since no flag from {source.name} to {sink.name} is to be had"
+    flag = f"[<PIPE_{source.name}>, <PIPE_{sink.name}>, <EVENT_ID{id}>]"
+    pair = f"pto.set_flag{flag} after line {line_of(earlier.op)} and pto.wait_flag{flag} {before}"
+    if earlier.op.parent is not step.op.parent:
+        return f"put pto.set_flag{flag} and then pto.wait_flag{flag} {before}"
+    for mine, theirs in zip(step.trips, earlier.trips, strict=False):
+        if mine != theirs:
+            return (
+                f"put {pair}, with one more set before the loop at line {line_of(mine.loop)} and one more wait after it"
+            )
+    return f"put {pair}"
+
+
+def _free_id(run: Run, source: Pipe, sink: Pipe) -> int | None:
+    taken = {(step.source, step.sink, step.id) for step in run.steps if type(step) is Sync}
+    taken.update(flag for step in run.steps if type(step) is Work for flag in step.effects.inner_flags)
+    return next((id for id in range(Pipe.S in (source, sink), EVENT_IDS) if (source, sink, id) not in taken), None)
+
+
+def _sync_fault(witness: Witness, step: Sync) -> Description:
+    (kind, _, earlier, *_), run = witness
+    what, is_mutex = sync_text(step), step.verb in (Verb.LOCK, Verb.UNLOCK)
+    if kind is Kind.ILLEGAL:
+        return Description(witness, *_illegal(step, run))
+    if is_mutex:
+        state = "is never released" if kind is Kind.LEFT_SET else "is taken twice"
+        if step.verb is Verb.UNLOCK:
+            state = f"is released by {step.source.name}, which does not hold it"
+        other = ("it was taken here", earlier) if earlier else None
+        return Description(witness, f"{what} {state}", "follow each get_buf with one rls_buf on the same pipe", other)
+    if kind is Kind.LEFT_SET:
+        message = f"{what} is still set at the return, where the next kernel finds it"
+        return Description(witness, message, f"put {_flag_op('wait', step)} before the return on this path")
+    if kind is Kind.HANG:
+        other = ("the last set was used up here", earlier) if earlier else _next_set(witness.finding, run)
+        where = f"the loop at line {line_of(step.trips[0].loop)}" if step.trips and not earlier else "it on this path"
+        message = f"{step.sink.name} waits for {what}, which is not set"
+        return Description(witness, message, f"put {_flag_op('set', step)} before {where}", other)
+    assert earlier is not None
+    if kind is Kind.DOUBLE_SET:
+        fix = f"put {_flag_op('wait', step)} between the two, or give one another id"
+        return Description(
+            witness, f"{what} is set twice with no wait between", fix, ("the first set is here", earlier)
+        )
+    message = f"{step.source.name} may run ahead and set {what} again before {step.sink.name} has passed the last wait"
+    return Description(witness, message, "give one of the two pairs another id", ("that wait is here", earlier))
+
+
+def _flag_op(verb: str, step: Sync) -> str:
+    return f"pto.{verb}_flag[<PIPE_{step.source.name}>, <PIPE_{step.sink.name}>, <EVENT_ID{step.id}>]"
+
+
+def _next_set(finding: Finding, run: Run) -> tuple[str, Step] | None:
+    assert isinstance(finding.step, Sync)
+    sets = (step for step in run.steps if type(step) is Sync and step.verb is Verb.SET)
+    return next((("its first set comes later", step) for step in sets if step[3:] == finding.step[3:]), None)
+
+
+def _illegal(step: Sync, run: Run) -> tuple[str, str]:
+    if step.verb is Verb.BARRIER:
+        return f"{run.arch.upper()} has no {sync_text(step)}", "remove it: that pipe orders its own work"
+    if step.verb in (Verb.LOCK, Verb.UNLOCK):
+        return f"{run.arch.upper()} has no {sync_text(step)}", f"use flags, or on A5 an id below {MUTEX_IDS}"
+    if not 0 <= step.id < EVENT_IDS:
+        return f"there is no {sync_text(step)}", f"keep the id within 0..{EVENT_IDS - 1}"
+    lacks = f"the {run.core} core has no" if run.core else "no core has a"
+    message = f"{lacks} flag from {step.source.name} to {step.sink.name}"
+    return message, "relay through a third pipe, or use pto.barrier <PIPE_ALL>"

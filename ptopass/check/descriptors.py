@@ -1,0 +1,257 @@
+"""Executes the ops that issue nothing: those on tiles' and views' descriptors, and on local variables."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from operator import mul
+from typing import Any
+
+from xdsl.ir import BlockArgument
+
+from ptopass.check.footprint import Memory
+from ptopass.check.frame import Action, Frame
+from ptopass.check.values import Geometry, Stop, Tile, View
+from ptopass.dialects import pto
+from ptopass.dialects.pto import MemoryType, MultiTileType, PointerType, TileType, ViewType, name_of
+from ptopass.target import Space
+
+Builder = Callable[[Frame, Any], Action]
+DESCRIPTOR_OPS: dict[str, Builder] = {}
+
+_ARGUMENT_SHIFT = 48
+"""As an integer, a pointer has its argument's number above this bit."""
+_UNKNOWN_EXTENT = 64
+
+
+class Unplaced(int):
+    """The address of a reserved buffer that has none yet."""
+
+    memory: Memory
+
+
+def _executes(*mnemonics: str) -> Callable[[Builder], Builder]:
+    def register(builder: Builder) -> Builder:
+        DESCRIPTOR_OPS.update({f"pto.{mnemonic}": builder for mnemonic in mnemonics})
+        return builder
+
+    return register
+
+
+def argument_name(argument: BlockArgument[Any]) -> str:
+    return name_of(argument) or f"arg{argument.index}"
+
+
+def argument_value(frame: Frame, argument: BlockArgument[Any]) -> Tile | View | None:
+    """None for a scalar."""
+    type, name = argument.type, f"%{argument_name(argument)}"
+    if isinstance(type, TileType | MultiTileType):
+        tile = type if isinstance(type, TileType) else type.tile
+        return new_tile(tile, Memory(type.space, name, placed=False), 0)
+    if not isinstance(type, MemoryType):
+        return None
+    memory = frame.pointers[argument.index] = Memory(Space.GM, name, argument=argument.index)
+    return dense_view(type, memory, 0)
+
+
+def new_tile(type: TileType, memory: Memory, address: int, rows: int | None = None, cols: int | None = None) -> Tile:
+    rows, cols = (type.valid_rows if rows is None else rows), (type.valid_cols if cols is None else cols)
+    return Tile(
+        memory, address, Geometry.of(type), type.rows if rows is None else rows, type.cols if cols is None else cols
+    )
+
+
+def dense_view(type: MemoryType, memory: Memory, address: int) -> View:
+    shape = tuple(extent or _UNKNOWN_EXTENT for extent in type.shape) if isinstance(type, ViewType) else ()
+    strides = tuple(accumulate(shape[:0:-1], mul, initial=type.element_bits // 8))[::-1]
+    return View(memory, address, type.element_bits // 8, shape, strides)
+
+
+def _unplaced(op: pto.PtoOp, space: Space) -> Memory:
+    return Memory(space, f"%{name_of(op.result)}", placed=False)
+
+
+def _aligned(address: int) -> int:
+    if address % 32:
+        raise Stop("gives a tile a misaligned address")
+    return address
+
+
+@_executes("alloc_tile", "alloc_multi_tile")
+def _alloc(frame: Frame, op: pto.AllocOp) -> Action:
+    type = op.tile_type
+    memory = frame.memories[type.space] if op.addr else _unplaced(op, type.space)
+    blank = new_tile(type, memory, 0)
+
+    def alloc(address: int | None, rows: int | None, cols: int | None) -> Tile:
+        if address is None and frame.dataflow:
+            frame.dataflow.forget(memory)
+        rows, cols = (blank.valid_rows if rows is None else rows), (blank.valid_cols if cols is None else cols)
+        return Tile(memory, _aligned(address or 0), blank.geometry, rows, cols)
+
+    return frame.computing(op, alloc, op.addr, op.valid_row, op.valid_col)
+
+
+@_executes("multi_tile_get")
+def _slot(frame: Frame, op: pto.MultiTileGetOp) -> Action:
+    type = op.source.type
+
+    def get(first: Tile, slot: int) -> Tile:
+        if not 0 <= slot < type.count:
+            raise Stop("asks for a slot that its buffer lacks")
+        tile = first.copy()
+        tile.address += slot * type.slot_bytes
+        return tile
+
+    return frame.computing(op, get, op.source, op.slot)
+
+
+@_executes("subview")
+def _subview(frame: Frame, op: pto.SubviewOp) -> Action:
+    type: TileType = op.result.type
+    rows, cols = op.option("sizes")
+
+    def cut(parent: Tile, row: int, col: int, valid_rows: int | None, valid_cols: int | None) -> Tile:
+        geometry = parent.geometry
+        if row + rows > geometry.rows or col + cols > geometry.cols:
+            raise Stop("reaches outside a tile")
+        tile = new_tile(type, parent.memory, parent.address + geometry.offset_of(row, col), valid_rows, valid_cols)
+        tile.geometry = geometry._replace(rows=rows, cols=cols)
+        return tile
+
+    return frame.computing(op, cut, op.source, *op.offsets, op.valid_row, op.valid_col)
+
+
+@_executes("treshape", "bitcast")
+def _alias(frame: Frame, op: pto.AliasOp) -> Action:
+    type: TileType = op.result.type
+    same_shape = (type.rows, type.cols) == (op.src.type.rows, op.src.type.cols)
+
+    def alias(tile: Tile) -> Tile:
+        valid = (tile.valid_rows, tile.valid_cols) if same_shape and type.valid_rows is None else ()
+        return new_tile(type, tile.memory, tile.address, *valid)
+
+    return frame.computing(op, alias, op.src)
+
+
+@_executes("copy_tile_descriptor")
+def _copy(frame: Frame, op: pto.PtoOp) -> Action:
+    return frame.computing(op, Tile.copy, op.operands[0])
+
+
+@_executes("set_validshape")
+def _set_valid(frame: Frame, op: pto.SetValidShapeOp) -> Action:
+    def resize(tile: Tile, rows: int, cols: int) -> None:
+        tile.valid_rows, tile.valid_cols = rows, cols
+
+    return frame.computing(op, resize, op.source, op.valid_row, op.valid_col)
+
+
+@_executes("get_validshape", "tile_valid_rows", "tile_valid_cols")
+def _get_valid(frame: Frame, op: pto.PtoOp) -> Action:
+    fields = ("valid_cols",) if op.name.endswith("cols") else ("valid_rows", "valid_cols")
+    pairs = list(zip(map(frame.slot, op.results), fields, strict=False))
+
+    def get(tile: Tile) -> None:
+        for slot, field in pairs:
+            frame.values[slot] = getattr(tile, field)
+
+    source = frame.slot(op.operands[0])
+    return lambda: get(frame.values[source])
+
+
+@_executes("declare_tile")
+def _declare_tile(frame: Frame, op: pto.PtoOp) -> Action:
+    return frame.computing(op, new_tile(op.result.type, _unplaced(op, op.result.type.space), 0).copy)
+
+
+@_executes("declare_global")
+def _declare_view(frame: Frame, op: pto.PtoOp) -> Action:
+    view = dense_view(op.result.type, _unplaced(op, Space.GM), 0)
+    return frame.computing(op, lambda: view)
+
+
+@_executes("tassign")
+def _assign(frame: Frame, op: pto.AssignOp) -> Action:
+    def assign(tile: Tile, address: int) -> Tile:
+        tile.memory, tile.address = frame.memories[tile.memory.space], _aligned(address)
+        return tile
+
+    return frame.computing(op, assign, op.tile, op.addr)
+
+
+@_executes("reserve_buffer")
+def _reserve(frame: Frame, op: pto.ReserveBufferOp) -> Action:
+    unplaced = Unplaced()
+    unplaced.memory = _unplaced(op, op.space)
+    return frame.computing(op, lambda: unplaced if op.base is None else op.base)
+
+
+@_executes("make_tensor_view")
+def _make_view(frame: Frame, op: pto.MakeTensorViewOp) -> Action:
+    size, rank = op.result.type.element_bits // 8, len(op.shape)
+
+    def make(pointer: View, *extents: int) -> View:
+        return View(pointer.memory, pointer.address, size, extents[:rank], tuple(size * n for n in extents[rank:]))
+
+    return frame.computing(op, make, op.ptr, *op.shape, *op.strides)
+
+
+@_executes("partition_view")
+def _partition(frame: Frame, op: pto.PartitionViewOp) -> Action:
+    rank = len(op.offsets)
+    return frame.computing(op, lambda view, *at: view.part(at[:rank], at[rank:]), op.source, *op.offsets, *op.sizes)
+
+
+@_executes("get_tensor_view_dim", "get_tensor_view_stride")
+def _extent(frame: Frame, op: pto.PtoOp) -> Action:
+    def get(view: View, axis: int) -> int:
+        if not 0 <= axis < len(view.shape):
+            raise Stop("asks for a dimension that a view lacks")
+        return view.shape[axis] if op.name.endswith("dim") else view.strides[axis] // view.element_bytes
+
+    return frame.computing(op, get, *op.operands)
+
+
+@_executes("addptr")
+def _add(frame: Frame, op: pto.AddPtrOp) -> Action:
+    return frame.computing(op, lambda base, n: base._replace(address=base.element(n).begin), op.ptr, op.offset)
+
+
+@_executes("castptr", "inttoptr", "ptrtoint")
+def _cast(frame: Frame, op: pto.PointerCastOp) -> Action:
+    type = op.result.type
+
+    def cast(value: View | int) -> View | int:
+        if isinstance(value, View):
+            value = (value.memory.argument + 1 << _ARGUMENT_SHIFT) + value.address
+        if not isinstance(type, PointerType):
+            return value
+        number = (value + (1 << _ARGUMENT_SHIFT - 1) >> _ARGUMENT_SHIFT) - 1
+        memory = frame.pointers.get(number, frame.memories[Space.GM])
+        return dense_view(type, memory, value - (memory.argument + 1 << _ARGUMENT_SHIFT))
+
+    return frame.computing(op, cast, op.input)
+
+
+@_executes("declare_local_array", "declare_eventid_array", "declare_struct")
+def _declare_variable(frame: Frame, op: pto.PtoOp) -> Action:
+    return frame.computing(op, dict)
+
+
+@_executes("local_array_get", "eventid_array_get", "struct_get")
+def _get(frame: Frame, op: pto.PtoOp) -> Action:
+    path = op.option("path") if op.name == "pto.struct_get" else ()
+    return frame.computing(op, lambda variable, *at: variable.get(at or path, 0), *op.operands)
+
+
+@_executes("local_array_set", "eventid_array_set", "struct_set")
+def _set(frame: Frame, op: pto.PtoOp) -> Action:
+    path = op.option("path") if op.name == "pto.struct_set" else ()
+    return frame.computing(op, lambda variable, *rest: variable.update({rest[:-1] or path: rest[-1]}), *op.operands)
+
+
+@_executes("get_block_idx", "get_subblock_idx", "get_block_num", "get_subblock_num")
+def _query(frame: Frame, op: pto.PtoOp) -> Action:
+    count = 2 if "subblock" in op.name else 4
+    if op.name.endswith("num"):
+        return frame.computing(op, lambda: count)
+    return frame.computing(op, lambda: frame.make_up(op, frame.inputs.draw(-count) % count))

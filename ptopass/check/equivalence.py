@@ -1,0 +1,84 @@
+"""Tells whether two versions of a kernel do the same on one input, as far as anything outside the core can see."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from ptopass.check.dataflow import UNDEFINED, Dataflow, Snapshot, first_difference
+from ptopass.check.footprint import Footprint, uncovered
+from ptopass.check.inputs import Inputs
+from ptopass.check.interpreter import Kernel
+from ptopass.check.trace import Run, Work
+from ptopass.check.wording import inputs_text, line_of, mnemonic
+from ptopass.target import Space
+
+_GROWTH = 50
+
+
+class Behaviour(NamedTuple):
+    run: Run
+    dataflow: Dataflow
+
+    @classmethod
+    def of(cls, kernel: Kernel, inputs: Inputs, limit: int) -> "Behaviour":
+        dataflow = Dataflow()
+        return cls(kernel.run(inputs, limit, dataflow), dataflow)
+
+    @classmethod
+    def after(cls, original: "Behaviour", kernel: Kernel, inputs: Inputs) -> "Behaviour":
+        """Of a changed kernel, which counts as endless once it has done far more than the original."""
+        return cls.of(kernel, inputs, _GROWTH * (original.run.executed + _GROWTH))
+
+    @property
+    def is_defined(self) -> bool:
+        return not self.run.stopped and not self.dataflow.undefined_scalar
+
+
+def difference(original: Behaviour, changed: Behaviour) -> str | None:
+    """What the changed kernel does otherwise. Nothing is asked of it where the original is undefined."""
+    text = _difference(original, changed) if original.is_defined else None
+    return text and f"with {inputs_text(original.run) or 'any input'}, {text}"
+
+
+def _difference(original: Behaviour, changed: Behaviour) -> str | None:
+    if changed.run.stopped:
+        return f"it {changed.run.stopped}"
+    before, after = original.dataflow.remote, changed.dataflow.remote
+    if [step.op.name for step, _, _ in before] != [step.op.name for step, _, _ in after]:
+        return "it deals with other cores in another order"
+    for (_, name, released), (step, new_name, new_released) in zip(before, after, strict=True):
+        if name not in (UNDEFINED, new_name):
+            return f"{_place(step)} passes on something else"
+        if text := _other_result(released, new_released):
+            return f"at {_place(step)}, {text}"
+    return _other_result(original.dataflow.snapshot(), changed.dataflow.snapshot()) or _stray(original.run, changed.run)
+
+
+def _other_result(expected: Snapshot, found: Snapshot) -> str | None:
+    where = first_difference(expected, found)
+    return where and "byte {1} of argument {0} is computed differently".format(*where)
+
+
+def _stray(original: Run, changed: Run) -> str | None:
+    allowed = _global_accesses(original)
+    for key, accesses in _global_accesses(changed).items():
+        new = [access for access in accesses.items() if access[0] not in allowed[key]]
+        cover = [span for footprint, _ in allowed[key].values() for span in footprint.spans()] if new else []
+        for _, (footprint, step) in new:
+            if span := uncovered(footprint.spans(), cover):
+                return f"{_place(step)} touches byte {span[0]} of argument {key[0]}, which the original does not"
+    return None
+
+
+def _global_accesses(run: Run) -> defaultdict[tuple[int, bool], dict[object, tuple[Footprint, Work]]]:
+    """By argument and by whether they write."""
+    found = defaultdict[tuple[int, bool], dict[object, tuple[Footprint, Work]]](dict)
+    for step in run.steps:
+        if type(step) is Work:
+            for use, footprint in zip(step.uses, step.footprints, strict=True):
+                if footprint.memory.space is Space.GM:
+                    found[footprint.memory.argument, use.writes][footprint[1:]] = footprint, step
+    return found
+
+
+def _place(step: Work) -> str:
+    return f"{mnemonic(step.op)} at line {line_of(step.op)}"

@@ -1,0 +1,78 @@
+"""The state that the interpreter's actions work on."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any
+
+from xdsl.ir import Operation, SSAValue
+
+from ptopass.check.dataflow import Dataflow
+from ptopass.check.footprint import Footprint, Memory
+from ptopass.check.inputs import Inputs
+from ptopass.check.trace import Run, Trips
+from ptopass.target import Arch, Space
+
+Action = Callable[[], object]
+"""An op, made ready to execute."""
+
+
+@dataclass
+class Ring:
+    """One direction of a FIFO."""
+
+    bound: int = 0
+    """How many slots were popped or allocated."""
+    held: deque[Footprint] = field(default_factory=deque)
+
+
+class Frame:
+    run: Run
+    inputs: Inputs
+    dataflow: Dataflow | None
+    trips: Trips
+    stored: dict[Footprint, int | float]
+    """The scalars that the run itself has stored."""
+    rings: defaultdict[tuple[Operation, int], Ring]
+
+    def __init__(self, arch: Arch) -> None:
+        self.arch = arch
+        self.values: list[Any] = [None]
+        self.memories = {space: Memory(space, space.value) for space in Space}
+        self.pointers: dict[int, Memory] = {}
+        """What lies behind each pointer argument."""
+        self._slots: dict[SSAValue | None, int] = {None: 0}
+
+    def start(self, run: Run, inputs: Inputs, dataflow: Dataflow | None) -> None:
+        self.run, self.inputs, self.dataflow, self.trips = run, inputs, dataflow, ()
+        self.stored, self.rings = {}, defaultdict(Ring)
+
+    def slot(self, value: SSAValue | None) -> int:
+        """Its place in `values`. An absent operand is None."""
+        slot = self._slots.setdefault(value, len(self.values))
+        if slot == len(self.values):
+            self.values.append(None)
+        return slot
+
+    def getter(self, operands: Sequence[SSAValue | None]) -> Callable[[list[Any]], tuple[Any, ...]]:
+        slots = [self.slot(operand) for operand in operands]
+        if len(slots) == 1:
+            return lambda values: (values[slots[0]],)
+        return itemgetter(*slots) if slots else lambda values: ()
+
+    def computing(self, op: Operation, function: Callable[..., Any], *operands: SSAValue | None) -> Action:
+        """Calls the function on the operands' values, for the op's result if it has one."""
+        values, get = self.values, self.getter(operands)
+        if not op.results:
+            return lambda: function(*get(values))
+        result = self.slot(op.results[0])
+
+        def compute() -> None:
+            values[result] = function(*get(values))
+
+        return compute
+
+    def make_up(self, op: Operation, value: int | float) -> int | float:
+        self.run.loaded.append((op, value))
+        return value

@@ -1,0 +1,163 @@
+"""Executes the ops that issue something to a pipe, by adding steps to the run."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+from zlib import crc32
+
+from xdsl.ir import Operation, SSAValue
+
+from ptopass.check.dataflow import UNDEFINED
+from ptopass.check.descriptors import Unplaced, dense_view, new_tile
+from ptopass.check.footprint import Footprint, Memory, contiguous
+from ptopass.check.frame import Action, Frame
+from ptopass.check.scalars import bits_of, is_float, wrap
+from ptopass.check.trace import Invalidate, Sync, Use, Verb, Work
+from ptopass.check.values import Tile, View
+from ptopass.dialects import pto
+from ptopass.dialects.pto import Access, Effects, Part, Role, TileType, ViewType, scalar_of
+from ptopass.target import LIBRARY_SCRATCH, Pipe, Space
+
+_CACHE_LINE = 64
+_FRACTIONS = 1 << 16
+
+
+def instruction_for(frame: Frame, op: Operation) -> Action | None:
+    if isinstance(op, pto.FlagOp):
+        id = op.id if isinstance(op, pto.StaticFlagOp) else op.operand("event_id")
+        return _sync(frame, op, Verb.SET if op.sets else Verb.WAIT, op.source, op.sink, id)
+    if isinstance(op, pto.BarrierOp):
+        return _sync(frame, op, Verb.BARRIER, op.pipe, op.pipe, 0)
+    if isinstance(op, pto.MutexOp):
+        return _sync(frame, op, Verb.LOCK if op.acquires else Verb.UNLOCK, op.pipe, op.pipe, op.id)
+    if isinstance(op, pto.CacheInvalidOp):
+        return frame.computing(op, lambda at: frame.run.steps.append(Invalidate(op, frame.trips, _line(at))), op.addr)
+    if effects := pto.effects_of(op, frame.arch):
+        return Transfer(frame, op, effects) if isinstance(op, pto.TransferOp) else Instruction(frame, op, effects)
+    if op.results:  # A handle, or an address in another core.
+        frame.values[frame.slot(op.results[0])] = 0
+    return None
+
+
+def _sync(frame: Frame, op: Operation, verb: Verb, source: Pipe, sink: Pipe, id: int | SSAValue) -> Action:
+    def issue(id: int) -> None:
+        frame.run.steps.append(Sync(op, frame.trips, verb, source, sink, id))
+
+    return (lambda: issue(id)) if isinstance(id, int) else frame.computing(op, issue, id)
+
+
+def _line(view: View | None) -> Footprint | None:
+    return view and contiguous(view.memory, view.address - view.address % _CACHE_LINE, _CACHE_LINE)
+
+
+class Instruction:
+    """An op with effects."""
+
+    def __init__(self, frame: Frame, op: Operation, effects: Effects) -> None:
+        self.frame, self.op, self.effects = frame, op, effects
+        self.uses = tuple(Use.of(a.value, a.role, a.part is Part.SOME and not effects.remote) for a in effects.accesses)
+        self.measures = [self._measure(access) for access in effects.accesses]
+        self.views = [frame.slot(a.value) for a in effects.accesses if isinstance(a.value.type, ViewType)]
+        self.results = [(frame.slot(value), value) for value in op.results if not isinstance(op, pto.TransferOp)]
+        self.stored = frame.slot(op.value) if isinstance(op, pto.StoreScalarOp) else None
+        if effects.library_scratch:
+            begin, end = LIBRARY_SCRATCH
+            self.uses += (Use.of(None, Role.SCRATCH),)
+            self.measures.append(lambda: contiguous(frame.memories[Space.VEC], begin, end - begin))
+
+    def _measure(self, access: Access) -> Callable[[], Footprint]:
+        values: list[Any] = self.frame.values
+        slot, at, like = self.frame.slot(access.value), self.frame.getter(access.at), self.frame.slot(access.like)
+        measure: Callable[[], Footprint] = {
+            Part.VALID: lambda: values[slot].valid(),
+            Part.ELEMENT: lambda: values[slot].element(*at(values)),
+            Part.WINDOW: lambda: values[slot].window(*at(values), values[like].valid_rows, values[like].valid_cols),
+        }.get(access.part, lambda: values[slot].whole())
+        return measure
+
+    def __call__(self) -> None:
+        frame = self.frame
+        wild = bool(self.views) and any(frame.values[slot].wild for slot in self.views)
+        step = Work(self.op, frame.trips, self.effects, self.uses, [measure() for measure in self.measures], wild)
+        frame.run.steps.append(step)
+        name = frame.dataflow.execute(step, self._signature()) if frame.dataflow else None
+        if self.stored:
+            frame.stored[step.footprints[0]] = frame.values[self.stored]
+        for slot, result in self.results:
+            frame.values[slot] = self._read(step, result, name)
+
+    def _read(self, step: Work, result: SSAValue, name: int | None) -> int | float:
+        """A scalar that is the same whenever the same data is read."""
+        frame, place = self.frame, step.footprints[0] if step.footprints else None
+        if frame.dataflow and name == UNDEFINED:
+            frame.dataflow.undefined_scalar = True
+        if name is None:
+            if place and place in frame.stored:
+                return frame.stored[place]
+            is_global = place and place.memory.space is Space.GM
+            name = hash((place.memory.argument, place.begin)) if place and is_global else len(frame.run.steps)
+        value = frame.inputs.draw(name)
+        if is_float(result):
+            return frame.make_up(self.op, value + name % _FRACTIONS / _FRACTIONS if frame.dataflow else float(value))
+        return frame.make_up(self.op, wrap(value, bits_of(result)))
+
+    @cached_property
+    def _describers(self) -> tuple[int, Callable[[list[Any]], tuple[Any, ...]], list[int]]:
+        op, frame = self.op, self.frame
+        operands = [access.value for access in self.effects.accesses if access.role is not Role.SCRATCH]
+        modes = sorted((key, str(value)) for key, value in op.properties.items() if key != "operandSegmentSizes")
+        forms = [
+            (type.dtype, type.layout, int(type.pad)) if isinstance(type, TileType) else getattr(type, "dtype", "")
+            for type in (operand.type for operand in operands)
+        ]
+        scalars = frame.getter([operand for operand in op.operands if scalar_of(operand.type)])
+        return crc32(repr((op.name, modes, forms)).encode()), scalars, [frame.slot(operand) for operand in operands]
+
+    def _signature(self) -> int:
+        """All that decides the result but the data: never a local address."""
+        (constant, scalars, slots), values = self._describers, self.frame.values
+        operands = [values[slot] for slot in slots if values[slot]]
+        shapes = [(it.valid_rows, it.valid_cols) if type(it) is Tile else (it.shape, it.strides) for it in operands]
+        return hash((constant, scalars(values), *shapes))
+
+
+class Transfer(Instruction):
+    """A FIFO op. A pop binds its tile to the next slot of the ring, and a free gives back the oldest."""
+
+    def __init__(self, frame: Frame, op: pto.TransferOp, effects: Effects) -> None:
+        self.transfer, self.fifo = op, pto.fifo_of(op)
+        self.entry = frame.slot(op.entry)
+        self.slots = Memory(Space.GM, "the FIFO's ring", placed=False)
+        if op.entry is not None and not isinstance(op.entry.type, TileType):
+            effects = effects._replace(accesses=())  # The FIFO itself orders the uses of its slots.
+        elif isinstance(op, pto.FreeOp):
+            effects = effects._replace(accesses=effects.accesses[:1])
+        super().__init__(frame, op, effects)
+        if isinstance(op, pto.FreeOp) and effects.accesses:
+            self.measures = [lambda: self.freed]
+
+    def __call__(self) -> None:
+        frame, op, fifo = self.frame, self.transfer, self.fifo
+        ring = frame.rings[fifo.init, fifo.direction]
+        if isinstance(op, pto.FreeOp):
+            self.freed = ring.held.popleft() if ring.held else contiguous(self.slots, 0, 0)
+        elif not isinstance(op, pto.PushOp):
+            entry = frame.values[self.entry] = self._bind(ring.bound)
+            ring.bound += 1
+            ring.held.append(entry.whole())
+        super().__call__()
+
+    def _bind(self, number: int) -> Tile | View:
+        frame, op, fifo = self.frame, self.transfer, self.fifo
+        assert op.entry is not None
+        if not isinstance(op.entry.type, TileType):
+            return dense_view(op.entry.type, self.slots, number * fifo.slot_bytes)
+        base = frame.values[frame.slot(fifo.base)]
+        memory = base.memory if isinstance(base, Unplaced) else frame.memories[fifo.space]
+        address = (base or 0) + number % fifo.local_slots * fifo.slot_bytes
+        if op.results:
+            rows, cols = (frame.values[frame.slot(op.operand(name))] for name in ("valid_row", "valid_col"))
+            return new_tile(op.entry.type, memory, address, rows, cols)
+        tile: Tile = frame.values[self.entry]
+        tile.memory, tile.address = memory, address
+        return tile

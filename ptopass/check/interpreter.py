@@ -1,0 +1,189 @@
+"""Executes a function on concrete inputs, and records what its core issues.
+
+Only scalars and descriptors are computed; tiles hold no data. A block is turned into closures when it is first entered.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any
+
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, BlockArgument, Operation, Region
+
+from ptopass.check.dataflow import Dataflow
+from ptopass.check.descriptors import DESCRIPTOR_OPS, argument_name, argument_value
+from ptopass.check.frame import Action, Frame
+from ptopass.check.inputs import Inputs
+from ptopass.check.instructions import instruction_for
+from ptopass.check.scalars import constant_value, function_for
+from ptopass.check.trace import Run, Trip
+from ptopass.check.values import Stop, Tile
+from ptopass.dialects.pto.queries import arch_of, callee_of, core_of, functions_of
+from ptopass.dialects.pto.types import scalar_of
+from ptopass.target import Core
+
+TOO_LONG = "is too long to follow"
+_TERMINATORS = ("scf.yield", "scf.condition", "func.return", "pto.yield")
+_MAX_CALL_DEPTH = 16
+
+Body = Callable[[Sequence[Any]], Sequence[Any]]
+"""Takes a block's arguments, and gives the operands of its terminator."""
+
+
+class Kernel:
+    """A function as one kind of core runs it."""
+
+    def __init__(self, function: func.FuncOp, core: Core | None) -> None:
+        self.function, self.core = function, core
+        self._frame = Frame(arch_of(function))
+        self._unentered: dict[Block, None] = {}
+        self._bodies: dict[Region, Body] = {}
+        self._limit = self._call_depth = 0
+        self._arguments = [argument_value(self._frame, argument) for argument in function.args]
+
+    def run(self, inputs: Inputs, limit: int, dataflow: Dataflow | None = None) -> Run:
+        """Stops after about `limit` ops."""
+        run = Run(self.function, self._frame.arch, self.core)
+        self._frame.start(run, inputs, dataflow)
+        self._limit, self._call_depth = limit, 0
+        arguments = [
+            given or self._scalar(argument) for given, argument in zip(self._arguments, self.function.args, strict=True)
+        ]
+        try:
+            self._body(self.function.body)(_passed(arguments))
+        except Stop as stop:
+            run.stopped = str(stop)
+        except ZeroDivisionError:
+            run.stopped = "divides by zero"
+        return run
+
+    def unreached(self) -> list[Operation]:
+        """The first op of each region that could have been entered, and so far was not."""
+        return [
+            block.first_op for block in self._unentered if block.first_op and block.first_op.name not in _TERMINATORS
+        ]
+
+    def _scalar(self, argument: BlockArgument[Any]) -> int | float:
+        inputs, number = self._frame.inputs, argument.index
+        name, scalar = argument_name(argument), scalar_of(argument.type)
+        value = inputs.pinned.get(name, inputs.draw(number) % 2 if scalar and scalar.bits == 1 else inputs.draw(number))
+        if argument.first_use:
+            self._frame.run.arguments[name] = value
+        return value
+
+    def _body(self, region: Region) -> Body:
+        if region not in self._bodies:
+            self._bodies[region] = self._block(region.blocks[0]) if region.blocks else lambda _: ()
+        return self._bodies[region]
+
+    def _block(self, block: Block) -> Body:
+        frame, values, actions = self._frame, self._frame.values, list[Action]()
+        slots, last = [frame.slot(argument) for argument in block.args], block.last_op
+        results = frame.getter(last.operands if last and last.name in _TERMINATORS else ())
+        self._unentered[block], is_ready = None, False
+
+        def execute(arguments: Sequence[Any]) -> Sequence[Any]:
+            nonlocal is_ready
+            if not is_ready:
+                is_ready = True
+                del self._unentered[block]
+                actions.extend(action for op in block.ops if (action := self._action(op)))
+            frame.run.executed += len(actions) + 1
+            if frame.run.executed > self._limit + len(actions):
+                raise Stop(TOO_LONG)
+            for slot, argument in zip(slots, arguments, strict=False):
+                values[slot] = argument
+            for action in actions:
+                action()
+            return _passed(results(values))
+
+        return execute
+
+    def _action(self, op: Operation) -> Action | None:
+        frame = self._frame
+        if op.name == "arith.constant":
+            frame.values[frame.slot(op.results[0])] = constant_value(op)
+            return None
+        if function := function_for(op):
+            return frame.computing(op, function, *op.operands)
+        if op.name in _TERMINATORS:
+            return None
+        if op.name in DESCRIPTOR_OPS:
+            return DESCRIPTOR_OPS[op.name](frame, op)
+        if control := self._control(op):
+            get, slots, values = frame.getter(op.operands), [frame.slot(result) for result in op.results], frame.values
+
+            def branch() -> None:
+                for slot, value in zip(slots, control(get(values)), strict=False):
+                    values[slot] = value
+
+            return branch
+        return instruction_for(frame, op)
+
+    def _control(self, op: Operation) -> Body | None:
+        """From the op's operands to its results."""
+        if isinstance(op, func.CallOp):
+            callee = callee_of(op)
+            return self._call(self._body(callee.body)) if callee and callee.body.blocks else None
+        if not op.regions:
+            return None
+        if op.name.startswith("pto.section") and core_of(op) is not self.core:
+            return lambda _: ()
+        bodies = [self._body(region) for region in op.regions]
+        if isinstance(op, scf.IfOp):
+            return lambda operands: bodies[not operands[0]](())
+        if isinstance(op, scf.ForOp):
+            return lambda operands: self._for(op, bodies[0], *operands)
+        if isinstance(op, scf.WhileOp):
+            return lambda operands: self._while(op, bodies[0], bodies[1], _passed(operands))
+        return bodies[0]
+
+    def _for(self, op: Operation, body: Body, start: int, end: int, step: int, *initial: Any) -> Sequence[Any]:
+        if step <= 0 and start < end:
+            raise Stop("has a loop whose step is not positive")
+        frame, outer, carried = self._frame, self._frame.trips, _passed(initial)
+        for number, counter in enumerate(range(start, end, max(step, 1))):
+            frame.trips = (*outer, Trip(op, number))
+            carried = body((counter, *carried))
+        frame.trips = outer
+        return carried
+
+    def _while(self, op: Operation, before: Body, after: Body, carried: Sequence[Any]) -> Sequence[Any]:
+        frame, outer = self._frame, self._frame.trips
+        for number in count():
+            frame.trips = (*outer, Trip(op, number))
+            goes_on, *carried = before(carried)
+            if not goes_on:
+                break
+            carried = after(carried)
+        frame.trips = outer
+        return carried
+
+    def _call(self, body: Body) -> Body:
+        def call(arguments: Sequence[Any]) -> Sequence[Any]:
+            self._call_depth += 1
+            if self._call_depth > _MAX_CALL_DEPTH:
+                raise Stop("nests calls too deeply")
+            results = body(arguments)
+            self._call_depth -= 1
+            return results
+
+        return call
+
+
+def _passed(values: Sequence[Any]) -> Sequence[Any]:
+    """A tile is handed on as a copy of its descriptor."""
+    return [value.copy() if type(value) is Tile else value for value in values] if values else values
+
+
+def kernels_of(module: ModuleOp) -> Iterator[Kernel]:
+    """Each function that the module does not itself call, on each core that it has code for."""
+    functions = [function for function in functions_of(module) if function.body.blocks]
+    calls = [op for op in module.walk() if type(op) is func.CallOp] if len(functions) > 1 else []
+    called = {callee_of(call) for call in calls}
+    for function in functions:
+        if function not in called:
+            core = core_of(function)
+            sections = [] if core else [core_of(op) for op in function.walk() if op.name.startswith("pto.section")]
+            yield from (Kernel(function, each) for each in dict.fromkeys(sections or [core]))

@@ -1,0 +1,116 @@
+"""Says what the checker found and what it explored, to people and to tools."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from xdsl.ir import Operation
+
+from ptopass.check.describe import describe, place_json
+from ptopass.check.explore import Verdict
+from ptopass.check.findings import Kind
+from ptopass.check.wording import line_of
+from ptopass.diagnostics import CompileError, Note, listed, location_of
+from ptopass.dialects.pto import FlagOp
+
+_FAULTS_SHOWN, _NOTES_SHOWN, _LINES_SHOWN = 10, 3, 6
+
+
+def is_clean(verdicts: Sequence[Verdict], fifo_errors: Sequence[CompileError]) -> bool:
+    return not fifo_errors and all(verdict.is_clean for verdict in verdicts)
+
+
+def as_text(verdicts: Sequence[Verdict], fifo_errors: Sequence[CompileError]) -> str:
+    lines = [line for verdict in verdicts for line in _lines(verdict)]
+    return "".join(f"{line}\n" for line in [*lines, *fifo_errors])
+
+
+def as_json(verdicts: Sequence[Verdict], fifo_errors: Sequence[CompileError]) -> dict[str, Any]:
+    return {
+        "ok": is_clean(verdicts, fifo_errors),
+        "functions": [_json(verdict) for verdict in verdicts],
+        "fifo_faults": [_said(error) | {"notes": [_said(note) for note in error.notes]} for error in fifo_errors],
+    }
+
+
+def _said(remark: CompileError | Note) -> dict[str, Any]:
+    return {"message": remark.message, "line": remark.location and remark.location.line}
+
+
+def _json(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "name": verdict.function.sym_name.data,
+        "core": verdict.core,
+        "faults": [describe(witness).json() for witness in verdict.faults],
+        "notes": [describe(w).json() for w in verdict.witnesses if w.finding.kind is Kind.EARLY_REUSE],
+        "unneeded_flags": [[place_json(op) for op in group] for group in verdict.spare_flags],
+        "other_result": verdict.difference,
+        "explored": {
+            "runs": verdict.runs,
+            "instructions": verdict.steps,
+            "arguments": {name: sorted(values) for name, values in verdict.values.items()},
+            "loaded_scalars": verdict.loads_scalars,
+            "stopped": dict(verdict.stopped),
+            "unreached": [place_json(op) for op in verdict.unreached],
+        },
+    }
+
+
+def _lines(verdict: Verdict) -> Iterator[str]:
+    name, faults = f"@{verdict.function.sym_name.data}", verdict.faults
+    for witness in faults[:_FAULTS_SHOWN]:
+        yield f"{describe(witness).error()}\n"
+    early = [witness for witness in verdict.witnesses if witness.finding.kind is Kind.EARLY_REUSE and not faults]
+    for note in map(describe, early[:_NOTES_SHOWN]):
+        yield f"{location_of(note.op)}: note: {note.kind}: {note.message}, which may or may not be safe"
+    if len(early) > _NOTES_SHOWN:
+        yield f"note: early reuse also at {_lines_text([describe(witness).op for witness in early[_NOTES_SHOWN:]])}"
+    for group in verdict.spare_flags:
+        first = group[0]
+        assert isinstance(first, FlagOp)
+        flag = f"the {first.source.name}->{first.sink.name} flag at {_lines_text(group)}"
+        yield f"{location_of(first)}: note: nothing on these runs needs {flag}"
+    if verdict.difference:
+        yield f"{location_of(verdict.function)}: error: {name} no longer does what the input does: {verdict.difference}"
+    if faults:
+        outcome = _counted(len(faults), "fault") + f" ({_FAULTS_SHOWN} shown)" * (len(faults) > _FAULTS_SHOWN)
+    else:
+        outcome = "no race or hang found"
+    core = f" ({verdict.core} core)" if verdict.core else ""
+    yield f"{name}{core}: {outcome} in {_counted(verdict.runs, 'run')} of {verdict.steps:,} instructions in all"
+    yield from (f"  {line}" for line in _explored(verdict))
+
+
+def _explored(verdict: Verdict) -> Iterator[str]:
+    for name, values in verdict.values.items():
+        yield f"{name} = {_values_text(values)}"
+    if verdict.loads_scalars:
+        yield "scalars read from memory or from the chip took made-up values"
+    if verdict.compared:
+        yield f"the dataflow is the input's on {_counted(verdict.compared, 'run')}"
+    for why, runs in verdict.stopped.items():
+        yield f"{_counted(runs, 'run')} ended early, where the kernel {why}"
+    if verdict.unreached:
+        yield f"not checked: no run reached the code at {_lines_text(verdict.unreached)}; --arg pins an argument"
+    if verdict.is_clean and (verdict.values or verdict.loads_scalars):
+        yield "other inputs were not tried"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _lines_text(ops: Sequence[Operation]) -> str:
+    lines: list[object] = [*sorted({line_of(op) for op in ops})]
+    if len(lines) > _LINES_SHOWN:
+        lines[_LINES_SHOWN - 1 :] = [f"{len(lines) - _LINES_SHOWN + 1} more"]
+    return f"line{'s' * (len(lines) > 1)} {listed(lines, 'and')}"
+
+
+def _values_text(values: Collection[int | float]) -> str:
+    ranges: list[list[int | float]] = []
+    for value in sorted(values):
+        if ranges and value == ranges[-1][1] + 1:
+            ranges[-1][1] = value
+        else:
+            ranges.append([value, value])
+    return ", ".join(f"{low}..{high}" if low != high else f"{low}" for low, high in ranges)

@@ -1,0 +1,136 @@
+"""Scalar arithmetic as the chip does it. An integer is kept signed at its width, but an `i1` as 0 or 1."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from xdsl.ir import Operation, SSAValue
+
+from ptopass.dialects.pto.types import scalar_of
+
+Function = Callable[..., Any]
+
+
+def _divide(left: int, right: int) -> int:
+    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
+
+
+def _ceil_divide(left: int, right: int) -> int:
+    return -(-left // right)
+
+
+def _whole(value: float) -> int:
+    return int(value) if math.isfinite(value) else 0
+
+
+_EXACT: dict[str, Function] = {
+    "maxsi": max,
+    "minsi": min,
+    "andi": operator.and_,
+    "ori": operator.or_,
+    "xori": operator.xor,
+    "select": lambda condition, yes, no: yes if condition else no,
+    "addf": operator.add,
+    "subf": operator.sub,
+    "mulf": operator.mul,
+    "divf": lambda left, right: left / right if right else math.inf,
+    "remf": lambda left, right: math.fmod(left, right) if right and math.isfinite(left) else math.inf,
+    "negf": operator.neg,
+    "absf": abs,
+    **dict.fromkeys(("maximumf", "maxnumf"), max),
+    **dict.fromkeys(("minimumf", "minnumf"), min),
+    **dict.fromkeys(("sitofp", "uitofp", "extf", "truncf"), float),
+}
+_SIGNED: dict[str, Function] = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "divsi": _divide,
+    "remsi": lambda left, right: left - right * _divide(left, right),
+    "floordivsi": operator.floordiv,
+    "ceildivsi": _ceil_divide,
+    "shli": lambda left, right: left << (right & 63),
+    "shrsi": lambda left, right: left >> (right & 63),
+    "absi": abs,
+    **dict.fromkeys(("index_cast", "trunci", "extsi"), int),
+    **dict.fromkeys(("fptosi", "fptoui"), _whole),
+}
+_UNSIGNED: dict[str, Function] = {
+    "divui": operator.floordiv,
+    "remui": operator.mod,
+    "ceildivui": _ceil_divide,
+    "maxui": max,
+    "minui": min,
+    "shrui": lambda left, right: left >> (right & 63),
+    **dict.fromkeys(("extui", "index_castui"), int),
+}
+_ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
+_INTEGER_PREDICATES: tuple[Function, ...] = (operator.eq, operator.ne, *_ORDERS, *_ORDERS)
+_FIRST_UNSIGNED = 6
+_FLOAT_ORDERS = (operator.eq, operator.gt, operator.ge, operator.lt, operator.le, operator.ne)
+_FLOAT_PREDICATES: tuple[Function, ...] = (
+    lambda left, right: False,
+    *_FLOAT_ORDERS,
+    lambda left, right: not math.isnan(left + right),
+    *_FLOAT_ORDERS,
+    lambda left, right: math.isnan(left + right),
+    lambda left, right: True,
+)
+
+
+def bits_of(value: SSAValue) -> int:
+    scalar = scalar_of(value.type)
+    return scalar.bits if scalar else 64
+
+
+def is_float(value: SSAValue) -> bool:
+    scalar = scalar_of(value.type)
+    return scalar is not None and scalar.is_float
+
+
+def wrap(value: int, bits: int) -> int:
+    half = 1 << bits - 1
+    return value & 1 if bits == 1 else (value + half) % (2 * half) - half
+
+
+def constant_value(op: Operation) -> int | float:
+    attribute: Any = op.properties["value"]
+    number: int | float = attribute.value.data
+    return number if isinstance(number, float) else wrap(number, bits_of(op.results[0]))
+
+
+def function_for(op: Operation) -> Function | None:
+    """What an `arith` or `math` op computes from its operands. A division by zero raises ZeroDivisionError."""
+    dialect, _, name = op.name.partition(".")
+    if dialect not in ("arith", "math") or not op.operands:
+        return None
+    if name in _EXACT:
+        return _EXACT[name]
+    if name in ("cmpi", "cmpf"):
+        predicate: Any = op.properties["predicate"]
+        if name == "cmpf":
+            return _FLOAT_PREDICATES[int(predicate.value.data)]
+        compare = _INTEGER_PREDICATES[int(predicate.value.data)]
+        return _unsigned(compare, op) if predicate.value.data >= _FIRST_UNSIGNED else compare
+    if name == "extsi" and bits_of(op.operands[0]) == 1:
+        return operator.neg
+    function = _SIGNED.get(name) or (_unsigned(_UNSIGNED[name], op) if name in _UNSIGNED else None)
+    return function and _wrapping(function, bits_of(op.results[0]))
+
+
+def _unsigned(function: Function, op: Operation) -> Function:
+    mask = (1 << bits_of(op.operands[0])) - 1
+    if len(op.operands) == 1:
+        return lambda value: function(value & mask)
+    return lambda left, right: function(left & mask, right & mask)
+
+
+def _wrapping(function: Function, bits: int) -> Function:
+    limit = 1 << bits - 1
+
+    def wrapped(*operands: int) -> int:
+        result: int = function(*operands)
+        return result if 0 <= result < limit else wrap(result, bits)
+
+    return wrapped

@@ -1,0 +1,114 @@
+"""Tiles, views and pointers at run time: where they lie, without their data."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from ptopass.check.footprint import Axes, Footprint, Memory, contiguous, strided
+from ptopass.dialects.pto.tiles import Compact, TileType
+
+_FAR = 1 << 60
+
+
+class Stop(Exception):
+    """The run cannot go on, most often because the kernel is not meant for its inputs. Says what it does."""
+
+
+class Geometry(NamedTuple):
+    rows: int
+    cols: int
+    box_rows: int
+    box_cols: int
+    down: int
+    across: int
+    """The bytes from one box to the next."""
+    element: int
+    packed: bool
+    """Boxes lie as if the tile had only its valid extent."""
+
+    @classmethod
+    def of(cls, type: TileType) -> "Geometry":
+        packed = type.boxed and type.compact is Compact.Normal
+        return cls(type.rows, type.cols, *type.box, *type.strides, type.element_bits // 8, packed)
+
+    def offset_of(self, row: int, col: int) -> int:
+        """Of the box that holds the element."""
+        if not (0 <= row < self.rows and 0 <= col < self.cols):
+            raise Stop("reaches outside a tile")
+        return row // self.box_rows * self.down + col // self.box_cols * self.across
+
+
+@dataclass(slots=True)
+class Tile:
+    memory: Memory
+    address: int
+    geometry: Geometry
+    valid_rows: int
+    valid_cols: int
+
+    def copy(self) -> "Tile":
+        return Tile(self.memory, self.address, self.geometry, self.valid_rows, self.valid_cols)
+
+    def valid(self) -> Footprint:
+        return self.window(0, 0, self.valid_rows, self.valid_cols)
+
+    def whole(self) -> Footprint:
+        geometry = self.geometry
+        return strided(self.memory, self.address, *_window(geometry, 0, 0, geometry.rows, geometry.cols))
+
+    def window(self, row: int, col: int, rows: int, cols: int) -> Footprint:
+        geometry = _packed(self.geometry, self.valid_rows, self.valid_cols) if self.geometry.packed else self.geometry
+        begin = self.address + geometry.offset_of(row, col)
+        return strided(self.memory, begin, *_window(geometry, row, col, rows, cols))
+
+    def element(self, index: int) -> Footprint:
+        found = contiguous(self.memory, self.address + index * self.geometry.element, self.geometry.element)
+        if index < 0 or found.end > self.whole().end:
+            raise Stop("reaches outside a tile")
+        return found
+
+
+@lru_cache(maxsize=1 << 12)
+def _window(geometry: Geometry, row: int, col: int, rows: int, cols: int) -> tuple[int, Axes]:
+    """The bytes of a box, and how the boxes that the window meets follow each other."""
+    box_rows, box_cols = geometry.box_rows, geometry.box_cols
+    down = -(-min(row + rows, geometry.rows) // box_rows) - row // box_rows if rows > 0 else 0
+    across = -(-min(col + cols, geometry.cols) // box_cols) - col // box_cols if cols > 0 else 0
+    return box_rows * box_cols * geometry.element, ((geometry.down, down), (geometry.across, across))
+
+
+def _packed(geometry: Geometry, rows: int, cols: int) -> Geometry:
+    if geometry.down > geometry.across:
+        return geometry._replace(down=-(-min(cols, geometry.cols) // geometry.box_cols) * geometry.across)
+    return geometry._replace(across=-(-min(rows, geometry.rows) // geometry.box_rows) * geometry.down)
+
+
+class View(NamedTuple):
+    """A pointer has no shape."""
+
+    memory: Memory
+    address: int
+    element_bytes: int
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    """In bytes."""
+    wild: bool = False
+    """It is not inside the view that it was cut from."""
+
+    def valid(self) -> Footprint:
+        if not self.shape:
+            return Footprint(self.memory, -_FAR, _FAR, 2 * _FAR)
+        return strided(self.memory, self.address, self.element_bytes, tuple(zip(self.strides, self.shape, strict=True)))
+
+    def whole(self) -> Footprint:
+        return self.valid()
+
+    def element(self, index: int) -> Footprint:
+        return contiguous(self.memory, self.address + index * self.element_bytes, self.element_bytes)
+
+    def part(self, offsets: tuple[int, ...], sizes: tuple[int, ...]) -> "View":
+        address, wild = self.address, self.wild
+        for offset, size, extent, stride in zip(offsets, sizes, self.shape, self.strides, strict=False):
+            address += offset * stride
+            wild = wild or offset < 0 or offset + size > extent
+        return View(self.memory, address, self.element_bytes, sizes, self.strides, wild)

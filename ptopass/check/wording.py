@@ -1,0 +1,40 @@
+"""What messages and drawings call the parts of a run."""
+
+from xdsl.ir import Operation
+
+from ptopass.check.trace import Run, Sync, Verb, Work
+from ptopass.diagnostics import location_of
+from ptopass.dialects.pto import name_of
+from ptopass.target import Space
+
+LOADS_SHOWN = 4
+
+
+def line_of(op: Operation) -> int:
+    location = location_of(op)
+    return location.line if location else 0
+
+
+def inputs_text(run: Run) -> str:
+    parts = [f"{name}={value}" for name, value in run.arguments.items()]
+    parts += [f"{value:g} read at line {line_of(op)}" for op, value in run.loaded[:LOADS_SHOWN]]
+    return ", ".join(parts + ["..."] * (len(run.loaded) > LOADS_SHOWN))
+
+
+def mnemonic(op: Operation) -> str:
+    return op.name.removeprefix("pto.")
+
+
+def sync_text(step: Sync) -> str:
+    if step.verb is Verb.BARRIER:
+        return f"barrier on {step.source.name}"
+    if step.verb in (Verb.LOCK, Verb.UNLOCK):
+        return f"buffer id {step.id}"
+    return f"flag {step.source.name}->{step.sink.name} id {step.id}"
+
+
+def operand_text(step: Work, number: int) -> str:
+    value, memory = step.uses[number].value, step.footprints[number].memory
+    if value is None:
+        return "the library's scratch"
+    return memory.name if memory.space is Space.GM else f"%{name_of(value)}" if name_of(value) else "a tile"

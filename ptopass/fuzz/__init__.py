@@ -1,0 +1,1 @@
+"""Random valid kernels, and what must hold of them after each pass."""

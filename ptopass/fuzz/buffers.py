@@ -1,0 +1,150 @@
+"""The ways in which a random kernel keeps its tiles, and so spells their rotation."""
+
+from typing import NamedTuple
+
+from ptopass.fuzz.generator import Generator, Tile
+from ptopass.fuzz.writer import Index
+from ptopass.target import Space, alignment
+
+ACC_LAYOUT = "blayout=col_major, slayout=row_major, fractal=1024"
+
+
+class Form(NamedTuple):
+    """A tile type, less its valid shape."""
+
+    space: Space
+    element: str
+    rows: int
+    cols: int
+    layout: str = "blayout=row_major, slayout=none_box, fractal=512"
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.cols * int(self.element[1:]) // 8
+
+    def type(self, dynamic: bool) -> str:
+        valid = "v_row=?, v_col=?" if dynamic else f"v_row={self.rows}, v_col={self.cols}"
+        shape = f"dtype={self.element}, rows={self.rows}, cols={self.cols}"
+        return f"!pto.tile_buf<loc={self.space}, {shape}, {valid}, {self.layout}, pad=0>"
+
+
+class Arena:
+    """Hands out the addresses of one memory. At level2 they only tell which tiles are distinct."""
+
+    def __init__(self, generator: Generator, space: Space, size: int) -> None:
+        self.generator, self.space, self.size = generator, space, size
+        self.top = 0
+
+    def take(self, size: int) -> int:
+        self.top += size
+        return self.top - size
+
+    def place(self, size: int, unit: int) -> int:
+        """New bytes, or at level3 sometimes bytes that are in use."""
+        generator = self.generator
+        if generator.placed and (self.top + size > self.size or (self.top and generator.may("overlap", 0.45))):
+            step = generator.pick(unit, unit, max(unit // 2, alignment(self.space)))
+            address = generator.random.randrange(0, min(self.top, self.size - size + 1), step)
+            self.top = max(self.top, address + size)
+            return address
+        return self.take(size)
+
+
+def allocate(generator: Generator, form: Form, address: Index, dynamic: bool, rows: Index | None = None) -> Tile:
+    out, text = generator.out, "pto.alloc_tile"
+    rows = rows or form.rows
+    if generator.placed:
+        text += f" addr = {out.constant(address, 'i64') if isinstance(address, int) else address}"
+    if dynamic:
+        text += f" valid_row = {out.index(rows)} valid_col = {out.index(form.cols)}"
+    name, begin = out.define("tile", f"{text} : {form.type(dynamic)}"), address if isinstance(address, int) else 0
+    return Tile(name, form.type(dynamic), ((begin, begin + form.size),), (form, begin % form.size), rows, form.cols)
+
+
+class Buffer:
+    """One or more slots of one form."""
+
+    def __init__(self, generator: Generator, arena: Arena, form: Form, slots: int, dynamic: bool) -> None:
+        self.generator, self.form, self.slots, self.dynamic = generator, form, slots, dynamic
+        self.address = arena.place(slots * form.size, form.size)
+        self.spelling = generator.pick(*self._spellings())
+        self.type, self.tile = "", None
+        out = generator.out
+        if slots > 1:
+            generator.periods.append(slots)
+        match self.spelling:
+            case "plain":
+                self.tile = allocate(generator, form, self.address, dynamic)
+            case "multi":
+                self.type = f"!pto.multi_tile_buf<{form.type(False)}, count={slots}>"
+                address = f" addr = {out.constant(self.address, 'i64')}" if generator.placed else ""
+                self.name = out.define("ring", f"pto.alloc_multi_tile{address} : {self.type}")
+            case "rows":
+                self.tile = allocate(generator, form._replace(rows=slots * form.rows), self.address, dynamic)
+            case "columns":
+                self.tile = allocate(generator, form._replace(cols=slots * form.cols), self.address, dynamic)
+
+    def _spellings(self) -> list[str]:
+        generator, space = self.generator, self.form.space
+        if self.slots == 1:
+            return ["plain", "per use"] if generator.placed else ["plain"]
+        spellings = ["multi", "multi"] if space in (Space.VEC, Space.MAT, Space.ACC) else []
+        if generator.placed:
+            spellings += ["computed", "selected"]
+        if "subviews" in generator.features and space is Space.VEC:
+            spellings += ["rows", "rows", "columns"]
+        return spellings
+
+    @property
+    def has_dynamic_tiles(self) -> bool:
+        return self.dynamic and self.spelling not in ("multi", "rows", "columns")
+
+    def get(self, slot: str | None = None) -> Tile:
+        generator, form, out = self.generator, self.form, self.generator.out
+        if self.slots == 1:
+            return self.tile or allocate(generator, form, self.address, self.dynamic)
+        slot = slot or generator.slot(self.slots)
+        type, grid = form.type(self.has_dynamic_tiles), (form, self.address % form.size)
+        if self.spelling == "multi":
+            name = out.define("tile", f"pto.multi_tile_get {self.name}[{slot}] : {self.type} -> {type}")
+        elif self.tile:
+            if self.spelling == "rows":
+                at = f"{out.arith('muli', slot, form.rows)}, {out.index(0)}"
+            else:
+                at, grid = f"{out.index(0)}, {out.arith('muli', slot, form.cols)}", (form, -1 - self.address)
+            window = f"{self.tile.name}[{at}] sizes [{form.rows}, {form.cols}]"
+            name = out.define("tile", f"pto.subview {window} : {self.tile.type} -> {type}")
+        else:
+            name = allocate(generator, form, self._address_of(slot), self.dynamic).name
+        return Tile(name, type, ((self.address, self.address + self.slots * form.size),), grid, form.rows, form.cols)
+
+    def _address_of(self, slot: str) -> str:
+        out, size = self.generator.out, self.form.size
+        if self.spelling == "computed" or self.slots > 4:
+            return out.define("at", f"arith.index_cast {out.affine(size, slot, self.address)} : index to i64")
+        address = out.constant(self.address, "i64")
+        for number in range(1, self.slots):
+            other = out.constant(self.address + number * size, "i64")
+            address = out.select(out.compare("eq", slot, number), other, address, "i64")
+        return address
+
+    def each_slot(self) -> list[Tile]:
+        return [self.get(self.generator.out.constant(slot)) for slot in range(self.slots)]
+
+
+def alike(buffer: Buffer, others: list[Buffer]) -> list[Buffer]:
+    """Those whose tiles have the same type."""
+    return [other for other in others if other.has_dynamic_tiles == buffer.has_dynamic_tiles]
+
+
+def draw_buffers(generator: Generator, arena: Arena, form: Form, count: int, dynamic: bool) -> list[Buffer]:
+    """At least one buffer, and as many of `count` as fit."""
+    buffers: list[Buffer] = []
+    can_rotate = generator.placed or form.space in (Space.VEC, Space.MAT, Space.ACC)
+    for left in reversed(range(count)):
+        room = (arena.size - arena.top) // form.size - left
+        wants_ring = generator.may("rings", 0.5) or ("prefetch" in generator.features and not buffers)
+        slots = generator.pick(2, 2, 2, 3, 3, 4, generator.random.randint(2, 16)) if can_rotate and wants_ring else 1
+        if room > 0 or not buffers:
+            buffers.append(Buffer(generator, arena, form, max(1, min(slots, room)), dynamic))
+    return buffers

@@ -1,0 +1,140 @@
+"""Random kernels for the cube core."""
+
+from ptopass.fuzz.buffers import ACC_LAYOUT, Arena, Form, alike, draw_buffers
+from ptopass.fuzz.generator import Generator, Tile
+from ptopass.target import Arch, Core, Pipe, Space, capacity
+
+_NZ = "blayout=col_major, slayout=row_major, fractal=512"
+
+
+class CubeGenerator(Generator):
+    core = Core.CUBE
+    element = "f16"
+    directions = (
+        (Pipe.MTE2, Pipe.MTE1),
+        (Pipe.MTE1, Pipe.MTE2),
+        (Pipe.MTE1, Pipe.M),
+        (Pipe.M, Pipe.MTE1),
+        (Pipe.M, Pipe.FIX),
+        (Pipe.FIX, Pipe.M),
+    )
+
+    def declare(self) -> None:
+        self.side = side = self.pick(16, 64, 32, 48, 64)
+        self.declare_views(side * self.pick(1, 2))
+        left = _NZ if self.arch is Arch.A5 else "blayout=row_major, slayout=row_major, fractal=512"
+        forms = (
+            (Form(Space.MAT, "f16", side, side, _NZ), self.random.randint(2, 4)),
+            (Form(Space.LEFT, "f16", side, side, left), self.pick(1, 2)),
+            (
+                Form(Space.RIGHT, "f16", side, side, "blayout=row_major, slayout=col_major, fractal=512"),
+                self.pick(1, 2),
+            ),
+            (Form(Space.ACC, "f32", side, side, ACC_LAYOUT), self.pick(1, 2)),
+        )
+        dynamic = "dynamic shapes" in self.features
+        self.buffers = {
+            form.space: draw_buffers(self, Arena(self, form.space, capacity(self.arch, form.space)), form, n, dynamic)
+            for form, n in forms
+        }
+        self.carried = self.pick(*self.buffers[self.pick(Space.MAT, Space.ACC, Space.LEFT)])
+        if self.chance(0.5):
+            self.fill_everything()
+
+    def fill_everything(self) -> None:
+        tiles = {space: [t for buffer in some for t in buffer.each_slot()] for space, some in self.buffers.items()}
+        for tile in tiles[Space.MAT]:
+            self.load(tile, self.side)
+        for tile in tiles[Space.LEFT] + tiles[Space.RIGHT]:
+            self.op("tmov", [tiles[Space.MAT][0]], tile)
+        for tile in tiles[Space.ACC]:
+            self.op("tmatmul", [tiles[Space.LEFT][0], tiles[Space.RIGHT][0]], tile)
+
+    def carriable(self) -> Tile:
+        return self.pick(*alike(self.carried, self.buffers[self.carried.form.space])).get()
+
+    def tile(self, space: Space) -> Tile:
+        if self.tiles and space is self.carried.form.space and self.chance(0.7):
+            return self.pick(*self.tiles[-3:])
+        return self.pick(*self.buffers[space]).get()
+
+    def work(self) -> None:
+        if self.may("scalars", 0.1) and "round trips" in self.features:
+            offset = self.out.arith("muli", self.position(), self.side * self.width)
+            value = self.out.define("x", f"pto.load_scalar %work[{offset}] : !pto.ptr<f16> -> f16")
+            self.out.line(f"pto.store_scalar {value}, %b[{offset}] : !pto.ptr<f16>, f16")
+        elif self.may("loose ops", 0.6):
+            self.loose_op()
+        else:
+            result = self.tile(Space.ACC)
+            self.pick(self.product, self.reduction, self.reduction)(result)
+            self.drain(result)
+
+    def loose_op(self) -> None:
+        match self.pick("load", "move", "multiply", "accumulate", "drain"):
+            case "load":
+                self.load(self.tile(Space.MAT), self.side)
+            case "move":
+                self.move(self.tile(Space.MAT), self.pick(Space.LEFT, Space.RIGHT))
+            case "drain":
+                self.drain(self.tile(Space.ACC))
+            case kind:
+                operands = [self.tile(Space.LEFT), self.tile(Space.RIGHT)]
+                self.multiply(operands, self.tile(Space.ACC), kind == "accumulate")
+
+    def move(self, source: Tile, space: Space) -> Tile:
+        tile, zero = self.tile(space), (self.out.index(0), "index")
+        if self.chance(0.5):
+            self.op("textract", [source, zero, zero], tile)
+        else:
+            self.op("tmov", [source], tile)
+        return tile
+
+    def operands(self, left: Tile | None = None) -> list[Tile]:
+        operands = []
+        for source, space in ((left, Space.LEFT), (None, Space.RIGHT)):
+            if source is None:
+                self.load(source := self.tile(Space.MAT), self.side)
+            operands.append(self.move(source, space))
+        return operands
+
+    def multiply(self, operands: list[Tile], result: Tile, accumulates: bool) -> None:
+        if accumulates:
+            self.op("tmatmul.acc", [result, *operands], result)
+        else:
+            self.op("tmatmul", operands, result)
+
+    def product(self, result: Tile) -> None:
+        self.multiply(self.operands(), result, accumulates=False)
+
+    def reduction(self, result: Tile) -> None:
+        """A loop over K, whose first step is peeled or chosen by a branch."""
+        peeled = self.chance(0.4)
+        if peeled or len(self.loops) > 2:
+            self.product(result)
+        if len(self.loops) > 2:
+            return
+        with self.loop(*self.bounds()) as loop:
+            operands = self.operands()
+            if peeled:
+                return self.multiply(operands, result, accumulates=True)
+            with self.out.region(f"scf.if {self.out.compare('eq', loop.counter, loop.start)} {{", closes=False):
+                self.multiply(operands, result, accumulates=False)
+            with self.out.region("} else {"):
+                self.multiply(operands, result, accumulates=True)
+
+    def drain(self, result: Tile) -> None:
+        if self.chance(0.2):
+            self.op("tmov", [result], staged := self.tile(Space.MAT))
+            self.multiply(self.operands(staged), result := self.tile(Space.ACC), accumulates=False)
+        self.store(result, self.side)
+
+    def prefetch(self) -> None:
+        ring, result = self.buffers[Space.MAT][0], self.tile(Space.ACC)
+        self.product(result)
+        self.prefetching(
+            ring.slots,
+            lambda slot, block: self.load(ring.get(slot), self.side, block),
+            lambda slot, _: self.multiply(self.operands(ring.get(slot)), result, accumulates=True),
+        )
+        self.drain(result)

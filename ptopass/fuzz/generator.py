@@ -1,0 +1,415 @@
+"""What random vector and cube kernels share: loops, branches, hand-written flags and global memory.
+
+Each kernel first draws which features it may use, since a few features used densely find more than all used thinly.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from random import Random
+from typing import NamedTuple, TypeVar
+
+from ptopass.fuzz.writer import Index, Writer
+from ptopass.target import EVENT_IDS, Arch, Core, Pipe
+
+T = TypeVar("T")
+
+FEATURES = (
+    "atomics",
+    "branches",
+    "carried tiles",
+    "comm",
+    "dynamic shapes",
+    "few ids",
+    "fifo",
+    "flags",
+    "loose ops",
+    "odd bounds",
+    "overlap",
+    "prefetch",
+    "rings",
+    "round trips",
+    "scalars",
+    "subviews",
+    "while",
+)
+_RARE = {"comm", "few ids", "fifo", "flags", "atomics"}
+_MAX_LOOPS = 3
+_GM_ROWS = 1 << 20
+
+Flag = tuple[Pipe, Pipe, int]
+
+
+class Tile(NamedTuple):
+    name: str
+    type: str
+    reach: tuple[tuple[int, int], ...]
+    """The address ranges in which it may lie; made-up ones at level2."""
+    grid: object
+    """Tiles of one grid are the same bytes or have none in common."""
+    rows: Index
+    cols: int
+
+    def apart_from(self, other: "Tile") -> bool:
+        return all(end <= begin2 or end2 <= begin for begin, end in self.reach for begin2, end2 in other.reach)
+
+
+@dataclass
+class Loop:
+    counter: str
+    start: Index
+    step: Index
+    end: Index
+    wrapping: dict[int, str] = field(default_factory=dict)
+    """Counters in iter_args, by their period."""
+
+
+class Generator(ABC):
+    core: Core
+    element: str
+    directions: Sequence[tuple[Pipe, Pipe]]
+    """Where flags are written by hand."""
+
+    def __init__(self, random: Random, arch: Arch, placed: bool) -> None:
+        self.random, self.arch, self.placed = random, arch, placed
+        self.out = Writer()
+        self.features = {feature for feature in FEATURES if self.chance(0.15 if feature in _RARE else 0.45)}
+        self.budget = random.randint(2, 14)
+        self.loops: list[Loop] = []
+        self.indices = ["%n", "%m", "%k"]
+        self.tiles: list[Tile] = []
+        """Those that a branch or a loop hands on."""
+        self.periods: list[int] = []
+        self.held: set[Flag] = set()
+        self.views: dict[str, str] = {}
+        self.width = 0
+
+    @abstractmethod
+    def declare(self) -> None:
+        """Print the views and buffers."""
+
+    @abstractmethod
+    def work(self) -> None:
+        """Print some tile ops."""
+
+    @abstractmethod
+    def prefetch(self) -> None:
+        """Print a loop that loads ahead."""
+
+    @abstractmethod
+    def carriable(self) -> Tile:
+        """A tile to hand on; they all have one type."""
+
+    def peers(self) -> str:
+        """The other functions that the kernel needs."""
+        return ""
+
+    def chance(self, probability: float) -> bool:
+        return self.random.random() > 1 - probability
+
+    def may(self, feature: str, probability: float) -> bool:
+        return feature in self.features and self.chance(probability)
+
+    def pick(self, *options: T) -> T:
+        return self.random.choice(options)
+
+    def pick_index(self, *options: Index) -> Index:
+        return self.random.choice(options)
+
+    def function(self) -> str:
+        self.declare()
+        flags = []
+        if "few ids" in self.features:
+            for source, sink in self.directions:
+                flags += [(source, sink, id) for id in range(self.pick(0, 1, 1, 2, 3), EVENT_IDS)]
+        with self.holding([flag for flag in flags if self.is_free(flag)]):
+            while self.budget > 0:
+                self.statement()
+        pointers = [f"%{name}: !pto.ptr<{self.element}>" for name in ("a", "b", "work")]
+        pointers += ["%out: !pto.ptr<f32>", "%table: !pto.ptr<i32>", "%signal: !pto.ptr<i32>"]
+        kind = f"attributes {{pto.kernel_kind = #pto.kernel_kind<{self.core}>}}"
+        head = f"  func.func @kernel({', '.join(pointers)}, %n: index, %m: index, %k: index) {kind} {{"
+        return f"{head}\n{self.out.body()}\n    return\n  }}{self.peers()}"
+
+    # Statements
+
+    def statement(self) -> None:
+        self.budget -= 1
+        may_loop = len(self.loops) < _MAX_LOOPS
+        if may_loop and self.may("prefetch", 0.2):
+            self.prefetch()
+        elif may_loop and self.chance(0.5 / (1 + len(self.loops)) ** 1.5):
+            self.looping()
+        elif self.may("branches", 0.25):
+            self.branch()
+        elif self.may("flags", 0.25):
+            with self.holding(self.free_flag()):
+                self.block()
+        elif self.may("flags", 0.1):
+            self.out.line(f"pto.barrier <PIPE_{self.pick('ALL', 'MTE2', 'MTE3')}>")
+        elif self.may("scalars", 0.1):
+            loaded = self.out.define("s", f"pto.load_scalar %table[{self.position()}] : !pto.ptr<i32> -> i32")
+            self.indices.append(self.out.define("s", f"arith.index_cast {loaded} : i32 to index"))
+        else:
+            self.work()
+
+    def block(self) -> None:
+        self.statement()
+        while self.budget > 0 and self.chance(0.55):
+            self.statement()
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        indices, tiles = list(self.indices), list(self.tiles)
+        yield
+        self.indices, self.tiles = indices, tiles
+
+    def branch(self) -> None:
+        if self.may("carried tiles", 0.4):
+            return self.choice_of_tile()
+        condition, two_armed = self.condition(), self.chance(0.5)
+        with self.out.region(f"scf.if {condition} {{", closes=not two_armed), self.scope():
+            self.block()
+        if two_armed:
+            with self.out.region("} else {"), self.scope():
+                self.block()
+
+    def choice_of_tile(self) -> None:
+        first, second, name = self.carriable(), self.carriable(), self.out.name("chosen")
+        opening = f"{name} = scf.if {self.condition()} -> ({first.type}) {{"
+        for tile, line, closes in ((first, opening, False), (second, "} else {", True)):
+            with self.out.region(line, closes), self.scope():
+                if self.chance(0.5):
+                    self.tiles.append(tile)
+                    self.work()
+                self.out.yield_([tile.name], [tile.type])
+        self.tiles.append(_any_of(name, [first, second]))
+
+    def condition(self) -> str:
+        out, value = self.out, self.pick(*self.indices)
+        if self.loops and self.chance(0.7):
+            loop = self.pick(*self.loops, self.loops[-1])
+            match self.pick("parity", "first", "later", "not last", "third"):
+                case "parity":
+                    return out.compare("eq", out.arith("remsi", self.trip(loop), 2), self.pick(0, 1))
+                case "first":
+                    return out.compare("eq", loop.counter, loop.start)
+                case "later":
+                    return out.compare("sgt", loop.counter, loop.start)
+                case "not last":
+                    return out.compare("slt", out.arith("addi", loop.counter, loop.step), loop.end)
+                case _:
+                    return out.compare("ne", out.arith("remui", loop.counter, 3), 0)
+        return out.compare(self.pick("sgt", "eq", "slt", "ne"), value, self.pick_index(1, 0, 2, *self.indices))
+
+    # Loops
+
+    def bounds(self) -> tuple[Index, Index, Index]:
+        start: Index = 0
+        step: Index = 1
+        if self.may("odd bounds", 0.6):
+            start = self.pick_index(0, 1, 2, 3, self.pick(*self.indices))
+            step = self.pick(1, 2, 3, 4, 64, self.out.arith("addi", "%k", 1) if self.chance(0.3) else 2)
+        if self.chance(0.3):
+            trips: Index = self.pick(2, 0, 1, 3, 4, 5)
+            if isinstance(start, int) and isinstance(step, int) and isinstance(trips, int):
+                return start, start + trips * step, step
+        else:
+            trips = self.pick("%n", "%m", *self.indices)
+            if trips not in ("%n", "%m", "%k"):
+                trips = self.out.arith("minsi", trips, 6)
+            if step != 64 and self.chance(0.3):
+                return start, trips, step
+        return start, self.out.arith("addi", self.out.arith("muli", trips, step), start), step
+
+    def looping(self) -> None:
+        flags = self.free_flag() if self.may("flags", 0.3) else []
+        with self.holding(flags), self.loop(*self.bounds()):
+            self.flags("wait", flags)
+            self.block()
+            self.flags("set", flags)
+
+    @contextmanager
+    def loop(self, start: Index, end: Index, step: Index = 1) -> Iterator[Loop]:
+        out, loop = self.out, Loop(self.out.name("i"), start, step, end)
+        if self.periods and self.chance(0.4):
+            loop.wrapping[self.pick(*self.periods)] = out.name("slot")
+        given = [self.carriable() for _ in range(self.pick(2, 1, 3))] if self.may("carried tiles", 0.35) else []
+        carried = [_any_of(out.name("held"), given) for _ in given]
+        names = [*loop.wrapping.values(), *(tile.name for tile in carried)]
+        firsts = [out.constant(self.pick(0, 1)) for _ in loop.wrapping] + [tile.name for tile in given]
+        types = ["index"] * len(loop.wrapping) + [tile.type for tile in given]
+        is_while = self.may("while", 0.4)
+        if is_while:
+            names, firsts, types = [loop.counter, *names], [out.index(start), *firsts], ["index", *types]
+        prefix, results = out.results(len(names))
+        if is_while:
+            opening = self.while_head(prefix, loop, names, firsts, types)
+        else:
+            pairs = ", ".join(f"{name} = {first}" for name, first in zip(names, firsts, strict=True))
+            state = f" iter_args({pairs}) -> ({', '.join(types)})" if names else ""
+            limits = f"{out.index(start)} to {out.index(end)} step {out.index(step)}"
+            opening = f"{prefix}scf.for {loop.counter} = {limits}{state} {{"
+        with out.region(opening), self.scope():
+            self.loops.append(loop)
+            self.indices.append(loop.counter)
+            self.tiles += carried
+            yield loop
+            nexts = [out.arith("addi", loop.counter, step)] if is_while else []
+            nexts += [self.advance(counter, period) for period, counter in loop.wrapping.items()]
+            out.yield_(nexts + [tile.name for tile in carried[1:] + carried[:1]], types)
+            self.loops.pop()
+        self.tiles += [_any_of(name, given) for name in results[len(results) - len(given) :]]
+
+    def while_head(self, prefix: str, loop: Loop, names: list[str], firsts: list[str], types: list[str]) -> str:
+        """Print the condition region, and return the line that opens the body."""
+        out, listed = self.out, ", ".join(types)
+        probes = [out.name("probe") for _ in names]
+        pairs = ", ".join(f"{probe} = {first}" for probe, first in zip(probes, firsts, strict=True))
+        with out.region(f"{prefix}scf.while ({pairs}) : ({listed}) -> ({listed}) {{", closes=False), self.scope():
+            self.indices.append(probes[0])
+            if self.chance(0.4):
+                self.work()
+            out.line(f"scf.condition({out.compare('slt', probes[0], loop.end)}) {', '.join(probes)} : {listed}")
+        return f"}} do {{ ^bb0({', '.join(f'{name}: {type}' for name, type in zip(names, types, strict=True))}):"
+
+    def advance(self, counter: str, period: int) -> str:
+        out = self.out
+        if period == 2 and self.chance(0.4):
+            return out.arith("xori", counter, 1) if self.chance(0.5) else out.arith("subi", 1, counter)
+        following = out.arith("addi", counter, 1)
+        if self.chance(0.4):
+            return out.select(out.compare("eq", following, period), out.constant(0), following)
+        return out.arith("remui", following, period)
+
+    def trip(self, loop: Loop) -> str:
+        return self.out.arith("divsi", self.out.arith("subi", loop.counter, loop.start), loop.step)
+
+    def modulo(self, value: Index, period: int) -> str:
+        if period & (period - 1) == 0 and self.chance(0.15):
+            return self.out.arith("andi", value, period - 1)
+        return self.out.arith(self.pick("remui", "remsi"), value, period)
+
+    def slot(self, period: int) -> str:
+        """A value in 0..period-1, which most often rotates with the innermost loop."""
+        out = self.out
+        if not self.loops or self.chance(0.15):
+            if self.chance(0.4):
+                return self.modulo(self.pick(*self.indices), period)
+            return out.constant(self.random.randrange(period))
+        loop, ahead = self.pick(*self.loops, *self.loops[-1:] * 3), self.pick(0, 0, 1, 1, 2, period - 1)
+        if period in loop.wrapping and self.chance(0.8):
+            counter = loop.wrapping[period]
+            return self.modulo(out.arith("addi", counter, ahead), period) if ahead else counter
+        match self.pick("counter", "counter", "trip", "trip", "scaled", "flattened", "halved", "backwards"):
+            case "trip":
+                value = out.arith("addi", self.trip(loop), ahead)
+            case "scaled":
+                value = out.affine(self.pick(2, 3), loop.counter, ahead)
+            case "flattened":
+                value = out.affine(self.pick(1, 2, 3), self.loops[0].counter, self.loops[-1].counter)
+            case "halved":
+                value = out.arith("divsi", loop.counter, 2)
+            case "backwards":
+                return out.arith("subi", period - 1, self.modulo(loop.counter, period))
+            case _:
+                value = out.arith("addi", loop.counter, ahead)
+        return self.modulo(value, period)
+
+    def prefetching(self, period: int, fill: Callable[[str, str], None], use: Callable[[str, str], None]) -> None:
+        """A loop that fills slots some trips before it uses them. The callbacks take a slot and a block number."""
+        out, depth, trips = self.out, self.random.randint(1, min(period - 1, 4)), self.pick_index("%n", "%m", 5)
+        guarded = self.chance(0.6)
+
+        def fill_block(block: Index) -> None:
+            slot = out.constant(block % period) if isinstance(block, int) else self.modulo(block, period)
+            if not guarded:
+                return fill(slot, out.index(block))
+            with out.region(f"scf.if {out.compare('slt', block, trips)} {{"):
+                fill(slot, out.index(block))
+
+        for block in range(depth):
+            fill_block(block)
+        with self.loop(0, trips) as loop:
+            steps: list[Callable[[], None]] = [
+                lambda: fill_block(out.arith("addi", loop.counter, depth)),
+                lambda: use(self.modulo(loop.counter, period), loop.counter),
+            ]
+            for step in steps[:: self.pick(1, -1)]:
+                step()
+            if self.budget > 0 and self.chance(0.3):
+                self.statement()
+
+    # Hand-written flags
+
+    def is_free(self, flag: Flag) -> bool:
+        source, sink, id = flag
+        is_librarys = id == 0 and (Pipe.S in flag[:2] or {source, sink} == {Pipe.MTE2, Pipe.MTE3})
+        return not is_librarys and flag not in self.held
+
+    def free_flag(self) -> list[Flag]:
+        flag = (*self.pick(*self.directions), self.pick(0, 1, 2, 7))
+        return [flag] if self.is_free(flag) else []
+
+    def flags(self, verb: str, flags: Sequence[Flag]) -> None:
+        for source, sink, id in flags:
+            self.out.line(f"pto.{verb}_flag[<PIPE_{source.name}>, <PIPE_{sink.name}>, <EVENT_ID{id}>]")
+
+    @contextmanager
+    def holding(self, flags: Sequence[Flag]) -> Iterator[None]:
+        self.flags("set", flags)
+        self.held.update(flags)
+        yield
+        self.held.difference_update(flags)
+        self.flags("wait", flags)
+
+    # Global memory
+
+    def declare_views(self, width: int) -> None:
+        out, self.width = self.out, width
+        extents = f"shape = [{out.index(_GM_ROWS)}, {out.index(width)}], strides = [{out.index(width)}, {out.index(1)}]"
+        for name in ("a", "b", "work", "out"):
+            type = f"!pto.tensor_view<?x?x{self.element_of(name)}>"
+            self.views[name] = out.define(name, f"pto.make_tensor_view %{name}, {extents} : {type}")
+
+    def element_of(self, tensor: str) -> str:
+        return "f32" if tensor == "out" else self.element
+
+    def position(self) -> str:
+        """A block number, which most often moves with the loops."""
+        if self.loops and self.chance(0.75):
+            counter = self.pick(*self.loops, self.loops[-1]).counter
+            if len(self.loops) > 1 and self.chance(0.4):
+                return self.out.affine(self.pick(8, 2), self.loops[0].counter, self.loops[-1].counter)
+            return self.out.arith("addi", counter, self.pick(0, 0, 0, 1, 2))
+        return self.out.index(self.pick_index(0, 1, 2, *self.indices))
+
+    def window(self, tensor: str, height: int, tile: Tile, block: str | None = None) -> str:
+        """A typed operand: a part of a tensor, which is cut into blocks of `height` rows, that fits the tile."""
+        out, element = self.out, self.element_of(tensor)
+        row = out.affine(height, block or self.position(), height // 2 if self.chance(0.1) else 0)
+        column = self.pick(0, 0, self.width - tile.cols)
+        type = f"!pto.partition_tensor_view<{tile.rows if isinstance(tile.rows, int) else '?'}x{tile.cols}x{element}>"
+        place = f"offsets = [{row}, {out.index(column)}], sizes = [{out.index(tile.rows)}, {out.index(tile.cols)}]"
+        view = f"pto.partition_view {self.views[tensor]}, {place} : !pto.tensor_view<?x?x{element}> -> {type}"
+        return f"{out.define('part', view)} : {type}"
+
+    def load(self, tile: Tile, height: int, block: str | None = None) -> None:
+        tensor = "work" if self.may("round trips", 0.5) else self.pick("a", "b")
+        self.out.line(f"pto.tload ins({self.window(tensor, height, tile, block)}) outs({tile.name} : {tile.type})")
+
+    def store(self, tile: Tile, height: int, block: str | None = None) -> None:
+        tensor = "work" if self.may("round trips", 0.5) else "out"
+        atomic = " {atomicType = #pto<atomic_type atomic_add>}" if self.may("atomics", 0.6) else ""
+        window = self.window(tensor, height, tile, block)
+        self.out.line(f"pto.tstore ins({tile.name} : {tile.type}) outs({window}){atomic}")
+
+    def op(self, name: str, sources: Sequence[Tile | tuple[str, str]], destination: Tile) -> None:
+        names, types = (", ".join(str(source[field]) for source in sources) for field in (0, 1))
+        self.out.line(f"pto.{name} ins({names} : {types}) outs({destination.name} : {destination.type})")
+
+
+def _any_of(name: str, tiles: Sequence[Tile]) -> Tile:
+    grid = tiles[0].grid if all(tile.grid == tiles[0].grid for tile in tiles) else name
+    return tiles[0]._replace(name=name, reach=tuple({span: 0 for tile in tiles for span in tile.reach}), grid=grid)

@@ -1,0 +1,1 @@
+"""Draws the modelled run of a kernel: as a page, a picture or a trace."""

@@ -1,0 +1,148 @@
+"""What is drawn of one run, whatever the format."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from ptopass.check.inputs import Inputs
+from ptopass.check.interpreter import TOO_LONG, Kernel
+from ptopass.check.timing import Schedule, Stall
+from ptopass.check.trace import Run, Sync, Verb, Work
+from ptopass.check.wording import inputs_text, line_of, mnemonic, operand_text, sync_text
+from ptopass.target import Pipe, Space, capacity
+from ptopass.target.costs import Table
+
+_VALUES = (4, 2, 1, 0, 16, 128)
+_MAX_OPS = 1_000_000
+_DATA_ORDER = (Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.V, Pipe.FIX, Pipe.MTE3, Pipe.S)
+
+
+class Bar(NamedTuple):
+    pipe: Pipe
+    start: float
+    end: float
+    label: str
+    detail: str
+    done: float = 0
+    """For work, when its result can be used."""
+
+
+class Arrow(NamedTuple):
+    source: Pipe
+    sent: float
+    sink: Pipe
+    received: float
+    label: str
+    holds: bool
+    """Whether the sink was waiting for it."""
+    cause_start: float
+    """When the last work before the set began."""
+
+
+class Area(NamedTuple):
+    begin: int
+    end: int
+    names: tuple[str, ...]
+    writer: Pipe
+
+
+class MemoryMap(NamedTuple):
+    space: Space
+    capacity: int
+    areas: list[Area]
+
+
+@dataclass
+class Chart:
+    title: str
+    inputs: str
+    cycles: float
+    use: dict[Pipe, float]
+    """The lanes in the order in which data flows, and the share of the time for which each is busy."""
+    work: list[Bar]
+    stalls: list[Bar]
+    arrows: list[Arrow]
+    memories: list[MemoryMap]
+
+    def causes(self) -> list[tuple[Pipe, str, float]]:
+        """Each cause of stalls with the cycles that it takes, the worst first."""
+        cycles = Counter[tuple[Pipe, str]]()
+        for stall in self.stalls:
+            cycles[stall.pipe, stall.detail] += round(stall.end - stall.start)
+        return [(*cause, total) for cause, total in cycles.most_common()]
+
+
+def telling_inputs(kernel: Kernel, pinned: Mapping[str, int | float]) -> Inputs:
+    """Of a few small inputs, the first on which the run ends and reaches the most ops."""
+
+    def merit(inputs: Inputs) -> tuple[int, bool]:
+        run = kernel.run(inputs, _MAX_OPS // 20)
+        return len({step.op for step in run.steps if type(step) is Work}), run.stopped in ("", TOO_LONG)
+
+    return max((Inputs((value,), pinned=pinned) for value in _VALUES), key=merit)
+
+
+def timed_run(kernel: Kernel, inputs: Inputs) -> Run:
+    return kernel.run(inputs, _MAX_OPS)
+
+
+def chart_of(run: Run, title: str, reasons: Mapping[Operation, str], table: Table) -> Chart:
+    schedule, line = Schedule(run, table), cache(line_of)
+    work = []
+    for step, pipe, start, end, done in schedule.busy:
+        target = f" {operand_text(step, 0)}" if step.uses else ""
+        iteration = f", iteration {'.'.join(str(trip.number) for trip in step.trips)}" if step.trips else ""
+        label = mnemonic(step.op) + target
+        work.append(Bar(pipe, start, end, label, f"{label} (line {line(step.op)}{iteration})", done))
+    last_start = {bar.pipe: bar.start for bar in work}
+    stalls, arrows = [], []
+    for stall in schedule.stalls:
+        # A pipe that has nothing left to do loses nothing by waiting.
+        if stall.start > last_start.get(stall.pipe, -1) or stall.end > last_start[stall.pipe]:
+            continue
+        if stall.end > stall.start:
+            label, detail = _cause(stall, line)
+            reason = reasons.get(stall.step.op)
+            stalls.append(Bar(stall.pipe, stall.start, stall.end, label, f"{label}: {reason}" if reason else detail))
+        if (signal := stall.signal) and signal.after:
+            arrow = signal.step.source, signal.time, stall.pipe, stall.end
+            arrows.append(Arrow(*arrow, sync_text(signal.step), stall.end > stall.start, signal.after.start))
+    cycles = max(schedule.cycles, 1)
+    use = {
+        p: sum(bar.end - bar.start for bar in work if bar.pipe is p) / cycles for p in _DATA_ORDER if p in last_start
+    }
+    inputs = ", ".join(filter(None, [inputs_text(run), run.stopped and f"until it {run.stopped}"]))
+    return Chart(title, inputs, cycles, use, work, stalls, arrows, _memories(run))
+
+
+def _cause(stall: Stall, line: Callable[[Operation], int]) -> tuple[str, str]:
+    step, signal = stall.step, stall.signal
+    if not isinstance(step, Sync):
+        label = f"{mnemonic(step.op)} waits for every pipe"
+    elif signal and signal.after:
+        label = f"waits for {mnemonic(signal.after.step.op)} (line {line(signal.after.step.op)})"
+        return label, f"{label}: {sync_text(step)} at line {line(step.op)}"
+    else:
+        label = sync_text(step) if step.verb is Verb.BARRIER else f"waits for {sync_text(step)}"
+    return label, f"{label} at line {line(step.op)}"
+
+
+def _memories(run: Run) -> list[MemoryMap]:
+    names: dict[tuple[Space, int, int], dict[str, None]] = {}
+    writers: dict[tuple[Space, int, int], Pipe] = {}
+    for step in run.steps:
+        if type(step) is Work:
+            for number, (memory, begin, end, *_) in enumerate(step.footprints):
+                if memory.space is not Space.GM and memory.placed and end > begin and step.effects.pipe is not Pipe.S:
+                    names.setdefault((memory.space, begin, end), {})[operand_text(step, number)] = None
+                    writers.setdefault((memory.space, begin, end), step.effects.pipe)
+    maps: dict[Space, MemoryMap] = {
+        space: MemoryMap(space, capacity(run.arch, space), []) for space in Space if space is not Space.GM
+    }
+    for key in sorted(names, key=lambda key: (key[1], -key[2])):
+        maps[key[0]].areas.append(Area(key[1], key[2], tuple(names[key]), writers[key]))
+    return [memory for memory in maps.values() if memory.areas]
