@@ -1,5 +1,6 @@
 """Records the chip on the module, where every later pass reads it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -7,10 +8,9 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
 from ptopass.diagnostics import error_at
+from ptopass.dialects.pto import ARCH
 from ptopass.options import ARCHS
 from ptopass.target import Arch
-
-ATTRIBUTE = "pto.target_arch"
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,15 @@ class SetTarget(ModulePass):
     arch: str | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        named = op.attributes.get(ATTRIBUTE, StringAttr(Arch.A3))
-        chosen = self.arch or (named.data if isinstance(named, StringAttr) else str(named))
-        if chosen not in ARCHS:
-            raise error_at(op, f'unknown target {chosen!r}; {ATTRIBUTE} is "a2a3" or "a5"')
-        op.attributes[ATTRIBUTE] = StringAttr("a5" if ARCHS[chosen] is Arch.A5 else "a2a3")
+        chosen = self.arch or next(_named_targets(op), Arch.A3)
+        if chosen.lower() not in ARCHS:
+            raise error_at(op, f'unknown target {chosen[:40]!r}; {ARCH} is "a2a3" or "a5"')
+        op.attributes[ARCH] = StringAttr("a5" if ARCHS[chosen.lower()] is Arch.A5 else "a2a3")
+
+
+def _named_targets(module: ModuleOp) -> Iterator[str]:
+    if (named := module.attributes.get(ARCH)) is not None:
+        yield named.data if isinstance(named, StringAttr) else str(named)
+    for inner in module.ops:
+        if isinstance(inner, ModuleOp):
+            yield from _named_targets(inner)

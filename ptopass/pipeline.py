@@ -44,7 +44,7 @@ def unobserved(name: str, module: ModuleOp) -> AbstractContextManager[object]:
 
 def load(text: str, filename: str = "<input>", arch: Arch | None = None) -> ModuleOp:
     """A verified, legal module of any level, for the tools that look at a kernel as it is written."""
-    module = parse(text, filename)
+    module = parse(text, filename, arch)
     _apply([SetTarget(arch), Verify(), Legalise()], module, unobserved)
     return module
 

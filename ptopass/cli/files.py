@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from ptopass.cli.failure import CommandError
 
 STANDARD_STREAM = "-"
-MAX_KERNEL_CHARACTERS = 32 << 20
 
 
 def name_of(path: str) -> str:
@@ -24,11 +23,10 @@ def read_kernel(path: str) -> str:
         _blaming("read", name_of(path)),
         open(0 if piped else path, encoding="utf-8-sig", errors="replace", closefd=not piped) as file,
     ):
-        text = file.read(MAX_KERNEL_CHARACTERS + 1)
-    if len(text) > MAX_KERNEL_CHARACTERS:
-        limit = f"{MAX_KERNEL_CHARACTERS >> 20} MiB"
-        raise CommandError(f"the input is larger than the limit of {limit}", f"{name_of(path)}:1:1")
-    return text
+        from ptopass.syntax.parser import MAX_CHARACTERS
+
+        # One character too many is enough for the parser to refuse an endless input.
+        return file.read(MAX_CHARACTERS + 1)
 
 
 def write_output(path: str, text: str, *, executable: bool = False) -> None:

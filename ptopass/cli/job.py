@@ -23,7 +23,7 @@ class Job:
         from ptopass import pipeline
         from ptopass.syntax import parse, print_ir
 
-        module = parse(text, name_of(source))
+        module = parse(text, name_of(source), self.options.arch)
         observe = self.dumps.observer() if self.dumps else pipeline.unobserved
         lowered = pipeline.run(module, self.options, observe=observe)
         write_output(output, print_ir(module) if self.emit_ir else pipeline.emit(module, self.options, lowered))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
@@ -15,6 +16,7 @@ from ptopass.cli.expectations import mismatches
 from ptopass.cli.failure import run_and_exit
 from ptopass.cli.files import STANDARD_STREAM, name_of, read_kernel, write_output
 from ptopass.diagnostics import CompileError, suggestion
+from ptopass.options import ARCHS
 from ptopass.passes.set_target import SetTarget
 from ptopass.registry import all_passes, find_pass
 from ptopass.syntax import parse, print_ir
@@ -46,7 +48,7 @@ def run(argv: list[str]) -> int:
     for part in _parts(text) if args.split_input_file else [text]:
         error = None
         try:
-            outputs.append(_transform(part, filename, passes, args.emit))
+            outputs.append(_transform(parse(part, filename, ARCHS.get(args.pto_arch)), passes, args.emit))
         except CompileError as raised:
             error = raised
         if args.verify_diagnostics:
@@ -93,8 +95,7 @@ def _parts(text: str) -> Iterator[str]:
         lines_before += part.count("\n")
 
 
-def _transform(text: str, filename: str, passes: list[ModulePass], emit: str) -> str:
-    module = parse(text, filename)
+def _transform(module: ModuleOp, passes: list[ModulePass], emit: str) -> str:
     for each in passes:
         each.apply(Context(), module)
     if emit == "pto":
