@@ -1,7 +1,24 @@
-"""The op of MLIR's arith dialect that kernels use and xDSL lacks."""
+"""The scalar ops that kernels may use, and the one of them that xDSL lacks."""
 
 from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, result_def, traits_def
 from xdsl.traits import Pure
+
+
+def _named(names: str) -> tuple[str, ...]:
+    return tuple(f"arith.{name}" for name in names.split())
+
+
+INTEGER_BINARY = _named(
+    "addi subi muli divsi divui ceildivsi ceildivui floordivsi remsi remui minsi minui maxsi maxui "
+    "andi ori xori shli shrsi shrui"
+)
+FLOAT_BINARY = _named("addf subf mulf divf maximumf minimumf maxnumf minnumf")
+CASTS = (
+    *_named("index_cast index_castui extsi extui trunci extf truncf sitofp uitofp fptosi fptoui bitcast"),
+    "builtin.unrealized_conversion_cast",
+)
+UNARY = ("arith.negf", "math.absf", "math.absi")
+SCALAR_OPS = frozenset((*INTEGER_BINARY, *FLOAT_BINARY, *CASTS, *UNARY, *_named("constant select cmpi cmpf")))
 
 
 @irdl_op_definition

@@ -180,11 +180,16 @@ class Definition:
     """Adds the effects that the operand list hides."""
     scratch: Callable[[Any, Arch], TileType | None] | None = None
     """The type of the `tmp` to supply when the input leaves it out."""
+    scratch_is_optional: bool = False
+    """Whether the call works without it, only more slowly or in the library's own scratch."""
     cpp: str | Callable[[Any, Arch], str] = ""
     """The C++, in which `$x` is an operand, `^x` its type, `@x` an attribute and `@x?` one that is not the default.
 
-    Arguments that are absent are dropped. Empty for an op that `legalise` or the emitter itself deals with.
+    `$x:form` is a cast or a form from `emit/calls.py`. Arguments that are absent are dropped.
+    Empty for an op that `legalise` or the emitter itself deals with.
     """
+    lower: Callable[[Any], list[PtoOp]] | None = None
+    """For sugar: the ops that `legalise` puts in its place."""
     rules: Sequence[Rule] = ()
     pure: bool = False
     core: Core | None = None

@@ -1,15 +1,19 @@
 """Questions that any pass asks of any op or value."""
 
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from ptopass.diagnostics import error_at
 from ptopass.dialects.pto.definition import PtoOp
 from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
+from ptopass.dialects.pto.tiles import TileType
 from ptopass.dialects.pto.types import MemoryType
-from ptopass.target import PIPES, Arch, Core, Pipe, pipes_of
+from ptopass.target import PIPES, Arch, Core, Pipe, Space, pipes_of
 
 ARCH = "pto.target_arch"
 KERNEL_KIND = "pto.kernel_kind"
@@ -44,6 +48,35 @@ def core_of(op: Operation) -> Core | None:
     return None
 
 
+def ops_in(outer: Operation) -> list[Operation]:
+    """The ops inside one, in the order of the text. It is several times quicker than `walk`."""
+    found: list[Operation] = []
+    for region in outer.regions:
+        for block in region.blocks:
+            op = block.first_op
+            while op is not None:
+                found.append(op)
+                if op.regions:
+                    found += ops_in(op)
+                op = op._next_op
+    return found
+
+
+def cores_used_by(ops: Iterable[PtoOp]) -> set[Core]:
+    """The cores that the ops cannot do without, by their definitions, flags and tiles."""
+    cores: set[Core] = set()
+    for op in ops:
+        if op.definition.core:
+            cores.add(op.definition.core)
+        spaces = {value.type.space for value in op._operands if isinstance(value.type, TileType)}
+        if op.definition.pipe is not None and spaces:
+            # A copy between the cores runs where its source is.
+            source = op.type_of("src") if len(spaces) > 1 else None
+            space = source.space if isinstance(source, TileType) else min(spaces)
+            cores.add(Core.VECTOR if space is Space.VEC else Core.CUBE)
+    return cores
+
+
 def function_of(op: Operation) -> func.FuncOp | None:
     around: Operation | None = op
     while around is not None and type(around) is not func.FuncOp:
@@ -75,6 +108,27 @@ def find_function(user: Operation, name: str) -> func.FuncOp | None:
 
 def callee_of(call: func.CallOp) -> func.FuncOp | None:
     return find_function(call, call.callee.string_value())
+
+
+def callees_first(module: Operation) -> list[func.FuncOp]:
+    """The module's functions, each after those that it calls."""
+    functions = functions_of(module)
+    if len(functions) == 1 and not any(type(op) is func.CallOp for op in ops_in(functions[0])):
+        return functions
+    calls = {f: {callee_of(op): op for op in ops_in(f) if type(op) is func.CallOp} for f in functions}
+    try:
+        return [function for function in TopologicalSorter(calls).static_order() if function is not None]
+    except CycleError as error:
+        callee, caller = error.args[1][:2]
+        raise error_at(
+            calls[caller][callee], f"@{callee.sym_name.data} is recursive, which a kernel cannot be"
+        ) from None
+
+
+def omitted_scratch(op: PtoOp, arch: Arch) -> TileType | None:
+    """The type of the scratch tile that the op takes and the input leaves out, if there is one."""
+    scratch = op.definition.scratch
+    return scratch(op, arch) if scratch and op.operand("tmp") is None else None
 
 
 def is_entry(function: func.FuncOp) -> bool:

@@ -6,6 +6,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from xdsl.dialects.builtin import VectorType, i16
 from xdsl.ir import Attribute
 
 from ptopass.diagnostics import listed, suggestion
@@ -20,11 +21,12 @@ from ptopass.dialects.pto.types import (
     PointerType,
     StructType,
     TensorViewType,
-    VectorType,
 )
 from ptopass.target import Space
 
 MAX_TILE_EXTENT = 1 << 20
+MERGE_COUNTS = VectorType(i16, [4])
+"""The one vector type: in it a merge sort counts the elements that it took from each list."""
 _NAMED: dict[str, Attribute] = {text: scalar.type for text, scalar in SCALARS.items()}
 _NAMED |= {str(handle): handle for handle in Handles.ALL}
 _SPACES = {space.value: space for space in Space}
@@ -171,6 +173,6 @@ _READERS: dict[str, Callable[[list[str]], Attribute]] = {
     "!pto.local_array": lambda parameters: LocalArrayType(*_static(_only(parameters))),
     "!pto.eventid_array": lambda parameters: EventArrayType(_number("the size", _only(parameters), 1 << 16)),
     "!pto.struct": lambda parameters: StructType([parse_type(member) for member in parameters]),
-    "vector": lambda parameters: VectorType(*_static(_only(parameters))),
+    "vector": lambda parameters: _one_of("a vector's shape", _only(parameters), {"4xi16": MERGE_COUNTS}),
     "memref": _memref,
 }

@@ -189,28 +189,16 @@ class PartitionViewType(ViewType):
     name = "pto.partition_tensor_view"
 
 
-class ShapedType(PtoType):
+class LocalArrayType(PtoType):
+    """An array on the scalar pipe's stack."""
+
+    name = "pto.local_array"
     shape: tuple[int, ...]
     element: Attribute
     scalar: Scalar
 
     def __init__(self, shape: Sequence[int], element: Attribute) -> None:
         super().__init__(shape_text(shape, element), shape=tuple(shape), **element_fields(element))
-
-
-class LocalArrayType(ShapedType):
-    """An array on the scalar pipe's stack."""
-
-    name = "pto.local_array"
-
-
-class VectorType(ShapedType):
-    """`vector<4xi16>`, in which a merge sort counts the elements it took."""
-
-    name = "pto.vector"
-
-    def __str__(self) -> str:
-        return f"vector<{self.data}>"
 
 
 class EventArrayType(PtoType):

@@ -117,7 +117,7 @@ class Literals:
         token, type = tree.children
         if token.type == "TYPE":
             return self.type(token.text, token.offset)
-        if type is not None and token.type in ("NUMBER", "WORD"):
+        if type is not None and (token.type in ("NUMBER", "WORD") or token.text.startswith("dense")):
             return self.number(token.text, self.type(type.text, type.offset), token.offset)
         return self.literal(token.text, token.offset)
 

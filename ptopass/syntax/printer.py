@@ -10,6 +10,7 @@ from typing import Any
 from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import (
     ArrayAttr,
+    DenseIntOrFPElementsAttr,
     DictionaryAttr,
     FloatAttr,
     IntegerAttr,
@@ -46,6 +47,8 @@ def _identifier(text: str) -> str:
 def attribute_text(attribute: Any, typed: bool = True) -> str:
     if isinstance(attribute, IntegerAttr | FloatAttr):
         return number_text(attribute) + (f" : {type_text(attribute.type)}" if typed and attribute.type != i1 else "")
+    if isinstance(attribute, DenseIntOrFPElementsAttr):
+        return f"dense<{list(attribute.get_values())}>" + f" : {attribute.type}" * typed
     if isinstance(attribute, StringAttr):
         return quote(attribute.data)
     if isinstance(attribute, SymbolRefAttr):

@@ -1,5 +1,6 @@
 """The written forms of the arith, math, scf, cf and func ops that kernels use."""
 
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -7,11 +8,13 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 from xdsl.dialects import arith, builtin, func, scf
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, i1, i64
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, IntegerType, i1, i16, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ptopass.diagnostics import listed
+from ptopass.dialects.arith import CASTS, FLOAT_BINARY, INTEGER_BINARY, UNARY, IndexCastUIOp
 from ptopass.dialects.pto import scalar_of, type_text
+from ptopass.dialects.pto.type_syntax import MERGE_COUNTS
 
 
 class Standard(NamedTuple):
@@ -30,24 +33,16 @@ _CAST = Standard((f"$input {_FLAGS} : * to ^",))
 _COMPARE = Standard((f"@predicate, $lhs, $rhs {_FLAGS} : ^lhs",), "i1")
 _TERMINATOR = Standard(("{} <<$values... : *>>",))
 
-INTEGER_BINARY = (
-    "addi subi muli divsi divui ceildivsi ceildivui floordivsi remsi remui minsi minui maxsi maxui "
-    "andi ori xori shli shrsi shrui"
-)
-FLOAT_BINARY = "addf subf mulf divf maximumf minimumf maxnumf minnumf"
-CASTS = "index_cast index_castui extsi extui trunci extf truncf sitofp uitofp fptosi fptoui bitcast"
-
 STANDARD = {
-    **{f"arith.{name}": _BINARY for name in f"{INTEGER_BINARY} {FLOAT_BINARY}".split()},
-    **{f"arith.{name}": _CAST for name in CASTS.split()},
-    **dict.fromkeys(("arith.negf", "math.absf", "math.absi"), _UNARY),
+    **dict.fromkeys((*INTEGER_BINARY, *FLOAT_BINARY), _BINARY),
+    **dict.fromkeys(CASTS, _CAST),
+    **dict.fromkeys(UNARY, _UNARY),
     **dict.fromkeys(("arith.cmpi", "arith.cmpf"), _COMPARE),
     **dict.fromkeys(("scf.yield", "func.return"), _TERMINATOR),
     "arith.constant": Standard(("{} @value <<: ^>>",)),
     "arith.select": Standard(
         ("$condition, $lhs, $rhs {} : ^lhs", "$condition, $lhs, $rhs {} : ^condition, ^lhs"), "lhs"
     ),
-    "builtin.unrealized_conversion_cast": Standard(("$input : * to ^",)),
     "scf.condition": Standard(("($condition) {} <<$values... : ^values...>>",)),
     "func.call": Standard(("@callee($values...) {} : (*) -> ^", "@callee($values...) {} : (*) -> (^...)")),
     "cf.br": Standard(("@then <<($values... : *)>>",)),
@@ -59,12 +54,12 @@ SPELLINGS = {"return": "func.return", "call": "func.call"}
 PREDICATES = {"arith.cmpi": arith.CMPI_COMPARISON_OPERATIONS, "arith.cmpf": arith.CMPF_COMPARISON_OPERATIONS}
 
 _CLASSES = {op.name: op for dialect in (arith.Arith, builtin.Builtin, func.Func, scf.Scf) for op in dialect.operations}
+_CLASSES[IndexCastUIOp.name] = IndexCastUIOp
 _OVERFLOW = {"overflowFlags": arith.IntegerOverflowAttr("none")}
 _FASTMATH = {"fastmath": arith.FastMathFlagsAttr("none")}
 DEFAULTS: dict[str, Mapping[str, Attribute]] = {
     **dict.fromkeys(("arith.addi", "arith.subi", "arith.muli", "arith.shli"), _OVERFLOW),
-    **{f"arith.{name}": _FASTMATH for name in f"{FLOAT_BINARY} negf cmpf".split()},
-    "math.absf": _FASTMATH,
+    **dict.fromkeys((*FLOAT_BINARY, "arith.negf", "arith.cmpf", "math.absf"), _FASTMATH),
 }
 """The properties that xDSL's verifier wants and the text leaves out."""
 
@@ -73,8 +68,6 @@ def op_class(name: str) -> type[Operation]:
     """Few kernels use math or cf, so those dialects are imported on demand."""
     if name in _CLASSES:
         return _CLASSES[name]
-    if name == "arith.index_castui":
-        return import_module("ptopass.dialects.arith").IndexCastUIOp  # type: ignore[no-any-return]
     dialect = name.partition(".")[0]
     ops: Any = getattr(import_module(f"xdsl.dialects.{dialect}"), dialect.capitalize()).operations
     return next(op for op in ops if op.name == name)  # type: ignore[no-any-return]
@@ -93,6 +86,10 @@ _PACKING = {"f16": "<e", "bf16": "<f", "f32": "<f", "f64": "<d"}
 def number(text: str, type: Any) -> Attribute:
     """The attribute for a literal of that type. Raises ValueError."""
     scalar = scalar_of(type)
+    if type == MERGE_COUNTS and (dense := re.fullmatch(r"dense<\s*\[?([^\]]*)\]?\s*>", text)):
+        counts: list[Any] = [number(count.strip(), i16) for count in dense[1].split(",")]
+        if len(counts) in (1, 4):
+            return DenseIntOrFPElementsAttr.from_list(MERGE_COUNTS, [count.value.data for count in counts])
     if scalar is None or (scalar.is_float and scalar.dtype not in _PACKING):
         raise ValueError(f"a constant cannot have the type {type_text(type)}")
     text = {"true": "1", "false": "0"}.get(text, text) if type == i1 else text

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import SymbolRefAttr, i32
 from xdsl.ir import Operation, SSAValue
 
 from ptopass.diagnostics import error_at
-from ptopass.dialects.pto.attributes import EpilogueAttr, SpaceAttr
+from ptopass.dialects.pto.attributes import EpilogueAttr, ReluAttr, SpaceAttr
 from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, define
 from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
 from ptopass.dialects.pto.queries import arch_of, core_of, find_function, function_of
@@ -150,6 +150,38 @@ define(
     options=_PIPE_OPTIONS[1:],
     results=(Handles.PIPE,),
 )
+
+
+QUANT_MODES = {
+    "no_convert": ("NoQuant", "", ""),
+    "f32_f16": ("F322F16", "f32", "f16"),
+    "f32_bf16": ("F322BF16", "f32", "bf16"),
+    **{
+        f"{name}_{per}": ("V" * (per == "vec") + name.upper(), source, result)
+        for name, source, result in (
+            ("req8", "i32", "i8 ui8"),
+            ("deqf16", "i32", "f16"),
+            ("qf322b8_pre", "f32", "i8 ui8"),
+            ("qf322f16_pre", "f32", "f16"),
+            ("qf322bf16_pre", "f32", "bf16"),
+            ("qs322bf16_pre", "i32", "bf16"),
+            ("qf322hif8_pre", "f32", "hif8"),
+            ("qf322fp8_pre", "f32", "f8E4M3"),
+        )
+        for per in ("scalar", "vec")
+    },
+}
+"""For each `quant` of an epilogue: its C++, the accumulator's element type, and those that it may give."""
+
+
+def epilogue_cpp(init: InitializePipeOp) -> str:
+    """The fixpipe's configuration for pushes on the FIFO; empty if it has none."""
+    epilogue = init.properties.get("acc_push_epilogue")
+    if not isinstance(epilogue, EpilogueAttr):
+        return ""
+    fields = epilogue.fields
+    layout, quant, relu = fields["layout"].upper(), QUANT_MODES[fields["quant"]][0], ReluAttr.cases[fields["relu"]]
+    return f"FixpipeParams<LayoutMode_t::{layout}, QuantMode_t::{quant}, {relu}>"
 
 
 class Fifo(NamedTuple):

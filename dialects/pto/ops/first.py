@@ -134,7 +134,13 @@ _op(
     ),
 )
 _op("tmov", "src dst", pipe=_move_pipe, in_place="src", refine=_copy)
-_op("textract", "src indexRow:index indexCol:index dst", pipe=_move_pipe, refine=_window)
+_op(
+    "textract",
+    "src indexRow:index indexCol:index dst",
+    pipe=_move_pipe,
+    refine=_window,
+    cpp="TEXTRACT($dst, $src, $indexRow:uint16_t, $indexCol:uint16_t)",
+)
 _op("tmatmul", "lhs rhs dst", pipe=Pipe.M)
 _op(
     "tmatmul.acc",

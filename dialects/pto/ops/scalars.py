@@ -104,14 +104,14 @@ define(
     forms=("$array[$indices...] {} : ^array -> ^",),
     results=(Kind.SCALAR,),
     infer=lambda groups, _: [getattr(groups["array"][0].type, "element", INDEX)],
-    cpp="$array[$indices]",
+    cpp="$array[$indices:subscripts]",
 )
 define(
     "local_array_set",
     "Writes an element of a local array.",
     "array:any:none indices...:index value:scalar",
     forms=("$array[$indices...], $value {} : ^array, ^value",),
-    cpp="$array[$indices] = $value",
+    cpp="$array[$indices:subscripts] = $value",
 )
 define(
     "eventid_array_get",

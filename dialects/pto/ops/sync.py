@@ -6,8 +6,8 @@ from ptopass.dialects.pto.attributes import EventAttr, PipeAttr, SpaceAttr, enum
 from ptopass.dialects.pto.definition import Definition, Option, PtoOp, define
 from ptopass.dialects.pto.effects import Effects, Remote
 from ptopass.dialects.pto.ops.scalars import observable
-from ptopass.dialects.pto.queries import core_of
-from ptopass.target import Arch, Core, Pipe
+from ptopass.dialects.pto.queries import arch_of, core_of
+from ptopass.target import Arch, Core, Pipe, has_barrier
 
 _WORK = (
     "TLOAD=MTE2 TSTORE_ACC=FIX TSTORE_VEC=MTE3 TMOV_M2L=MTE1 TMOV_M2S=FIX TMOV_M2B=MTE1 TMOV_M2V=V TMOV_V2M=FIX "
@@ -67,7 +67,7 @@ _WAITS = "Stalls the destination pipe until the flag is up, then lowers it."
 def _flag(call: str, summary: str, dynamic: bool) -> Definition:
     pipes = (Option("src_pipe", PipeAttr, required=True), Option("dst_pipe", PipeAttr, required=True))
     if dynamic:
-        form, cpp = "[@src_pipe, @dst_pipe, $event_id]", f"{call}(@src_pipe, @dst_pipe, (event_t)$event_id)"
+        form, cpp = "[@src_pipe, @dst_pipe, $event_id]", f"{call}(@src_pipe, @dst_pipe, $event_id:event_t)"
         return Definition(f"{call}_dyn", f"{summary} The id is a value.", "event_id:index", (form,), pipes, cpp=cpp)
     form, cpp = "[@src_pipe, @dst_pipe, @event_id]", f"{call}(@src_pipe, @dst_pipe, @event_id)"
     return Definition(call, summary, "", (form,), (*pipes, _EVENT), cpp=cpp)
@@ -110,22 +110,30 @@ class BarrierOp(PtoOp):
         return pipe_option(self, "pipe")
 
 
-for _name, _plain in (("record_event", "set_flag"), ("wait_event", "wait_flag")):
+def _event(name: str, plain: type[StaticFlagOp]) -> None:
+    ends = ("src_op", "dst_op")
     define(
-        _name,
-        f"`{_plain}`, with each pipe named by a kind of work.",
+        name,
+        f"`{plain.definition.mnemonic}`, with each pipe named by a kind of work.",
         forms=("[@src_op, @dst_op, @event_id]",),
-        options=(
-            Option("src_op", EventTypeAttr, required=True),
-            Option("dst_op", EventTypeAttr, required=True),
-            _EVENT,
-        ),
+        options=(*(Option(end, EventTypeAttr, required=True) for end in ends), _EVENT),
+        lower=lambda op: [plain(pipe_option(op, ends[0]), pipe_option(op, ends[1]), int(op.option("event_id")[-1]))],
     )
+
+
+def _barrier_for_work(op: PtoOp) -> list[PtoOp]:
+    pipe = pipe_option(op, "op_type")
+    return [BarrierOp(pipe)] if has_barrier(arch_of(op), pipe) else []
+
+
+_event("record_event", SetFlagOp)
+_event("wait_event", WaitFlagOp)
 define(
     "barrier_sync",
-    "`barrier`, with the pipe named by a kind of work.",
+    "`barrier`, with the pipe named by a kind of work; nothing where that pipe needs none.",
     forms=("[@op_type]",),
     options=(Option("op_type", SyncTypeAttr, required=True),),
+    lower=_barrier_for_work,
 )
 
 
@@ -190,7 +198,7 @@ class CacheInvalidOp(PtoOp):
         pipe=Pipe.S,
         refine=lambda op, arch, effects: effects._replace(cached=True, remote=Remote.ORDERED),
         cpp=lambda op, arch: (
-            "dcci((__gm__ void*)&$addr, cache_line_t::SINGLE_CACHE_LINE)"
+            "dcci((__gm__ void*)$addr:data, cache_line_t::SINGLE_CACHE_LINE)"
             if op.addr
             else "dcci((__gm__ void*)0, cache_line_t::ENTIRE_DATA_CACHE)"
         ),
@@ -241,7 +249,9 @@ def _signal(name: str, summary: str, sets: bool, mode: int | None) -> None:
         id = "$event_id_dyn" if op.event_id_dyn else "@event_id"
         if mode is None and arch is Arch.A5:
             return f"{'set' if sets else 'wait'}_intra_block(@pipe, {id})"
-        return f"ffts_cross_core_sync(@pipe, getFFTSMsg(@ffts_mode, {id}))" if sets else f"wait_flag_dev({id})"
+        if sets:
+            return f"ffts_cross_core_sync(@pipe, getFFTSMsg(@ffts_mode, {id}))"
+        return f"wait_flag_dev(@pipe, {id})" if arch is Arch.A5 else f"wait_flag_dev({id})"
 
     define(
         name,
@@ -274,7 +284,7 @@ define(
     forms=("$ffts {} : *",),
     pipe=Pipe.S,
     refine=observable,
-    cpp="set_ffts_base_addr((uint64_t)$ffts)",
+    cpp="set_ffts_base_addr($ffts:uint64_t)",
 )
 define(
     "syncall",
@@ -292,7 +302,7 @@ define(
     pipe=Pipe.S,
     refine=lambda op, arch, effects: effects._replace(drains=True, remote=~Remote.NONE),
     cpp=lambda op, arch: (
-        f"SYNCALL<@mode, @core_type>(~$gm_workspace, {'$used_cores' if op.used_cores else '0'})"
+        f"SYNCALL<@mode, @core_type>($gm_workspace:workspace, {'$used_cores:int32_t' if op.used_cores else '0'})"
         if op.option("mode") == "soft"
         else "SYNCALL<@core_type>()"
     ),
@@ -304,7 +314,7 @@ define(
     forms=("ins($events... : *)",),
     pipe=Pipe.S,
     refine=observable,
-    cpp="TSYNC($events)",
+    cpp="TSYNC($events:list)",
 )
 
 

@@ -1,0 +1,51 @@
+"""Finds the two ends of each FIFO in a module."""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from ptopass.dialects.pto.ops.fifo import (
+    C2V,
+    V2C,
+    ImportBufferOp,
+    InitializePipeOp,
+    ReserveBufferOp,
+    TransferOp,
+    fifo_of,
+)
+
+
+class Channel(NamedTuple):
+    """A FIFO with all that is on it."""
+
+    ends: list[InitializePipeOp]
+    transfers: list[TransferOp]
+
+
+def _meeting_points(end: InitializePipeOp) -> Iterator[Hashable]:
+    """Ends meet in a reserved buffer, or by their id if the ring is in global memory alone."""
+    addresses = [(direction, end.ring_address(direction)) for direction in (C2V, V2C)]
+    for direction, address in addresses:
+        owner = address.owner if address else None
+        buffer = owner.reserved if isinstance(owner, ImportBufferOp) else owner
+        if isinstance(buffer, ReserveBufferOp):
+            yield buffer, direction
+    if not end.results and not any(address for _, address in addresses):
+        yield end.option("id"), end.directions
+
+
+def channels_of(module: Operation) -> list[Channel]:
+    """In the order of their first ends."""
+    ops = [op for op in module.walk() if isinstance(op, InitializePipeOp | TransferOp)]
+    channel_of: dict[Hashable, Channel] = {}
+    for end in ops:
+        if isinstance(end, InitializePipeOp):
+            points = list(_meeting_points(end))
+            channel = next((channel_of[point] for point in points if point in channel_of), Channel([], []))
+            channel.ends.append(end)
+            channel_of |= dict.fromkeys([end, *points], channel)
+    for op in ops:
+        if isinstance(op, TransferOp):
+            channel_of[fifo_of(op).init].transfers.append(op)
+    return list({id(channel): channel for channel in channel_of.values()}.values())

@@ -1,0 +1,96 @@
+"""What can be told of a view of global memory from the ops that make and use it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import Block, SSAValue
+
+from ptopass.dialects.pto.definition import PtoOp, python_value
+from ptopass.dialects.pto.ops.fifo import TransferOp, fifo_of
+from ptopass.dialects.pto.ops.memory import DeclareGlobalOp, MakeTensorViewOp, PartitionViewOp
+from ptopass.dialects.pto.queries import constant_of
+from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
+
+MAX_RANK = 5
+Extents = Sequence[int | None]
+
+
+def root_of(view: SSAValue) -> SSAValue:
+    """The view that a chain of partitions starts from."""
+    while isinstance(view.owner, PartitionViewOp):
+        view = view.owner.source
+    return view
+
+
+def extents_of(view: SSAValue[Any]) -> Extents:
+    """Its shape, as far as the type or constant operands give it."""
+    owner = view.owner
+    given = owner.sizes if isinstance(owner, PartitionViewOp) else getattr(owner, "shape", ())
+    if len(given) != len(view.type.shape):
+        return [constant_of(extent) for extent in given] or view.type.shape
+    return [constant_of(v) if extent is None else extent for extent, v in zip(view.type.shape, given, strict=True)]
+
+
+def slot_view_of(entry: SSAValue) -> SSAValue | None:
+    """For an entry of a FIFO in global memory, the view that describes the FIFO's slots."""
+    owner = entry.owner
+    users = [use.operation for use in entry.uses] if isinstance(owner, DeclareGlobalOp) else [owner]
+    return next((fifo_of(op).init.gm_ring for op in users if isinstance(op, TransferOp)), None)
+
+
+def layout_of(view: SSAValue) -> str:
+    """`nd`, `dn`, `nz` or an MX layout: as stated on the view or a transfer of it, or else as its strides show."""
+    root = view
+    while not isinstance(root.owner, MakeTensorViewOp) and (source := _source_of(root)) is not None:
+        root = source
+    maker = root.owner
+    if isinstance(maker, MakeTensorViewOp) and (stated := maker.option("layout")):
+        return str(stated)
+    users = [use.operation for use in view.uses if use.operation.name in ("pto.tload", "pto.tstore")]
+    for user in users:
+        if "layout" in user.properties:
+            return str(python_value(user.properties["layout"]))
+    tiles = (value.type for user in users for value in user.operands if isinstance(value.type, TileType))
+    preferred = "dn" if any(tile.layout == "DN" for tile in tiles) else "nd"
+    if not isinstance(maker, MakeTensorViewOp):
+        return preferred
+    shape, strides = extents_of(root), [constant_of(stride) for stride in maker.strides]
+    return _layout_by_strides(shape, strides, maker.ptr.type.element_bits, preferred)
+
+
+def _source_of(view: SSAValue) -> SSAValue | None:
+    """A view that this one is cut from, or may be."""
+    owner, index = view.owner, getattr(view, "index", 0)
+    if isinstance(owner, PtoOp):
+        return owner.source if isinstance(owner, PartitionViewOp) else None
+    if isinstance(owner, arith.SelectOp):
+        return owner.lhs
+    if isinstance(owner, scf.IfOp) and (last := owner.true_region.block.last_op):
+        return last.operands[index]
+    if isinstance(owner, scf.ForOp):
+        return owner.iter_args[index]
+    loop = owner.parent_op() if isinstance(owner, Block) else owner
+    if isinstance(loop, scf.ForOp):
+        return loop.iter_args[index - 1]
+    if isinstance(loop, scf.WhileOp) and (condition := loop.before_region.block.last_op):
+        return loop.arguments[index] if owner is loop.before_region.block else condition.operands[index + 1]
+    return None
+
+
+def _layout_by_strides(shape: Extents, strides: Extents, element_bits: int, preferred: str) -> str:
+    if len(shape) < 2 or len(shape) != len(strides):
+        return "nd"
+    if is_dense_nz(shape, strides, element_bits) and shape[0] == 1 and (shape[1], shape[2]) != (1, 1):
+        return "nz"
+    (rows, cols), (down, across) = shape[-2:], strides[-2:]
+    if (cols == 1 and down == 1) or (rows == 1 and across == 1):
+        return preferred  # a dense vector reads the same either way
+    return "dn" if down == 1 and across != 1 else "nd"
+
+
+def is_dense_nz(shape: Extents, strides: Extents, element_bits: int) -> bool:
+    """Whether five dimensions hold boxes of 16 rows of 32 bytes with no gaps."""
+    if len(shape) != MAX_RANK or list(shape[3:]) != [16, BLOCK_BYTES * 8 // element_bits] or strides[4] != 1:
+        return False
+    return all(strides[dim] == (shape[dim + 1] or 0) * (strides[dim + 1] or 0) for dim in range(4))

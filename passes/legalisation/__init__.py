@@ -1,0 +1,1 @@
+"""The steps of `legalise` that only some kernels need."""

@@ -1,0 +1,41 @@
+"""Settles what both ends of a FIFO must agree on: its cross-core flags, and whether tiles are split."""
+
+from collections import defaultdict
+
+from xdsl.ir import Operation
+
+from ptopass.diagnostics import error_at
+from ptopass.dialects import pto
+from ptopass.dialects.pto.peers import Channel, channels_of
+
+CROSS_CORE_FLAGS = 16
+
+
+def settle_fifos(module: Operation) -> None:
+    taken: dict[Operation | None, set[int]] = defaultdict(set)
+    for channel in sorted(channels_of(module), key=lambda channel: _stated(channel, "flag_base") is None):
+        first = channel.ends[0]
+        nosplit = _stated(channel, "nosplit")
+        if nosplit is None:
+            nosplit = bool(channel.transfers) and not any(op.option("split") for op in channel.transfers)
+        width = 4 if any(end.directions == pto.BOTH for end in channel.ends) else 2
+        functions = [pto.function_of(end) for end in channel.ends]
+        used = set().union(*(taken[function] for function in functions))
+        stated = _stated(channel, "flag_base")
+        bases = range(0, CROSS_CORE_FLAGS, 2) if stated is None else [stated]
+        free = (
+            base
+            for base in bases
+            if 0 <= base <= CROSS_CORE_FLAGS - width and used.isdisjoint(range(base, base + width))
+        )
+        if (base := next(free, None)) is None:
+            where = "no free ones are left" if stated is None else f"those from {stated} are taken or out of range"
+            raise error_at(first, f"this FIFO needs {width} of the {CROSS_CORE_FLAGS} cross-core flag ids, and {where}")
+        for end, function in zip(channel.ends, functions, strict=True):
+            taken[function].update(range(base, base + width))
+            end.set_option("flag_base", base)
+            end.set_option("nosplit", bool(nosplit))
+
+
+def _stated(channel: Channel, option: str) -> int | None:
+    return next((end.option(option) for end in channel.ends if option in end.properties), None)

@@ -1,0 +1,76 @@
+"""Brings a verified module to the few forms that the later passes know."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ptopass.dialects import pto
+from ptopass.dialects.pto.queries import cores_used_by
+from ptopass.target import Arch
+
+
+@dataclass(frozen=True)
+class Legalise(ModulePass):
+    """Lowers sugar, inlines tile code, supplies omitted scratch tiles and names each function's core."""
+
+    name = "legalise"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        functions, arch = pto.functions_of(op), pto.arch_of(op)
+        for function in functions:
+            if len(function.body.blocks) > 1:
+                from ptopass.passes.legalisation.branches import structure
+
+                structure(function)
+        if len(functions) > 1:
+            from ptopass.passes.legalisation.inlining import inline_tile_code
+
+            inline_tile_code(op)
+        has_fifos = False
+        for function in pto.functions_of(op):
+            ops = [inner for inner in pto.ops_in(function) if isinstance(inner, pto.PtoOp)]
+            _name_core(function, ops)
+            placed = any(isinstance(inner, pto.AllocOp) and inner.addr is not None for inner in ops)
+            for inner in ops:
+                has_fifos = has_fifos or isinstance(inner, pto.InitializePipeOp)
+                if inner.definition.lower:
+                    _replace(inner, inner.definition.lower(inner))
+                elif inner.definition.scratch and not (placed and inner.definition.scratch_is_optional):
+                    _supply_scratch(inner, arch)
+        if has_fifos:
+            from ptopass.passes.legalisation.fifos import settle_fifos
+
+            settle_fifos(op)
+
+
+def _replace(op: Operation, replacement: list[pto.PtoOp]) -> None:
+    for new in replacement:
+        new.location = op.location
+    Rewriter.replace_op(op, replacement, [])
+
+
+def _supply_scratch(op: pto.PtoOp, arch: Arch) -> None:
+    if (type := pto.omitted_scratch(op, arch)) is not None:
+        alloc = pto.AllocTileOp(type)
+        alloc.location = op.location
+        pto.set_name(alloc.result, f"{op.definition.mnemonic}_tmp")
+        Rewriter.insert_op(alloc, InsertPoint.before(op))
+        op.set_operand("tmp", alloc.result)
+
+
+def _name_core(function: func.FuncOp, ops: list[pto.PtoOp]) -> None:
+    """A function that names no core, and has no sections, is for the one core that can run it."""
+    if pto.core_of(function) is None and not any(isinstance(op, pto.SectionOp) for op in ops):
+        cores = cores_used_by(ops)
+        if len(cores) == 1 and not _starts_kernels(function):
+            function.attributes[pto.KERNEL_KIND] = pto.KernelKindAttr.of(cores.pop())
+
+
+def _starts_kernels(function: func.FuncOp) -> bool:
+    callees = (pto.callee_of(op) for op in function.walk() if isinstance(op, func.CallOp))
+    return any(callee is not None and pto.core_of(callee) is not None for callee in callees)

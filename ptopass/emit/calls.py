@@ -1,0 +1,145 @@
+"""Fills in the C++ template of an op's definition."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ptopass.dialects import pto
+from ptopass.emit.expressions import ATOM, PREFIX, Expr, cast
+from ptopass.emit.types import tile_type, view_type
+from ptopass.emit.values import Values
+
+_PLACEHOLDER = re.compile(r"(, )?([$^@])(\w+)(\?|:\w+)?")
+
+
+@lru_cache(maxsize=2048)
+def _pieces(template: str) -> tuple[str, tuple[tuple[Any, ...], ...]]:
+    """The text before the first placeholder; then each placeholder's parts with the text after it."""
+    first, *rest = _PLACEHOLDER.split(template)
+    return first, tuple(tuple(rest[at : at + 5]) for at in range(0, len(rest), 5))
+
+
+def render(values: Values, op: pto.PtoOp, template: str) -> str:
+    text, placeholders = _pieces(template)
+    for comma, sigil, name, how, after in placeholders:
+        if sigil == "@":
+            piece = _option(op, name, skip_default=how == "?")
+        elif (value := op.result if name == "result" else op.operand(name)) is None:
+            piece = ""
+        elif sigil == "^":
+            piece = value.type.scalar.cpp if how == ":element" else values.type_of(value)
+        elif how:
+            form = _FORMS.get(how[1:])
+            piece = form(values, op, name) if form else _converted(values.exprs[value], how[1:])
+        else:
+            piece = values.exprs[value].within(ATOM) if after[:1] in (".", "[") else values.exprs[value].text
+        if piece:
+            text += piece if not comma or text[-1] in "<(" else comma + piece
+        text += after
+    return text.replace("<>(", "(")
+
+
+def _option(op: pto.PtoOp, name: str, skip_default: bool) -> str:
+    value, option = op.option(name), op.definition.option_named[name]
+    if value is None or (skip_default and value == option.default):
+        return ""
+    if issubclass(option.kind, pto.EnumAttr):
+        return option.kind.cases[value]
+    return _string_literal(value) if isinstance(value, str) else str(value).lower()
+
+
+def _string_literal(text: str) -> str:
+    """With octal escapes for all that C++, or a frontend's edits of the C++, could take for code."""
+    plain = b"%.,:=+-_[]' "
+    escaped = (
+        chr(b) if bytes([b]).isalnum() or b in plain else "\\n" if b == 10 else f"\\{b:03o}" for b in text.encode()
+    )
+    return f'"{"".join(escaped)}"'
+
+
+def _converted(expr: Expr, type: str) -> str:
+    if type == "event_t" and expr.constant in range(8):
+        return f"EVENT_ID{expr.constant}"
+    return expr.text if type == "uint16_t" and expr.constant in range(1 << 16) else cast(type, expr).text
+
+
+def _workspace(values: Values, op: pto.PtoOp, name: str) -> str:
+    """A view, which for a pointer covers the cache line there."""
+    value = op.operand(name)
+    if isinstance(value.type, pto.ViewType):
+        return values.exprs[value].text
+    type = values.code.alias(*view_type(value.type.dtype, value.type.scalar.cpp, [16], [16, 16, 16, 16, 1], "nd"))
+    variable = values.code.name("workspace")
+    values.code.line(f"{type} {variable}({values.exprs[value].text});")
+    return variable
+
+
+def _flipped(values: Values, op: pto.PtoOp, name: str) -> str:
+    """A column-major tile as the row-major one with the same bytes."""
+    value: SSAValue[Any] = op.operand(name)
+    tile, type = values.exprs[value].text, pto.physical_type_of(value)
+    flipped = type.replace(
+        rows=type.cols,
+        cols=type.rows,
+        valid_rows=type.valid_cols,
+        valid_cols=type.valid_rows,
+        blayout=pto.Order.ROW_MAJOR,
+    )
+    extents = [
+        f"{tile}.GetValid{what}()"
+        for what, known in (("Col", type.valid_cols), ("Row", type.valid_rows))
+        if known is None
+    ]
+    variable, arguments = values.code.name(f"{tile}_flipped"), f"({', '.join(extents)})" if extents else ""
+    values.code.line(f"{values.code.alias(*tile_type(flipped))} {variable}{arguments};")
+    values.code.line(f"TRESHAPE({variable}, {tile});")
+    return variable
+
+
+def _group(values: Values, op: pto.PtoOp, name: str) -> str:
+    """The ranks of a collective."""
+    members = op.group(name)
+    same = len({values.type_of(member) for member in members}) == 1
+    type = values.type_of(members[0]) if same else values.code.alias(*values.spelling(members[0]))
+    array, group = values.code.name("ranks"), values.code.name("group")
+    items = ", ".join(values.converted(member, member, type).text for member in members)
+    values.code.line(f"{type} {array}[] = {{{items}}};")
+    values.code.line(
+        f"auto {group} = comm::ParallelGroup<{type}>::Create({array}, {len(members)}, {op.option('root')});"
+    )
+    return group
+
+
+def _array(type: str) -> Callable[[Values, pto.PtoOp, str], str]:
+    """The operands whose names differ from the given one only in the last digit."""
+
+    def declare(values: Values, op: pto.PtoOp, name: str) -> str:
+        members = [op.operand(operand.name) for operand in op.definition.operands if operand.name[:-1] == name[:-1]]
+        variable = values.code.name(name[:-1])
+        values.code.line(
+            f"{type} {variable} = {{{', '.join(cast('uint32_t', values.exprs[m]).text for m in members)}}};"
+        )
+        return variable
+
+    return declare
+
+
+def _joined(separator: str) -> Callable[[Values, pto.PtoOp, str], str]:
+    return lambda values, op, name: separator.join(values.exprs[value].text for value in op.group(name))
+
+
+_FORMS: dict[str, Callable[[Values, pto.PtoOp, str], str]] = {
+    "list": _joined(", "),
+    "subscripts": _joined("]["),
+    "types": lambda values, op, name: ", ".join(map(values.type_of, op.group(name))),
+    "data": lambda values, op, name: values.pointer(op.operand(name)).within(PREFIX),
+    "workspace": _workspace,
+    "flipped": _flipped,
+    "group": _group,
+    "key": _array("TRandomKey"),
+    "counter": _array("TRandomCounter"),
+}
+"""What `$operand:form` gives. Any other form is a cast to that type."""

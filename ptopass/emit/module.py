@@ -1,0 +1,74 @@
+"""The C++ file: its head, and each function's signature and guard."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from xdsl.dialects import func
+from xdsl.ir import Block, Operation, SSAValue
+
+from ptopass.diagnostics import error_at
+from ptopass.dialects import pto
+from ptopass.emit.code import is_function_name
+from ptopass.emit.function import GUARDS, FunctionEmitter
+
+_HEAD = '#include "pto/pto-inst.hpp"\nusing namespace pto;\n'
+_BIT_CAST = """template <typename To, typename From>
+static AICORE inline To ptopass_bit_cast(From from) {
+  To to;
+  __builtin_memcpy(&to, &from, sizeof(To));
+  return to;
+}
+"""
+_WIDTH = 120
+
+
+def emit_cpp(module: Operation, comments: Mapping[Operation, str] = MappingProxyType({})) -> str:
+    """The C++ of a legalised module whose tiles are placed. An op's comment is printed above it."""
+    functions = pto.callees_first(module)
+    names = [function.sym_name.data for function in functions]
+    for function, name in zip(functions, names, strict=True):
+        if not is_function_name(name):
+            raise error_at(function, f"{name[:80]!a} cannot be the name of a C++ function")
+    # A module inside the module may declare what its neighbour defines.
+    defined = {name for function, name in zip(functions, names, strict=True) if function.body.blocks}
+    wanted = (f for f in functions if f.body.blocks or f.sym_name.data not in defined)
+    texts = [_function(function, names, comments) for function in wanted]
+    helpers = [_BIT_CAST] if any("ptopass_bit_cast<" in text for text in texts) else []
+    return "\n".join([_HEAD, *helpers, *texts])
+
+
+def _linkage(function: func.FuncOp) -> str:
+    if not function.body.blocks:
+        return 'extern "C" AICORE'
+    if pto.is_entry(function):
+        return 'extern "C" __global__ AICORE'
+    if function.sym_visibility and function.sym_visibility.data == "private":
+        return "static AICORE inline"
+    return (
+        'extern "C" AICORE'
+        if getattr(function.attributes.get("pto.visibility"), "data", "") == "external"
+        else "AICORE"
+    )
+
+
+def _function(function: func.FuncOp, names: list[str], comments: Mapping[Operation, str]) -> str:
+    emitter = FunctionEmitter(pto.arch_of(function), names, comments)
+    type, block = function.function_type, function.body.blocks.first
+    # A declaration has no values, so a block outside the IR lends it some.
+    arguments = (block or Block(arg_types=type.inputs.data)).args
+    returned: list[SSAValue] = [
+        *(block.last_op.operands if block and block.last_op else Block(arg_types=type.outputs.data).args)
+    ]
+    parameters = [f"{emitter.spelling(argument)[1]} {emitter.name(argument)}" for argument in arguments]
+    head = f"{_linkage(function)} {emitter.spelling(returned[0])[1] if returned else 'void'} {function.sym_name.data}("
+    joined = ", ".join(parameters)
+    head += joined if len(head) + len(joined) + 3 <= _WIDTH else "\n    " + ",\n    ".join(parameters)
+    if block is None:
+        return f"{head});\n"
+    core = pto.core_of(function)
+    emitter.enter(core)
+    emitter.block(block)
+    lines = emitter.code.finish()
+    if core is not None:
+        lines = [GUARDS[core], *lines, *(["#else", "  return {};"] if returned else []), "#endif"]
+    return "\n".join([f"{head}) {{", *lines, "}\n"])

@@ -1,0 +1,159 @@
+"""What stands for each SSA value in a function's C++."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from ptopass.diagnostics import error_at
+from ptopass.dialects import pto
+from ptopass.dialects.pto.views import MAX_RANK, layout_of
+from ptopass.emit.code import Code
+from ptopass.emit.expressions import ONE, PREFIX, Expr, integer, multiply
+from ptopass.emit.types import plain_type, tile_type, view_type
+from ptopass.target import Arch, Space
+
+_MAX_INLINED = 72
+"""Characters of an expression that is written where it is used."""
+
+
+class View(NamedTuple):
+    base: Expr
+    shape: Sequence[Expr]
+    strides: Sequence[Expr]
+
+    def five_strides(self) -> list[Expr]:
+        """pto-isa has five dimensions; each added one spans all that is inside it."""
+        outer = multiply(self.shape[0], self.strides[0]) if self.shape else ONE
+        return [*[outer] * (MAX_RANK - len(self.strides)), *self.strides]
+
+
+def _braced(extents: Iterable[Expr]) -> str:
+    return "{" + ", ".join(extent.text for extent in extents) + "}"
+
+
+class Values:
+    def __init__(self, arch: Arch, taken: Iterable[str]) -> None:
+        self.arch, self.code = arch, Code(taken)
+        self.exprs: dict[SSAValue, Expr] = {}
+        self.types: dict[SSAValue, str] = {}
+        """Of the tiles, views and FIFOs."""
+        self.views: dict[SSAValue, View] = {}
+        self.addresses: dict[SSAValue, Expr] = {}
+        """Of the tiles and multi-tile buffers that stay in one place."""
+        self.fifos: dict[Operation, tuple[str, str]] = {}
+        """The variable and the type of each initialize op."""
+
+    def name(self, value: SSAValue) -> str:
+        kind = (
+            "tile" if isinstance(value.type, pto.TileType) else "view" if isinstance(value.type, pto.ViewType) else "v"
+        )
+        name = self.code.name(pto.name_of(value), kind)
+        self.exprs[value] = Expr(name)
+        return name
+
+    def index(self, value: SSAValue) -> Expr:
+        """An integer of any width as an `int64_t`."""
+        expr = self.exprs[value]
+        if expr.constant is not None or plain_type(value.type) == "int64_t":
+            return expr
+        return Expr(f"(int64_t){expr.within(PREFIX)}", PREFIX, expr.low, expr.high)
+
+    def bind(self, value: SSAValue, expr: Expr, inline: bool = False) -> None:
+        """Gives a scalar or pointer its value: in a variable, unless it is trivial or may be inlined."""
+        if expr.constant is not None or (inline and len(expr.text) <= _MAX_INLINED):
+            self.exprs[value] = expr
+            return
+        name = self.name(value)
+        self.code.line(f"{self.type_of(value)} {name} = {expr.text};", name)
+        self.exprs[value] = Expr(name, low=expr.low, high=expr.high)
+
+    def type_of(self, value: SSAValue) -> str:
+        if value not in self.types:
+            alias, full = self.spelling(value)
+            self.types[value] = self.code.alias(alias, full) if alias else full
+        return self.types[value]
+
+    def spelling(self, value: SSAValue[Any]) -> tuple[str, str]:
+        """A short name if the type wants one, and the type. A view from elsewhere has run-time strides."""
+        type = value.type
+        if isinstance(type, pto.TileType):
+            return tile_type(pto.physical_type_of(value), _scale_role(value))
+        if isinstance(type, pto.ViewType):
+            return view_type(type.dtype, type.scalar.cpp, type.shape, [None] * MAX_RANK, layout_of(value))
+        if (plain := plain_type(type)) is None:
+            owner = value.owner if isinstance(value.owner, Operation) else value.owner.parent_op()
+            assert owner is not None
+            raise error_at(owner, f"a value of type {type} cannot be passed on, yielded or selected")
+        return "", plain
+
+    def declare_view(self, value: SSAValue[Any], view: View, layout: str | None = None) -> str:
+        shape, strides = view.shape, view.five_strides()
+        known = [extent.constant for extent in shape], [stride.constant for stride in strides]
+        alias = view_type(value.type.dtype, value.type.scalar.cpp, *known, layout or layout_of(value))
+        self.types[value], self.views[value], name = self.code.alias(*alias), view, self.name(value)
+        arguments = [view.base.text]
+        if None in known[0] or None in known[1]:
+            arguments += (_braced(each for each in group if each.constant is None) for group in (shape, strides))
+        self.code.line(f"{self.types[value]} {name}({', '.join(arguments)});", name)
+        return name
+
+    def view(self, value: SSAValue[Any]) -> View:
+        if value in self.views:
+            return self.views[value]
+        name, first = self.exprs[value].text, MAX_RANK - len(value.type.shape)
+        dims = list(enumerate(value.type.shape, first))
+        shape = [Expr(f"{name}.GetShape({dim})") if extent is None else integer(extent) for dim, extent in dims]
+        return View(Expr(f"{name}.data()"), shape, [Expr(f"{name}.GetStride({dim})") for dim, _ in dims])
+
+    def converted(self, value: SSAValue, target: SSAValue[Any], type: str = "") -> Expr:
+        """The value in the C++ type of `target`, which may be given as `type`."""
+        expr = self.exprs[value]
+        if isinstance(value.type, pto.TileType) and self.spelling(value) != self.spelling(target):
+            assert isinstance(value.owner, Operation)
+            raise error_at(
+                value.owner,
+                "this window's rows are not adjacent, so it cannot be passed on, yielded or selected",
+                ["pass the whole tile and the offsets instead, and take the subview there"],
+            )
+        if not isinstance(value.type, pto.ViewType) or self.type_of(value) == (type := type or self.type_of(target)):
+            return expr
+        view = self.view(value)
+        dynamic = (given for given, extent in zip(view.shape, target.type.shape, strict=True) if extent is None)
+        return Expr(f"{type}({view.base.text}, {_braced(dynamic)}, {_braced(view.five_strides())})")
+
+    def pointer(self, value: SSAValue) -> Expr:
+        """A pointer, or that to a view's first element."""
+        return self.view(value).base if isinstance(value.type, pto.ViewType) else self.exprs[value]
+
+    def address(self, tile: SSAValue) -> Expr:
+        return self.addresses.get(tile) or Expr(f"(uint64_t){self.exprs[tile].text}.data()", PREFIX)
+
+    def declare_tile(self, tile: SSAValue[Any], valid: Sequence[Expr | None] = (None, None)) -> str:
+        """Run-time valid extents that are not given are those of the whole tile."""
+        type, name = tile.type, self.name(tile)
+        static, whole = (type.valid_rows, type.valid_cols), (type.rows, type.cols)
+        extents = [(valid[n] or integer(whole[n])).text for n in (0, 1) if static[n] is None]
+        arguments = f"({', '.join(extents)})" if extents else ""
+        self.code.line(f"{self.type_of(tile)} {name}{arguments};", name)
+        return name
+
+    def place_tile(self, tile: SSAValue, address: Expr, valid: Sequence[Expr | None] = (None, None)) -> None:
+        name = self.declare_tile(tile, valid)
+        self.code.line(f"TASSIGN({name}, {address.text});", name)
+        if not any(_rebinds(use.operation, tile) for use in tile.uses):
+            self.addresses[tile] = address
+
+
+def _rebinds(op: Operation, tile: SSAValue) -> bool:
+    return isinstance(op, pto.AssignOp | pto.PopOp) or (op.name == "pto.tget_scale_addr" and op.operands[1] is tile)
+
+
+def _scale_role(tile: SSAValue[Any]) -> str:
+    """The scales of an MX matmul are declared in `scaling`, but pto-isa gives each side a tile type of its own."""
+    type = tile.type
+    if type.space is not Space.SCALING or type.dtype != "f8E8M0":
+        return ""
+    return {"ZZ": "ScaleLeft", "NN": "ScaleRight"}.get(type.layout, "")
