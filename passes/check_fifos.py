@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ptopass.dialects.pto import TransferOp
+from ptopass.dialects.pto import TransferOp, ops_in
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class CheckFifos(ModulePass):
     name = "check-fifos"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(isinstance(inner, TransferOp) for inner in op.walk()):
+        if any(isinstance(inner, TransferOp) for inner in ops_in(op)):
             from ptopass.check.fifos import Fifos
 
             if error := next(Fifos(op).errors(), None):

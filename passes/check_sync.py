@@ -8,13 +8,13 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ptopass.diagnostics import CompileError
-from ptopass.dialects.pto import FlagOp, MutexOp
+from ptopass.dialects.pto import FlagOp, MutexOp, ops_in
 
 _WAYS_OUT = "--enable-insert-sync adds missing sync; --no-check compiles the function as it is"
 
 
 def has_own_sync(op: Operation) -> bool:
-    return any(isinstance(inner, FlagOp | MutexOp) for inner in op.walk())
+    return any(isinstance(inner, FlagOp | MutexOp) for inner in ops_in(op))
 
 
 @dataclass(frozen=True)

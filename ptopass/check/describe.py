@@ -12,6 +12,7 @@ from ptopass.check.trace import Run, Step, Sync, Verb, Work
 from ptopass.check.wording import LOADS_SHOWN, inputs_text, line_of, mnemonic, operand_text, sync_text
 from ptopass.diagnostics import CompileError, error_at, listed, location_of
 from ptopass.target import EVENT_IDS, Core, Pipe, Space, capacity, has_flag
+from ptopass.target.chip import ACCUMULATE_BOXES
 
 _RACES = (Kind.RACE, Kind.MISSING_BARRIER, Kind.UNFINISHED, Kind.STALE_CACHE)
 
@@ -42,6 +43,8 @@ class Description:
             notes.append((self.other[0] + _during(self.other[1]), self.other[1].op))
         if self.memory:
             notes.append("{hazard} on bytes {begin}..{last} of {memory}".format(**self.memory).strip())
+        if rule := _rule(self.witness.finding):
+            notes.append(rule)
         inputs = inputs_text(self.witness.run)
         notes.append(f"seen {f'with {inputs}' if inputs else 'on every run'}{_during(self.witness.finding.step)}")
         return error_at(self.op, f"{self.kind}: {self.message}", [*notes, f"to fix it, {self.fix}"])
@@ -57,6 +60,7 @@ class Description:
             "bytes": self.memory or None,
             "inputs": run.arguments,
             "loaded": [place_json(op) | {"value": value} for op, value in run.loaded[:LOADS_SHOWN]],
+            "rule": _rule(finding),
             "fix": self.fix,
         }
 
@@ -125,6 +129,25 @@ def _access_fault(witness: Witness, step: Work) -> Description:
         f"{mnemonic(step.op)} on {sink.name} {does} while {mnemonic(earlier.op)} on {source.name} may still be {doing}"
     )
     return Description(witness, message, _order_fix(witness), other, bytes)
+
+
+def _rule(finding: Finding) -> str | None:
+    """What the hardware demands, where the two ops do not show it."""
+    kind, step, earlier, source, _, clash = finding
+    if not (clash and isinstance(step, Work) and isinstance(earlier, Work)):
+        return None
+    uses = earlier.uses[clash.earlier], step.uses[clash.later]
+    if kind is Kind.STALE_CACHE:
+        return "tile loads and stores bypass the scalar data cache, and flags do not make the two agree"
+    if any(use.value is None for use in uses):
+        return "on A3, some pto-isa calls overwrite the last 8 KiB of the vector buffer"
+    if not any(use.writes for use in uses):
+        return "two pipes may not read the same accumulator bytes at once"
+    if source is not earlier.effects.pipe:
+        return f"this {mnemonic(earlier.op)} finishes its work on {source.name}"
+    if kind is Kind.MISSING_BARRIER and step.effects.accumulates:
+        return f"accumulating into a tile of fewer than {ACCUMULATE_BOXES} boxes of 16x16 needs a barrier on every chip"
+    return f"{source.name} starts its ops in order, but may overlap them" if kind is Kind.MISSING_BARRIER else None
 
 
 def _order_fix(witness: Witness) -> str:

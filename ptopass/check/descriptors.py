@@ -95,10 +95,8 @@ def _slot(frame: Frame, op: pto.MultiTileGetOp) -> Action:
     type = op.source.type
 
     def get(first: Tile, slot: int) -> Tile:
-        if not 0 <= slot < type.count:
-            raise Stop("asks for a slot that its buffer lacks")
         tile = first.copy()
-        tile.address += slot * type.slot_bytes
+        tile.address += slot % (1 << 64) % type.count * type.slot_bytes
         return tile
 
     return frame.computing(op, get, op.source, op.slot)
@@ -123,10 +121,10 @@ def _subview(frame: Frame, op: pto.SubviewOp) -> Action:
 @_executes("treshape", "bitcast")
 def _alias(frame: Frame, op: pto.AliasOp) -> Action:
     type: TileType = op.result.type
-    same_shape = (type.rows, type.cols) == (op.src.type.rows, op.src.type.cols)
+    keeps_valid = isinstance(op, pto.BitcastOp)
 
     def alias(tile: Tile) -> Tile:
-        valid = (tile.valid_rows, tile.valid_cols) if same_shape and type.valid_rows is None else ()
+        valid = (tile.valid_rows, tile.valid_cols) if keeps_valid and type.valid_rows is None else ()
         return new_tile(type, tile.memory, tile.address, *valid)
 
     return frame.computing(op, alias, op.src)

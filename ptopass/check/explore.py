@@ -1,9 +1,9 @@
 """Runs each kernel of a module on many inputs, and gathers what the runs show."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 
 from ptopass.check.equivalence import Behaviour, difference
 from ptopass.check.findings import Finding, Kind
-from ptopass.check.inputs import varied_inputs
+from ptopass.check.inputs import Inputs, inputs_around, varied_inputs
 from ptopass.check.interpreter import Kernel, kernels_of
 from ptopass.check.order import Order
 from ptopass.check.spare import FlagUse, TracedOrder
@@ -32,6 +32,7 @@ class Effort(NamedTuple):
 THOROUGH = Effort(runs=30, ops=400_000, ops_per_run=600_000)
 QUICK = Effort(runs=12, ops=40_000, ops_per_run=40_000)
 _FIRST_FEW = 3
+_AIMS, _SLICE = 8, 16
 
 
 class Witness(NamedTuple):
@@ -76,7 +77,7 @@ def check(module: ModuleOp, pinned: Mapping[str, int | float] = {}, effort: Effo
 def explore(kernel: Kernel, pinned: Mapping[str, int | float], effort: Effort, find_spare: bool = False) -> Verdict:
     verdict, use, executed = Verdict(kernel.function, kernel.core), FlagUse(), 0
     witnesses: dict[object, Witness] = {}
-    for inputs in varied_inputs(_compared_constants(kernel.function)):
+    for inputs in _inputs_for(kernel, effort.runs):
         run = kernel.run(inputs._replace(pinned=pinned), effort.ops_per_run)
         for finding in (TracedOrder(run, use) if find_spare else Order(run)).findings():
             step = finding.step or finding.earlier
@@ -89,8 +90,7 @@ def explore(kernel: Kernel, pinned: Mapping[str, int | float], effort: Effort, f
             verdict.values.setdefault(name, set()).add(value)
         executed += run.executed
         is_only_run = not run.loaded and run.arguments.keys() <= pinned.keys()
-        is_enough = verdict.runs >= effort.runs and (verdict.runs >= 2 * effort.runs or not kernel.unreached())
-        if is_only_run or is_enough or (executed > effort.ops and verdict.runs >= _FIRST_FEW):
+        if is_only_run or (executed > effort.ops and verdict.runs >= _FIRST_FEW):
             break
     verdict.witnesses, verdict.unreached = list(witnesses.values()), kernel.unreached()
     # Code that no run reached may be what needs a flag.
@@ -122,7 +122,18 @@ def check_against(
     return verdicts
 
 
-def _compared_constants(function: FuncOp) -> list[int]:
-    """Inputs near these are likely to turn a branch."""
-    compared = (op for op in function.walk() if op.name in ("arith.cmpi", "arith.minsi", "arith.divsi"))
-    return [value for op in compared for operand in op.operands if (value := constant_of(operand)) is not None]
+def _inputs_for(kernel: Kernel, runs: int) -> Iterator[Inputs]:
+    yield from islice(varied_inputs(), runs)
+    unreached = kernel.unreached()
+    aimed = inputs_around([constant for op in unreached[:_AIMS] for constant in _deciding_constants(op)])
+    yield from takewhile(lambda _: kernel.unreached(), islice(aimed, runs))
+
+
+def _deciding_constants(op: Operation) -> list[int]:
+    """The nearest ones that go into the condition or bounds of the region around the op."""
+    parent = op.parent_op()
+    values = list(parent.operands) if parent else []
+    for value in islice(values, _SLICE):
+        if isinstance(value.owner, Operation) and value.owner.name.startswith("arith."):
+            values += value.owner.operands
+    return [constant for value in values if (constant := constant_of(value)) is not None and constant > 1]

@@ -16,6 +16,7 @@ from ptopass.check.traffic import Traffic, certain_traffic
 from ptopass.diagnostics import CompileError, error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto import C2V, V2C, Fifo, FreeOp, PopOp, PushOp, TransferOp
+from ptopass.dialects.pto.peers import channels_of
 from ptopass.target import Core
 
 
@@ -31,7 +32,7 @@ class Channel:
     """One direction of a FIFO, with the ends that are in the module."""
 
     direction: int
-    ends: dict[Operation, Side] = field(default_factory=dict)
+    ends: Mapping[pto.InitializePipeOp, Side]
     """By the op that opens each."""
     ops: list[TransferOp] = field(default_factory=list)
 
@@ -43,8 +44,8 @@ class Channel:
     def has_stub(self) -> bool:
         return len(self.ends) > 1 and len({op.produces for op in self.ops}) < 2
 
-    def end_on(self, core: Core) -> Operation:
-        return next(init for init, side in self.ends.items() if side.core is core)
+    def side_on(self, core: Core) -> Side:
+        return next(side for side in self.ends.values() if side.core is core)
 
     @property
     def producer(self) -> Core:
@@ -63,37 +64,25 @@ class Fifos:
         self.fifo: dict[TransferOp, Fifo] = {}
         self.channel: dict[TransferOp, Channel] = {}
         self.transfers: defaultdict[Side, list[TransferOp]] = defaultdict(list)
-        self._channels: dict[object, Channel] = {}
         self._traffic = cache(lambda side: certain_traffic(side.function, self.transfers[side]))
-        for function in pto.functions_of(module):
-            opened: dict[tuple[Operation, int], Channel] = {}
-            known: dict[object, Fifo] = {}
-            for op in function.walk():
-                if isinstance(op, pto.InitializePipeOp):
-                    opened |= {(op, way): self._open(op, way, function) for way in (C2V, V2C) if op.directions & way}
-                elif isinstance(op, TransferOp):
-                    key = op.key, op.produces, pto.core_of(op)
-                    fifo = known.get(key) or known.setdefault(key, pto.fifo_of(op))
-                    if channel := opened.get((fifo.init, fifo.direction)):
-                        self.fifo[op], self.channel[op] = fifo, channel
-                        channel.ops.append(op)
-                        self.transfers[channel.ends[fifo.init]].append(op)
-        if not stubs_count:
-            self._channels = {key: channel for key, channel in self._channels.items() if not channel.has_stub}
-
-    def _open(self, init: pto.InitializePipeOp, direction: int, function: FuncOp) -> Channel:
-        key = _reserved(init.ring_address(direction)) or (init if init.results else init.option("id"))
-        channel = self._channels.setdefault((key, direction), Channel(direction))
-        channel.ends[init] = Side(function, init.definition.core or pto.core_of(init))
-        return channel
+        self._channels: list[Channel] = []
+        for ends, transfers in channels_of(module):
+            sides = {end: _side_of(end) for end in ends}
+            channels = {direction: Channel(direction, sides) for direction in (C2V, V2C)}
+            for op in transfers:
+                fifo = self.fifo[op] = pto.fifo_of(op)
+                self.channel[op] = channels[fifo.direction]
+                self.channel[op].ops.append(op)
+                self.transfers[sides[fifo.init]].append(op)
+            self._channels += [each for each in channels.values() if each.ops and (stubs_count or not each.has_stub)]
 
     def pairs(self) -> list[tuple[Side, Side]]:
         """The cube side and the vector side of each FIFO that has both in the module."""
-        paired = (channel for channel in self._channels.values() if channel.is_paired)
-        return list({(c.ends[c.end_on(Core.CUBE)], c.ends[c.end_on(Core.VECTOR)]): 0 for c in paired})
+        paired = (channel for channel in self._channels if channel.is_paired)
+        return list({(each.side_on(Core.CUBE), each.side_on(Core.VECTOR)): 0 for each in paired})
 
     def errors(self) -> Iterator[CompileError]:
-        for channel in self._channels.values():
+        for channel in self._channels:
             yield from self._sizes(channel)
             yield from self._frees(channel)
         for pair in self.pairs():
@@ -147,9 +136,7 @@ class Fifos:
     def exchange(self, traffic: Mapping[Side, Traffic]) -> Iterator[CompileError]:
         """Lets two cores run against each other, as far as their traffic is known."""
         sides = set(traffic)
-        between = {
-            op for channel in self._channels.values() if set(channel.ends.values()) == sides for op in channel.ops
-        }
+        between = {op for channel in self._channels if set(channel.ends.values()) == sides for op in channel.ops}
         queues = {side: deque(op for op in each.ops if op in between) for side, each in traffic.items()}
         state = _Exchange(self.fifo, self.channel)
         while moved := [queue for queue in queues.values() if queue and state.can_run(queue[0])]:
@@ -215,6 +202,12 @@ class _Exchange:
                 self._compared.add((push, op))
                 return mismatch(push, op, self._fifo[push])
         return None
+
+
+def _side_of(end: pto.InitializePipeOp) -> Side:
+    function = pto.function_of(end)
+    assert function is not None
+    return Side(function, end.definition.core or pto.core_of(end))
 
 
 def _reserved(address: SSAValue | None) -> pto.ReserveBufferOp | None:

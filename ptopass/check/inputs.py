@@ -1,7 +1,7 @@
 """The values that a run gives to scalar arguments and loaded scalars."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from itertools import count, cycle
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -20,11 +20,19 @@ class Inputs(NamedTuple):
         return self.choices[(hash((self.seed, *key)) >> 8) % len(self.choices)]
 
 
-def varied_inputs(constants: Sequence[int] = ()) -> Iterator[Inputs]:
-    """Endless. The simplest come first, so that they are the witnesses; later ones lie around the given constants."""
+def varied_inputs() -> Iterator[Inputs]:
+    """Endless. The simplest come first, so that they are the witnesses."""
     yield from (Inputs((value,)) for value in (1, 2, 0, 3, 4, 5))
-    near = sorted({max(0, constant + offset) for constant in constants for offset in (-1, 0, 1)}) or _SIZES
     for seed in count(1):
         if seed == 4:
             yield Inputs((17,))  # More trips than any buffer has slots.
-        yield Inputs((_SMALL[:3], _SMALL, _SMALL[:5], _SIZES, _SMALL, (*near, *_SMALL[:3]))[(seed - 1) % 6], seed)
+        yield Inputs((_SMALL[:3], _SMALL, _SMALL[:5], _SIZES, _SMALL)[(seed - 1) % 5], seed)
+
+
+def inputs_around(constants: Sequence[int]) -> Iterator[Inputs]:
+    """Endless. These are likely to turn a branch that compares with the constants."""
+    near = list(dict.fromkeys(max(0, constant + offset) for offset in (0, 1, -1) for constant in constants))
+    for seed, value in enumerate(cycle(near or _SIZES)):
+        if seed < len(near):
+            yield Inputs((value,))
+        yield Inputs((value, seed % 2, *(near if seed % 3 == 2 else ())), seed)

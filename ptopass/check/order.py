@@ -6,7 +6,8 @@ merges it into its own. Each access is then compared with every earlier one that
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from ptopass.check.findings import Clash, Finding, Kind
 from ptopass.check.footprint import Footprint, Memory, shared_bytes
@@ -25,6 +26,15 @@ Record = tuple[int, Work, int]
 """A step's number, the step, and which of its accesses is meant."""
 Ledger = dict[Footprint, Record]
 """The latest access to each footprint, oldest first."""
+
+
+class Conflict(NamedTuple):
+    crosses_pipes: bool
+    moment: int
+    source: Pipe
+    sink: Pipe
+    is_data_flow: bool
+    clash: Clash
 
 
 class Order:
@@ -172,6 +182,7 @@ class Order:
             for number, footprint in enumerate(step.footprints)
             if footprint.run and not (step.wild and footprint.memory.space is _GM)
         ]
+        conflicts: list[Conflict] = []
         for number, footprint in touched:
             memory = footprint.memory
             if memory.space is _GM:
@@ -179,7 +190,9 @@ class Order:
             elif memory.placed and (footprint.begin < 0 or footprint.end > capacity(self.run.arch, memory.space)):
                 self._report(Kind.OUT_OF_RANGE, step, clash=Clash(number, number, (footprint.begin, footprint.end)))
             for pipe in effects.starts:
-                self._check_access(step, number, pipe)
+                conflicts += self._conflicts(step, number, pipe)
+        if conflicts:
+            self._require(step, conflicts)
         for pipe in effects.ends:
             if pipe not in effects.starts:
                 self.learn(pipe, self._done_on(effects.pipe))
@@ -191,7 +204,8 @@ class Order:
                 if use.writes and footprint.memory.space is _GM and pipe is not _S:
                     self._last_store[pipe] = self.now
 
-    def _check_access(self, step: Work, number: int, pipe: Pipe) -> None:
+    def _conflicts(self, step: Work, number: int, pipe: Pipe) -> Iterator[Conflict]:
+        """The latest on each pipe beyond the horizon."""
         use, footprint = step.uses[number], step.footprints[number]
         for (other, wrote, was_atomic), ledger in self._ledgers[footprint.memory].items():
             if not (wrote or use.writes or (footprint.memory.space is _ACC and other is not pipe)):
@@ -203,14 +217,19 @@ class Order:
                 if moment <= horizon:
                     break
                 shared = shared_bytes(touched, footprint)
-                if not shared or (other is pipe and _is_chained(earlier, step, footprint, pipe)):
-                    continue
-                if not self.knows(pipe, other, moment):
-                    kind = Kind.MISSING_BARRIER if other is pipe else Kind.RACE
-                    self._report(kind, step, earlier, (other, pipe), Clash(its_number, number, shared))
-                    # Go on as if it were mended, so that one fault is one finding.
-                    self.learn(pipe, [moment if each is other else -1 for each in PIPES])
-                break
+                if shared and not (other is pipe and _is_chained(earlier, step, footprint, pipe)):
+                    yield Conflict(
+                        other is not pipe, moment, other, pipe, wrote and use.reads, Clash(its_number, number, shared)
+                    )
+                    break
+
+    def _require(self, step: Work, conflicts: list[Conflict]) -> None:
+        """After a fault it goes on as if that were mended, and takes first those whose cure may cure the rest."""
+        for crosses, moment, other, pipe, _, clash in sorted(conflicts, reverse=True):
+            if not self.knows(pipe, other, moment):
+                kind = Kind.RACE if crosses else Kind.MISSING_BARRIER
+                self._report(kind, step, self.run.steps[moment], (other, pipe), clash)
+                self.learn(pipe, [min(moment, known) for known in self._done_on(other)])
 
     def _finish_stores(self, step: Work | None, pipe: Pipe) -> None:
         for other, moment in self._last_store.items():

@@ -61,9 +61,11 @@ def _lines(verdict: Verdict) -> Iterator[str]:
         yield f"{describe(witness).error()}\n"
     early = [witness for witness in verdict.witnesses if witness.finding.kind is Kind.EARLY_REUSE and not faults]
     for note in map(describe, early[:_NOTES_SHOWN]):
-        yield f"{location_of(note.op)}: note: {note.kind}: {note.message}, which may or may not be safe"
+        yield f"{location_of(note.op)}: note: {note.kind}: {note.message}"
     if len(early) > _NOTES_SHOWN:
         yield f"note: early reuse also at {_lines_text([describe(witness).op for witness in early[_NOTES_SHOWN:]])}"
+    if early:
+        yield "note: early reuse is no fault: ptoas's output has it too, and the chip's manual leaves it open"
     for group in verdict.spare_flags:
         first = group[0]
         assert isinstance(first, FlagOp)

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
@@ -30,7 +31,7 @@ _EXACT: dict[str, Function] = {
     "andi": operator.and_,
     "ori": operator.or_,
     "xori": operator.xor,
-    "select": lambda condition, yes, no: yes if condition else no,
+    "select": lambda condition, yes, no: copy(yes if condition else no),
     "addf": operator.add,
     "subf": operator.sub,
     "mulf": operator.mul,

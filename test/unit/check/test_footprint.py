@@ -1,0 +1,40 @@
+from itertools import product
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ptopass.check.dataflow import Contents
+from ptopass.check.footprint import Memory, shared_bytes, strided, uncovered
+from ptopass.target import Space
+
+MEMORY = Memory(Space.GM, "m")
+seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+axes = st.lists(st.tuples(st.integers(-20, 40), st.integers(0, 4)), max_size=3).map(tuple)
+patterns = st.tuples(st.integers(0, 60), st.integers(1, 6), axes)
+
+
+def bytes_of(begin, run, axes):
+    steps = product(*([stride * step for step in range(count)] for stride, count in axes))
+    return {begin + sum(offsets) + byte for offsets in steps for byte in range(run)}
+
+
+@seeded
+@given(patterns, patterns)
+def test_footprints_agree_with_sets_of_bytes(first, second):
+    a, b = strided(MEMORY, *first), strided(MEMORY, *second)
+    assert {byte for span in a.spans() for byte in range(*span)} == bytes_of(*first)
+    assert (uncovered(a.spans(), b.spans()) is None) == (bytes_of(*first) <= bytes_of(*second))
+    if a.run and b.run:
+        common, shared = bytes_of(*first) & bytes_of(*second), shared_bytes(a, b)
+        assert bool(shared) == bool(common)
+        assert not shared or set(range(*shared)) <= common
+
+
+@seeded
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(1, 10)), max_size=8))
+def test_contents_agree_with_a_list(writes):
+    contents, expected = Contents(0), [0] * 40
+    for name, (begin, length) in enumerate(writes, 2):
+        contents.assign(begin, begin + length, (name, 0))
+        expected[begin : begin + length] = [name] * length
+    assert [name for begin, end, (name, _) in contents.cells_in(0, 40) for _ in range(begin, end)] == expected

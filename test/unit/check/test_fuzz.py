@@ -1,0 +1,92 @@
+"""A quick, seeded share of what `tools/fuzz.py` does at length."""
+
+from random import Random
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from ptopass import pipeline
+from ptopass.check.explore import Effort, check
+from ptopass.check.findings import Kind
+from ptopass.dialects.pto import FlagOp
+from ptopass.fuzz.judge import judge, options_for
+from ptopass.fuzz.kernels import draw_kernel
+from ptopass.fuzz.shrink import shrink
+
+kernels = st.randoms(use_true_random=False).map(draw_kernel) | st.randoms(use_true_random=True).map(draw_kernel)
+seeded = settings(
+    max_examples=80,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=(Phase.generate, Phase.shrink),
+    suppress_health_check=list(HealthCheck),
+)
+BRIEF = Effort(runs=10, ops=10_000, ops_per_run=5_000)
+
+
+@pytest.mark.parametrize("optimize", [0, 2])
+@seeded
+@given(text=kernels)
+def test_compiled_kernels_are_in_order_and_keep_their_dataflow(optimize, text):
+    assert judge(text, optimize) is None
+
+
+def synchronised(seed):
+    text = draw_kernel(Random(seed))
+    module = pipeline.load(text)
+    pipeline.lower(module, options_for(text))
+    return module
+
+
+def faults_in(module):
+    return {witness.finding.kind for verdict in check(module, effort=BRIEF) for witness in verdict.faults}
+
+
+@pytest.mark.parametrize("name", ["two_live_slots", "prefetch_3_slots", "matmul_k_loop_ping_pong", "one_armed_if"])
+def test_deleting_any_one_flag_op_is_caught(name, request):
+    text = (request.config.rootpath / "test" / "kernels" / "hazards" / f"{name}.pto").read_text()
+    module = pipeline.load(text)
+    pipeline.lower(module, options_for(text))
+    assert not faults_in(module)
+    flags = [op for op in module.walk() if isinstance(op, FlagOp)]
+    assert flags
+    for op in flags:
+        block, following = op.parent, op.next_op
+        op.detach()
+        assert faults_in(module), op
+        block.insert_op_before(op, following)
+
+
+@pytest.mark.parametrize("name", ["two_live_slots", "prefetch_3_slots", "matmul_k_loop_ping_pong"])
+def test_deleting_all_flags_of_one_direction_is_a_race(name, request):
+    text = (request.config.rootpath / "test" / "kernels" / "hazards" / f"{name}.pto").read_text()
+    module = pipeline.load(text)
+    pipeline.lower(module, options_for(text))
+    for direction in {(op.source, op.sink) for op in module.walk() if isinstance(op, FlagOp)}:
+        broken = module.clone()
+        for op in [op for op in broken.walk() if isinstance(op, FlagOp) and (op.source, op.sink) == direction]:
+            op.detach()
+        assert Kind.RACE in faults_in(broken), direction
+
+
+def test_flags_that_are_called_spare_can_all_go():
+    removed = 0
+    for seed in range(40):
+        module = synchronised(seed)
+        for op in [op for verdict in check(module, effort=BRIEF) for group in verdict.spare_flags for op in group]:
+            op.detach()
+            removed += 1
+        assert not faults_in(module), seed
+    assert removed
+
+
+def test_shrinking_keeps_the_failure_and_little_else():
+    def fails(text):
+        return "pto.trowsum" in text and judge(text, inputs=()) is None
+
+    text = next(text for seed in range(100) if "pto.trowsum" in (text := draw_kernel(Random(seed))))
+    small = shrink(text, fails)
+    assert fails(small)
+    assert small.count(" ins(") == 1
