@@ -1,0 +1,154 @@
+"""Trip counters, from which slots and event ids are computed."""
+
+from __future__ import annotations
+
+from xdsl.dialects import arith, func, scf
+from xdsl.dialects.builtin import IndexType, IntegerAttr, IntegerType
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ptopass.analysis.addresses import Addresses
+from ptopass.analysis.program import Branch, Loop, Program
+from ptopass.dialects import pto
+from ptopass.dialects.pto import INDEX
+
+
+class Constants:
+    """A function's integer constants, each made once at its start."""
+
+    def __init__(self, function: func.FuncOp) -> None:
+        self._block = function.body.block
+        self._made: dict[tuple[int, Attribute], SSAValue] = {}
+        for op in self._block.ops:
+            if not isinstance(op, arith.ConstantOp):
+                break
+            if (value := pto.constant_of(op.result)) is not None:
+                self._made.setdefault((value, op.result.type), op.result)
+
+    def __call__(self, value: int, type: Attribute = INDEX) -> SSAValue:
+        if (value, type) not in self._made:
+            assert isinstance(type, IndexType | IntegerType)
+            op = arith.ConstantOp(IntegerAttr(value, type))
+            pto.set_name(op.result, f"c{value}" if type == INDEX else f"c{value}_{type}")
+            Rewriter.insert_op(op, InsertPoint.at_start(self._block))
+            self._made[value, type] = op.result
+        return self._made[value, type]
+
+
+class Counters:
+    """Counts a loop's trips over all its runs, so that a rotation goes on from one run to the next.
+
+    `require` everything, then `create`, which may replace loops and branches by ones that carry a counter.
+    """
+
+    def __init__(self, program: Program, addresses: Addresses) -> None:
+        self.constant = Constants(program.function)
+        self._addresses = addresses
+        self._carried: dict[Loop, bool] = {}
+        self._counts: dict[Loop, SSAValue] = {}
+        self._totals: dict[Loop, SSAValue] = {}
+        self._computed: dict[tuple[object, ...], SSAValue] = {}
+
+    def require(self, loop: Loop, modulus: int, total: bool = False) -> None:
+        """`total` asks for the count after the outermost loop too."""
+        op = loop.op
+        assert isinstance(op, scf.ForOp)
+        restarts = self._addresses.tick(op).terms[0][0].restarts
+        from_index = restarts % modulus == 0 and op.lb.type == INDEX and pto.constant_of(op.step) is not None
+        self._carried[loop] = self._carried.get(loop, False) or total or not from_index
+        if total:
+            self._totals[loop] = op.lb
+
+    def create(self) -> None:
+        for loop, carried in self._carried.items():
+            op = loop.op
+            assert isinstance(op, scf.ForOp)
+            if carried and loop not in self._totals:
+                wanted = self._addresses.tick(op, in_all=True)
+                found = [a for a in op.body.block.args[1:] if a.type == INDEX and self._addresses.of(a) == wanted]
+                self._counts.update((loop, argument) for argument in found)
+        for loop, carried in self._carried.items():
+            if loop not in self._counts:
+                self._counts[loop] = self._thread(loop) if carried else self._from_index(loop)
+
+    def slot(self, loop: Loop, modulus: int, ahead: int = 0, first: int = 0) -> SSAValue:
+        """first + (trips + ahead) % modulus, at the start of the loop's body."""
+        return self._rotated(self._counts[loop], modulus, ahead, first)
+
+    def after(self, loop: Loop, modulus: int, ahead: int, first: int) -> SSAValue:
+        """The same, straight after the outermost loop."""
+        return self._rotated(self._totals[loop], modulus, ahead, first)
+
+    def _rotated(self, count: SSAValue, modulus: int, ahead: int, first: int) -> SSAValue:
+        value = self._apply(arith.AddiOp, count, ahead % modulus, "ahead")
+        return self._apply(arith.AddiOp, self._apply(arith.RemUIOp, value, modulus, "slot"), first, "event")
+
+    def _apply(self, kind: type[arith.AddiOp | arith.RemUIOp], value: SSAValue, operand: int, name: str) -> SSAValue:
+        if not operand:
+            return value
+        if (kind, value, operand) not in self._computed:
+            op, owner = kind(value, self.constant(operand)), value.owner
+            Rewriter.insert_op(op, InsertPoint.at_start(owner) if isinstance(owner, Block) else InsertPoint.after(owner))
+            pto.set_name(op.result, name)
+            self._computed[kind, value, operand] = op.result
+        return self._computed[kind, value, operand]
+
+    def _from_index(self, loop: Loop) -> SSAValue:
+        op = loop.op
+        assert isinstance(op, scf.ForOp)
+        count: SSAValue = op.body.block.args[0]
+        ops: list[Operation] = []
+        if pto.constant_of(op.lb) != 0:
+            ops.append(arith.SubiOp(count, op.lb))
+        if pto.constant_of(op.step) != 1:
+            ops.append(arith.DivUIOp(ops[-1] if ops else count, op.step))
+        Rewriter.insert_op(ops, InsertPoint.at_start(op.body.block))
+        if ops:
+            pto.set_name(count := ops[-1].results[0], "trip")
+        return count
+
+    def _thread(self, loop: Loop) -> SSAValue:
+        """Hands a new counter through the loop and all that lies between it and the outermost one."""
+        path: list[tuple[Loop | Branch, Block | None]] = [(loop, loop.inner.block)]
+        while (body := path[-1][0].body).depth:
+            assert body.owner is not None
+            path.append((body.owner, body.block))
+        entering = [self.constant(0)]
+        for node, block in reversed(path):
+            assert block is not None
+            entering.append(block.insert_arg(INDEX, len(block.args)) if isinstance(node, Loop) else entering[-1])
+            if isinstance(node, Loop):
+                pto.set_name(entering[-1], "trip")
+        count, block = entering.pop(), loop.inner.block
+        assert block is not None and block.last_op is not None
+        step = arith.AddiOp(count, self.constant(1))
+        block.insert_op_before(step, block.last_op)
+        leaving: SSAValue = step.result
+        pto.set_name(leaving, "next_trip")
+        for node, block in path:
+            leaving = self._add_result(node, block, entering.pop(), leaving)
+        self._totals[loop] = leaving
+        return count
+
+    def _add_result(self, node: Loop | Branch, block: Block | None, entering: SSAValue, leaving: SSAValue) -> SSAValue:
+        old = node.op
+        for region in old.regions:
+            terminator = region.block.last_op
+            assert terminator is not None
+            terminator.operands = [*terminator.operands, leaving if region.block is block else entering]
+        new = type(old).create(
+            operands=[*old.operands, entering] if isinstance(node, Loop) else list(old.operands),
+            result_types=[*old.result_types, INDEX],
+            attributes=old.attributes,
+            properties=old.properties,
+            regions=[old.detach_region(region) for region in list(old.regions)],
+        )
+        new.location = old.location
+        renamed = dict(zip(old.results, new.results, strict=False))
+        for before, after in renamed.items():
+            pto.set_name(after, pto.name_of(before))
+        self._totals = {loop: renamed.get(total, total) for loop, total in self._totals.items()}  # type: ignore[call-overload]
+        pto.set_name(new.results[-1], "trips")
+        Rewriter.replace_op(old, new, new.results[:-1])
+        node.op = new
+        return new.results[-1]

@@ -1,0 +1,59 @@
+"""Inserts the flags and barriers that order a core's pipes. See docs/sync.md."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ptopass.analysis.footprints import Footprints
+from ptopass.analysis.memory_ssa import MemorySSA
+from ptopass.analysis.program import Program, cores_of
+from ptopass.dialects import pto
+from ptopass.passes.sync.caches import finish, flush_caches
+from ptopass.passes.sync.materialise import Materialiser
+from ptopass.passes.sync.planning import plan_sync
+from ptopass.passes.sync.reasons import Reason
+from ptopass.target import EVENT_IDS
+
+__all__ = ["InsertSync", "Reason", "synchronise"]
+
+
+@dataclass(frozen=True)
+class InsertSync(ModulePass):
+    """Insert the flags and barriers that are missing."""
+
+    name = "insert-sync"
+
+    only_unsynchronised: bool = False
+    """Leave the functions that have flags or mutexes of their own as they are."""
+    mutexes: bool = False
+    """Use A5's buffer mutexes in place of flags."""
+    event_ids: int = EVENT_IDS
+    chain_barriers: bool = False
+    """Keep A3's vector barrier even between a large write and the read of exactly those bytes."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        synchronise(op, self)
+
+
+def synchronise(module: ModuleOp, options: InsertSync) -> list[Reason]:
+    reasons: list[Reason] = []
+    for function in pto.functions_of(module):
+        if options.only_unsynchronised and has_own_sync(function):
+            continue
+        for core in cores_of(function):
+            program = Program(function, core)
+            footprints = Footprints(program)
+            ssa = MemorySSA(program, footprints)
+            materialiser = Materialiser(plan_sync(ssa, options.event_ids, options.chain_barriers), footprints)
+            materialiser.run()
+            flush_caches(ssa, materialiser)
+            finish(materialiser)
+            reasons += materialiser.reasons
+    return reasons
+
+
+def has_own_sync(function: func.FuncOp) -> bool:
+    return any(isinstance(op, pto.FlagOp | pto.MutexOp) for op in function.walk())

@@ -1,0 +1,1 @@
+"""The memory planner, which `plan-memory` and -O2 share."""

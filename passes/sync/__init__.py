@@ -1,0 +1,1 @@
+"""The parts of `insert-sync`: needs -> selection -> ids (with relief) -> materialise."""

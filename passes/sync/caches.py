@@ -1,0 +1,62 @@
+"""Keeps the scalar data cache coherent with DMA, which bypasses it, and ends the kernel with nothing in flight."""
+
+from collections.abc import Iterator
+
+from xdsl.ir import Operation
+from xdsl.rewriter import InsertPoint
+
+from ptopass.analysis.memory_ssa import MemorySSA
+from ptopass.analysis.program import Step
+from ptopass.dialects import pto
+from ptopass.passes.sync.materialise import Materialiser
+from ptopass.passes.sync.reasons import Reason, mention
+from ptopass.target import Core, Pipe, Space
+
+
+def flush_caches(ssa: MemorySSA, into: Materialiser) -> None:
+    """Drops the line before a scalar access that follows a DMA write, and writes it back after a scalar store."""
+    flushes: dict[tuple[Step, bool], Step] = {}
+    seen = set()
+    for step, dependences in ssa.dependences.items():
+        for source, sink, *_ in dependences:
+            if sink.space is not Space.GM or not source.writes or (source.pipe is Pipe.S) == sink.effects.cached:
+                continue
+            if sink.effects.cached:
+                flushes.setdefault((step, False), next(each.use.step for each in source.accesses() if each.use))
+            elif source not in seen:
+                seen.add(source)
+                stores = [each.use for each in source.accesses() if each.use and each.use.effects.cached]
+                flushes.update(((use.step, True), step) for use in stores if use.role.writes)
+    for (step, after), other in flushes.items():
+        if not isinstance(step.op, pto.CacheInvalidOp):
+            ops = list(_flush(step.op))
+            verb = "writes the scalar store back for" if after else "drops a cached line that is stale after"
+            into.reasons.append(Reason(ops[-1], lambda verb=verb, other=other: f"{verb} {mention(other.op)}"))  # type: ignore[misc]
+            into.insert(ops, InsertPoint.after(step.op) if after else InsertPoint.before(step.op))
+
+
+def _flush(op: Operation) -> Iterator[Operation]:
+    if isinstance(op, pto.LoadScalarOp | pto.StoreScalarOp) and op.offset.type == pto.INDEX:
+        yield (element := pto.AddPtrOp.build(ptr=op.ptr, offset=op.offset))
+        pto.set_name(element.result, "line")
+        yield pto.CacheInvalidOp(element.result)
+    else:
+        yield pto.CacheInvalidOp()
+
+
+def finish(into: Materialiser) -> None:
+    program = into.program
+    end = program.function.body.block.last_op
+    assert end is not None
+    effects = [step.effects for step in program.steps if step.effects]
+    last = program.body.nodes[-2].op
+    ops: dict[Operation, str] = {}
+    if any(each.cached and any(access.role.writes for access in each.accesses) for each in effects):
+        ops[pto.CacheInvalidOp()] = "writes scalar stores back before the kernel returns"
+        ops[pto.FenceOp()] = "makes the stores visible before the kernel returns"
+    drained = (ops and program.core is Core.VECTOR) or (isinstance(last, pto.BarrierOp) and last.pipe is Pipe.ALL)
+    if not drained and any(each.ends != (Pipe.S,) for each in effects):
+        ops[pto.BarrierOp(Pipe.ALL)] = "every pipe finishes before the kernel returns"
+    if ops:
+        into.insert(list(ops), InsertPoint.before(end))
+        into.reasons += [Reason(op, text.__str__) for op, text in ops.items()]

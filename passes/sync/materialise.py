@@ -1,0 +1,135 @@
+"""Makes ops of a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ptopass.analysis.footprints import Footprints
+from ptopass.analysis.program import Body, Branch, Node
+from ptopass.dialects import pto
+from ptopass.passes.counters import Counters
+from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, Sync, Wait
+from ptopass.passes.sync.reasons import Reason, Reasons
+from ptopass.target import Core
+
+
+class Materialiser:
+    def __init__(self, plan: Plan, footprints: Footprints) -> None:
+        self.plan, self.program = plan, plan.program
+        self.counters = Counters(self.program, footprints)
+        self.reasons: list[Reason] = []
+        self._explain = Reasons(plan)
+        self._in_sections = pto.core_of(self.program.function) is None
+
+    def run(self) -> list[Reason]:
+        for channel in self.plan.channels:
+            if channel.ring > 1 and channel.home.loop:
+                self.counters.require(channel.home.loop, channel.ring, total=bool(channel.loop) and channel.ring > channel.distance)
+        self.counters.create()
+        for body in self.plan.bodies():
+            self._body(body)
+        for (step, after), (offsets, pipe, cause) in self.plan.clamp_guards.items():
+            barrier = pto.BarrierOp(pipe)
+            self.reasons.append(self._explain.of_clamp(barrier, cause))
+            self.insert(self._if_any_negative(list(offsets), barrier), _beside(step.op, after))
+        return self.reasons
+
+    def insert(self, ops: list[Operation], where: InsertPoint) -> None:
+        around = where.block.parent_op()
+        if self._in_sections and around and pto.core_of(around) is None and any(isinstance(op, pto.SectionOp) for op in self.program.function.walk()):
+            section = pto.CubeSectionOp if self.program.core is Core.CUBE else pto.VectorSectionOp
+            ops = [section(Block(ops))]
+        Rewriter.insert_op(ops, where)
+
+    def _body(self, body: Body) -> None:
+        """A set follows its source at once, and a wait stands right before its sink."""
+        previous: Node | None = None
+        run: list[Sync] = []
+        for node in body.nodes[1:]:
+            if isinstance(node, Sync):
+                run.append(node)
+                continue
+            if run:
+                self._gap(body, previous, run, node)
+            previous, run = node, []
+
+    def _gap(self, body: Body, previous: Node | None, run: list[Sync], following: Node) -> None:
+        if isinstance(previous, Branch) and isinstance(previous.op, scf.ConditionOp):
+            for arm in previous.bodies:
+                self.insert([op for node in run for op in self._ops(node)], self._end_of(arm))
+            return
+        split = next((index for index, node in enumerate(run) if not isinstance(node, Set)), len(run))
+        if not (previous and previous.op):
+            split = 0
+        if split and previous and previous.op:
+            self.insert([op for node in run[:split] for op in self._ops(node)], InsertPoint.after(previous.op))
+        if run[split:]:
+            where = InsertPoint.before(following.op) if following.op else self._end_of(body)
+            self.insert([op for node in run[split:] for op in self._ops(node)], where)
+
+    def _end_of(self, body: Body) -> InsertPoint:
+        if body.block is None:
+            # The way out of an `scf.while` has no block of its own.
+            assert body.owner is not None
+            body.block = Block([scf.YieldOp()])
+            Rewriter.insert_op(
+                scf.IfOp(body.owner.op.operands[0], [], Region(Block([scf.YieldOp()])), Region(body.block)),
+                InsertPoint.before(body.owner.op),
+            )
+        assert body.block.last_op is not None
+        return InsertPoint.before(body.block.last_op)
+
+    def _ops(self, node: Sync) -> Iterator[Operation]:
+        for op in self._barrier(node) if isinstance(node, Barrier) else self._flags(node):
+            if isinstance(op, pto.PtoOp):
+                self.reasons.append(self._explain.of(op, node))
+            yield op
+
+    def _barrier(self, barrier: Barrier) -> Iterator[Operation]:
+        if barrier.other is None:
+            yield pto.BarrierOp(barrier.pipe)
+            return
+        for direction in ((barrier.pipe, barrier.other), (barrier.other, barrier.pipe)):
+            id = self.plan.limits.free_ids[direction][0]
+            yield from (pto.SetFlagOp(*direction, id), pto.WaitFlagOp(*direction, id))
+
+    def _flags(self, node: Sync) -> Iterator[Operation]:
+        assert isinstance(node, Set | Wait)
+        channel, sets = node.channel, isinstance(node, Set)
+        first, loop = channel.first_id, channel.home.loop
+        ids: list[int | SSAValue]
+        if node is channel.seed or (node is channel.drain and channel.rests):
+            ids = list(range(first, first + max(member.distance for member in channel.members)))
+        elif node is channel.drain:
+            assert loop is not None
+            ids = [self.counters.after(loop, channel.ring, ahead, first) for ahead in range(channel.distance)]
+        elif channel.ring > 1:
+            assert loop is not None
+            ids = [self.counters.slot(loop, channel.ring, channel.distance * sets, first)]
+        else:
+            ids = [first]
+        for id in ids:
+            yield _flag(channel, sets, id)
+
+    def _if_any_negative(self, offsets: list[SSAValue], barrier: Operation) -> list[Operation]:
+        ops: list[Operation] = []
+        for offset in offsets:
+            previous = ops[-1:]
+            ops.append(arith.CmpiOp(offset, self.counters.constant(0, offset.type), "slt"))
+            ops += [arith.OrIOp(other, ops[-1]) for other in previous]
+        arms = (Region(Block([barrier, scf.YieldOp()])), Region(Block([scf.YieldOp()])))
+        return [*ops, scf.IfOp(ops[-1], [], *arms)]
+
+
+def _flag(channel: Channel, sets: bool, id: int | SSAValue) -> Operation:
+    if isinstance(id, int):
+        return (pto.SetFlagOp if sets else pto.WaitFlagOp)(channel.source, channel.sink, id)
+    return (pto.SetFlagDynOp if sets else pto.WaitFlagDynOp)(channel.source, channel.sink, id)
+
+
+def _beside(op: Operation, after: bool) -> InsertPoint:
+    return InsertPoint.after(op) if after else InsertPoint.before(op)

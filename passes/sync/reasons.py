@@ -1,0 +1,143 @@
+"""Says why each flag and barrier is there, in the terms of the kernel's author."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+from xdsl.ir import Operation, SSAValue
+
+from ptopass.analysis.footprints import Use
+from ptopass.analysis.memory_ssa import Dependence
+from ptopass.analysis.overlap import FAR, Footprint
+from ptopass.analysis.program import Node, Step
+from ptopass.diagnostics import listed, location_of
+from ptopass.dialects import pto
+from ptopass.passes.sync.flags import Barrier, Cause, Plan, Set, Sync, Wait
+from ptopass.target import Pipe, Space, has_flag
+
+_KINDS = {
+    "RAW": "read after write",
+    "WAR": "write after read",
+    "WAW": "write after write",
+    "RAR": "accumulator read on two pipes",
+}
+
+
+class Reason:
+    """Why `op` was inserted. The text is put together when it is first asked for."""
+
+    def __init__(self, op: Operation, describe: Callable[[], str], causes: list[Cause] | None = None) -> None:
+        self.op, self._describe = op, describe
+        self.orders: list[tuple[Operation, Operation]] = [
+            (cause.source.op, cause.sink.op) for cause in causes or () if cause.source.op and cause.sink.op
+        ]
+        """The earlier and the later op of each pair that it was made for."""
+
+    @cached_property
+    def text(self) -> str:
+        return self._describe()
+
+    def __repr__(self) -> str:
+        return f"Reason({self.op.name}: {self.text})"
+
+
+class Reasons:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def of(self, op: Operation, node: Sync) -> Reason:
+        if isinstance(node, Barrier):
+            return Reason(op, lambda: describe(node.cause) + self._barrier_note(node), [node.cause])
+        assert isinstance(node, Set | Wait)
+        channel = node.channel
+        if node is channel.seed or node is channel.drain:
+            causes = channel.seed_causes if node is channel.seed else channel.drain_causes
+            role = "seeds the first trips of" if node is channel.seed else "drains what is left by"
+            loops = [member.loop.op for member in channel.members if member.loop]
+            return Reason(op, lambda: f"{role} {_loops(loops)}" + "".join(f"; {describe(c)}" for c in causes), causes)
+        # In a branch, each wait has the cause that it was put there for.
+        causes = [cause for cause in channel.causes if cause.sink is node.anchor] if len(channel.waits) > 1 else []
+        causes = causes or channel.causes
+        balances = node.anchor is not None and node.anchor.op is None and not isinstance(node.anchor, Sync)
+        note = "keeps the flag balanced on this path: " if balances else ""
+        return Reason(op, lambda: note + "; and ".join(dict.fromkeys(map(describe, causes))), causes)
+
+    def of_clamp(self, op: Operation, cause: Cause) -> Reason:
+        return Reason(op, lambda: f"only if a negative offset was clamped to 0: {describe(cause, False)}", [cause])
+
+    def _barrier_note(self, barrier: Barrier) -> str:
+        if barrier.other is not None:
+            return f"; too few event ids are left, so {barrier.pipe.name} and {barrier.other.name} meet"
+        if barrier.pipe is not Pipe.ALL:
+            return ""
+        source, sink = barrier.cause.source.effects, barrier.cause.sink.effects
+        if source and sink and not has_flag(self.plan.program.core, source.ends[-1], sink.pipe):
+            return f"; this core has no flag from {source.ends[-1].name} to {sink.pipe.name}"
+        return "; no event id is free"
+
+
+def describe(cause: Cause, with_doubts: bool = True) -> str:
+    why = cause.why
+    if isinstance(why, str):
+        if isinstance(cause.source, Step) and isinstance(cause.sink, Step):
+            return f"{mention(cause.sink.op)} follows {mention(cause.source.op)}: {why}"
+        return why
+    earlier = _use_in(why, cause.source)
+    later = why.sink
+    writers = [each.use.step.op for each in why.source.inputs if each.use and each.footprint is earlier.footprint]
+    source = listed(map(mention, writers), "or") if earlier.step.op in writers else mention(earlier.step.op)
+    when = f", {why.distance.trips} trip{'s' * (why.distance.trips > 1)} later" if why.loop else ""
+    text = f"{why.kind} ({_KINDS[why.kind]}) on {_name(later)} ({_bytes(later.footprint)}): {source}, then {mention(later.step.op)}{when}"
+    if why.kind != "RAW" and later.space is not Space.GM and _buffer(earlier) is not _buffer(later):
+        text += f"; not data flow: {_name(later)} reuses the address of {_name(earlier)}"
+    return text + (_doubt(why, earlier) if with_doubts else "")
+
+
+def mention(op: Operation) -> str:
+    location = location_of(op)
+    return op.name.removeprefix("pto.") + (f" at line {location.line}" if location else "")
+
+
+def _loops(loops: list[Operation]) -> str:
+    lines = sorted({location.line for loop in loops if (location := location_of(loop))})
+    return f"the loop{'s' * (len(lines) > 1)}" + (f" at line {listed(lines, 'and')}" if lines else "")
+
+
+def _use_in(dependence: Dependence, node: Node) -> Use:
+    uses = [each.use for each in dependence.source.accesses() if each.use]
+    return next((use for use in uses if use.step is node), uses[0])
+
+
+def _buffer(use: Use) -> SSAValue | None:
+    """The declaration behind a tile."""
+    value = use.access and use.access.value
+    while value and isinstance(op := value.owner, pto.SubviewOp | pto.AliasOp | pto.MultiTileGetOp):
+        value = op.operands[0]
+    return value
+
+
+def _name(use: Use) -> str:
+    if use.access is None:
+        return "the library's scratch memory"
+    return f"%{name}" if (name := pto.name_of(use.access.value)) else "a tile" if use.tile else "a view"
+
+
+def _bytes(footprint: Footprint) -> str:
+    if footprint.space is Space.GM:
+        return f"global memory behind {footprint.root.label}" if footprint.root else "global memory"
+    where = "a part of " if footprint.base.terms else ""
+    return f"{where}{footprint.space} bytes {footprint.low}..{footprint.high}"
+
+
+def _doubt(dependence: Dependence, earlier: Use) -> str:
+    a, b = dependence.source.footprint, dependence.sink.footprint
+    if a is not earlier.footprint:
+        return "; conservative: too many accesses are outstanding to tell them apart"
+    if a is b and not dependence.loop and a.region.run < FAR:
+        return ""
+    if unknown := list(dict.fromkeys(a.unanalysed + b.unanalysed)):
+        return f"; conservative: the address depends on {listed(unknown[:3], 'and')}, known only at run time"
+    if max(a.region.run, b.region.run) >= FAR or any(use.tile and not use.tile.address for use in (earlier, dependence.sink)):
+        return "; conservative: the bytes that are touched could not be analysed"
+    return ""

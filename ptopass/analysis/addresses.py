@@ -1,0 +1,295 @@
+"""Where tiles, views and pointers point, as `Linear` forms of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
+
+from ptopass.analysis.carried import carried_value, final_value, origins
+from ptopass.analysis.linear import ZERO, Atom, Linear, tabulate
+from ptopass.analysis.program import Body, Program, Step
+from ptopass.analysis.scalars import Scalars
+from ptopass.dialects import pto
+from ptopass.dialects.pto import MultiTileType, PointerType, TileType, constant_of, name_of
+from ptopass.target import capacity
+
+UNPLACED = 1 << 24
+"""Buffers that have no address yet get one of their own from here on."""
+
+
+class Tile(NamedTuple):
+    address: Linear | None
+    """None if it changes under the same name."""
+    layout: TileType
+    rows: Linear | None
+    cols: Linear | None
+    """The valid extents, if known."""
+    low: int
+    high: int
+    """The bounds of the buffer that it is part of."""
+
+
+class View(NamedTuple):
+    address: Linear
+    unclamped: Linear
+    """The address if none of `clamped` is negative."""
+    clamped: tuple[SSAValue, ...]
+    sizes: Sequence[Linear]
+    strides: Sequence[Linear]
+    """In bytes."""
+
+
+class Addresses(Scalars):
+    """A tile or a pointer evaluates to its address."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.program = program
+        self.roots: set[Atom] = set()
+        """The pointer arguments."""
+        self.unplaced: dict[Operation, int] = {}
+        self._next_unplaced = UNPLACED
+        self._tiles: dict[SSAValue, Tile] = {}
+        self._views: dict[SSAValue, View | None] = {}
+        self._rebinders: dict[SSAValue, list[pto.AssignOp | pto.PopOp]] = {}
+        self._pops: dict[object, list[Step]] = {}
+        self.reshaped_elsewhere: set[SSAValue] = set()
+        """The tiles whose valid shape is changed outside the block that declares them."""
+        for node in program.body.walk():
+            if isinstance(node, Step):
+                self._note_changes(node)
+
+    def _note_changes(self, step: Step) -> None:
+        op = step.op
+        if isinstance(op, pto.SetValidShapeOp):
+            tile = _named(op.source)
+            owner, sources = tile.owner, origins(tile)
+            if sources != [tile] or op.parent is not (owner if isinstance(owner, Block) else owner.parent):
+                self.reshaped_elsewhere.update((tile, *sources))
+        elif isinstance(op, pto.AssignOp):
+            self._rebinders.setdefault(_named(op.tile), []).append(op)
+        elif isinstance(op, pto.PopOp):
+            self._pops.setdefault(op.key, []).append(step)
+            if not op.results and op.entry:
+                self._rebinders.setdefault(op.entry, []).append(op)
+
+    def tile(self, value: SSAValue) -> Tile:
+        """The tile with the valid shape that it is declared with."""
+        if (known := self._tiles.get(value)) is None:
+            known = self._tiles[value] = self._describe(value)
+        return known
+
+    def _describe(self, value: SSAValue) -> Tile:
+        op, kind = value.owner, value.type
+        assert isinstance(kind, TileType)
+        layout, address = pto.physical_type_of(value), self.of(value)
+        declaration = op.source.owner if isinstance(op, pto.MultiTileGetOp) else op
+        rows, cols = (
+            self._valid(static, getattr(declaration, name, None), value)
+            for static, name in ((kind.valid_rows, "valid_row"), (kind.valid_cols, "valid_col"))
+        )
+        low, high = self._bounds(address, layout)
+        if isinstance(op, pto.SubviewOp | pto.AliasOp | pto.AssignOp):
+            parent = self.tile(op.operands[0])
+            rebinders = self._rebinders.get(_named(value), ())
+            if parent.address is None and not (isinstance(op, pto.AssignOp) and len(rebinders) == 1):
+                return Tile(None, layout, rows, cols, parent.low, parent.high)
+            if isinstance(op, pto.SubviewOp):
+                low, high = max(low, parent.low), min(high, parent.high)
+        elif rebinders := self._rebinders.get(value, ()):
+            places = [self._rebound(other) for other in rebinders] + [address] * isinstance(op, pto.AllocOp)
+            lows, highs = zip(*(self._bounds(place, layout) for place in places), strict=True)
+            settled = len(places) == 1 and not places[0].terms
+            return Tile(places[0] if settled else None, layout, rows, cols, min(lows), max(highs))
+        elif (sources := origins(value)) != [value]:
+            tiles = [self.tile(source) if _is_declared(source) else None for source in sources]
+            if not all(tile and tile.address and tile.layout.strides == kind.strides for tile in tiles):
+                reach = [(tile.low, tile.high) if tile else self._bounds(self.of(value), layout) for tile in tiles]
+                lows, highs = zip(*reach, strict=True)
+                return Tile(None, layout, rows, cols, min(lows), max(highs))
+        return Tile(address, layout, rows, cols, low, high)
+
+    def _valid(self, static: int | None, given: SSAValue | None, tile: SSAValue) -> Linear | None:
+        if _named(tile) in self.reshaped_elsewhere:
+            return None
+        return Linear(static) if static is not None else self.of(given) if given else None
+
+    def _bounds(self, address: Linear, layout: TileType) -> tuple[int, int]:
+        low, high = address.low, address.high + layout.nbytes
+        if low >= UNPLACED and high < float("inf"):
+            return int(low), int(high)
+        limit = max(capacity(self.program.arch, layout.space), low + layout.nbytes)
+        if high == float("inf") and self._has_unplaced:
+            limit = self._next_unplaced
+        return int(max(low, 0)), int(min(high, limit))
+
+    @cached_property
+    def _has_unplaced(self) -> bool:
+        allocations = [op for op in self.program.function.walk() if isinstance(op, pto.AllocOp) and not op.addr]
+        return bool([self.of(op.result) for op in allocations])
+
+    def _rebound(self, op: pto.AssignOp | pto.PopOp) -> Linear:
+        return self.of(op.addr) if isinstance(op, pto.AssignOp) else self._popped(op)
+
+    def view(self, value: SSAValue) -> View | None:
+        """None if it may point anywhere."""
+        if value not in self._views:
+            self._views[value] = self._describe_view(value)
+        return self._views[value]
+
+    def _describe_view(self, value: SSAValue) -> View | None:
+        op = value.owner
+        if isinstance(op, pto.MakeTensorViewOp):
+            address, size = self.of(op.ptr), op.result.type.element_bits // 8
+            strides = [self.of(stride).times(size) for stride in op.strides]
+            return View(address, address, (), [self.of(extent) for extent in op.shape], strides)
+        if not isinstance(op, pto.PartitionViewOp) or not (whole := self.view(op.source)):
+            return None
+        address, unclamped, clamped = whole[:3]
+        for offset, stride in zip(op.offsets, whole.strides, strict=True):
+            likely = exact = self.of(offset)
+            if (raw := _clamped(offset)) and self.of(raw).low < 0 <= self.of(raw).high:
+                likely, clamped = self.of(raw), (*clamped, raw)
+            address = address.plus(self.multiply(exact, stride))
+            unclamped = unclamped.plus(self.multiply(likely, stride))
+        return View(address, unclamped, clamped, [self.of(size) for size in op.sizes], whole.strides)
+
+    def offset_in(self, layout: TileType, row: Linear, col: Linear) -> Linear:
+        """The byte offset of an element; of its box, where the row or column is not constant."""
+        if not (row.terms or col.terms):
+            return Linear(layout.offset_of(row.constant, col.constant))
+        offset = ZERO
+        for index, box, stride in zip((row, col), layout.box, layout.strides, strict=True):
+            offset = offset.plus(self.divide(index.if_not_negative(), box), stride)
+        return offset
+
+    def _inputs(self, value: SSAValue) -> Sequence[SSAValue]:
+        owner = value.owner
+        if isinstance(owner, _DERIVED):
+            return owner.operands
+        if isinstance(owner, scf.ForOp):
+            assert isinstance(value, OpResult)
+            return (owner.iter_args[value.index],)
+        return super()._inputs(value)
+
+    def _compute(self, value: SSAValue) -> Linear:
+        op = value.owner
+        if isinstance(op, pto.AllocOp):
+            return self.of(op.addr) if op.addr else self._own_address(op, op.result.type.nbytes)
+        if isinstance(op, pto.MultiTileGetOp):
+            slots: MultiTileType = op.source.type
+            slot = self.modulo(self.of(op.slot).if_not_negative(), slots.count)
+            return self.of(op.source).plus(slot, slots.slot_bytes)
+        if isinstance(op, pto.SubviewOp):
+            row, col = map(self.of, op.offsets)
+            return self.of(op.source).plus(self.offset_in(pto.physical_type_of(op.source), row, col))
+        if isinstance(op, pto.AliasOp | pto.PointerCastOp | pto.AssignOp):
+            return self.of(op.operands[-1])
+        if isinstance(op, pto.AddPtrOp):
+            return self.of(op.ptr).plus(self.of(op.offset), op.ptr.type.element_bits // 8)
+        if isinstance(op, pto.ReserveBufferOp):
+            return self._own_address(op, op.size) if op.base is None else Linear(op.base)
+        if isinstance(op, pto.PopOp):
+            return self._popped(op)
+        if isinstance(op, scf.ForOp):
+            return self._other(value)
+        if (rebinders := self._rebinders.get(value)) and len(rebinders) == 1:
+            return self._rebound(rebinders[0])
+        return super()._compute(value)
+
+    def _other(self, value: SSAValue) -> Linear:
+        owner = value.owner
+        if isinstance(owner, Operation) and owner.name.startswith(("pto.get_block_", "pto.get_subblock_")):
+            return self.unknown(value, 0)
+        # While it is worked out, whatever is computed from it sees an unknown.
+        unknown = self._known[value] = self.unknown(value)
+        found = None
+        if owner is self.program.function.body.block and isinstance(value.type, PointerType):
+            self.roots.add(unknown.terms[0][0])
+        elif isinstance(value, BlockArgument) and isinstance(value.block.parent_op(), scf.ForOp):
+            found = carried_value(self, value)
+        elif isinstance(value, OpResult) and isinstance(owner, scf.ForOp):
+            found = final_value(self, value)
+        if found is None and isinstance(value.type, TileType | MultiTileType) and origins(value) != [value]:
+            found = self._any_origin(value)
+        return found or unknown
+
+    def _choice(self, value: SSAValue, condition: Linear, yes: Linear, no: Linear) -> Linear:
+        if isinstance(value.type, PointerType) and yes != no and condition.terms:
+            return self.unknown(value)
+        return super()._choice(value, condition, yes, no)
+
+    def _any_origin(self, value: SSAValue) -> Linear | None:
+        candidates: set[int] = set()
+        for source in origins(value):
+            address = self.of(source)
+            digits = address.digits()
+            if digits is None or (table := tabulate(digits, address.at)) is None:
+                return None
+            candidates.update(table.values())
+        return self.one_of(value, candidates)
+
+    def _own_address(self, op: Operation, nbytes: int) -> Linear:
+        address = self.unplaced[op] = self._next_unplaced
+        self._next_unplaced += -(-nbytes // 512) * 512
+        return Linear(address)
+
+    def _popped(self, pop: pto.PopOp) -> Linear:
+        fifo = pto.fifo_of(pop)
+        assert pop.entry is not None
+        if fifo.base is None:
+            return self.unknown(pop.entry, tag="ring")
+        count = self._pops_before(pop, self._pops.get(pop.key, []))
+        return self.of(fifo.base).plus(self.modulo(count, fifo.local_slots), fifo.slot_bytes)
+
+    def _pops_before(self, pop: pto.PopOp, steps: list[Step]) -> Linear:
+        """How often the FIFO has been popped, up to a number that is the same for the pops beside this one."""
+        body = next((step.body for step in steps if step.op is pop), self.program.body)
+        beside = [step.op for step in steps if body.holder_of(step)]
+        if not beside or any(step.body is not body for step in steps if step.op in beside):
+            return self._earlier_pops(pop, body.depth)
+        loop, count = body.loop, Linear(beside.index(pop))
+        if loop and loop.inner is body and isinstance(loop.op, scf.ForOp):
+            nest: Body = loop.outermost.inner
+            alone = sum(bool(nest.holder_of(step)) for step in steps) == len(beside)
+            count = count.plus(self.tick(loop.op, in_all=alone), len(beside))
+            depth = 0 if alone else body.depth - 1
+        else:
+            depth = body.depth
+        if len(beside) == len(steps) and not depth:
+            return count
+        return count.plus(self._earlier_pops(beside[0], depth))
+
+    def _earlier_pops(self, pop: Operation, depth: int) -> Linear:
+        label = f"pops before %{name_of(pop.results[0])}" if pop.results else "earlier pops"
+        return Linear.of(self._atom((pop, "pops"), label, depth, 0))
+
+
+_DERIVED = (pto.MultiTileGetOp, pto.SubviewOp, pto.AliasOp, pto.PointerCastOp, pto.AddPtrOp)
+
+
+def _is_declared(tile: SSAValue) -> bool:
+    """Whether the tile is made from a declaration, with no branch or loop argument on the way."""
+    while isinstance(op := tile.owner, pto.SubviewOp | pto.AliasOp | pto.AssignOp):
+        tile = op.operands[0]
+    return origins(tile) == [tile]
+
+
+def _named(tile: SSAValue) -> SSAValue:
+    """The result of a `tassign` is its operand under another name."""
+    while isinstance(op := tile.owner, pto.AssignOp):
+        tile = op.tile
+    return tile
+
+
+def _clamped(offset: SSAValue) -> SSAValue | None:
+    """x, for an offset that is max(x, 0)."""
+    op = offset.owner
+    if isinstance(op, Operation) and op.name == "arith.maxsi":
+        first, second = op.operands
+        return first if constant_of(second) == 0 else second if constant_of(first) == 0 else None
+    return None

@@ -1,0 +1,359 @@
+"""Memory SSA over byte ranges: which earlier accesses each access must come after.
+
+    scf.for %k                           3 = loop phi(2)
+      scf.if %first
+        tmatmul     -> %acc              0 = write          after 3 (WAW)
+      else
+        tmatmul.acc -> %acc              1 = write          after 3 (RAW)
+                                         2 = phi(0, 1)
+    tstore %acc                          4 = read           after 2 (RAW)
+
+A state holds the last writers of each byte and the readers since. Where paths join, the accesses of one pipe to the
+same bytes become one phi, whatever their ops: that canonical writer (or reader) is what flags are made for.
+Accesses to different bytes never merge.
+
+The one query is `MemorySSA.dependences[step]`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from ptopass.analysis.footprints import Footprints, Use
+from ptopass.analysis.overlap import Distance, Footprint, Pair, may_meet
+from ptopass.analysis.program import Body, Branch, Loop, Program, Step
+from ptopass.analysis.regions import Region, covers
+from ptopass.dialects.pto.effects import Role
+from ptopass.target import EVENT_IDS, Pipe, Space, has_barrier
+
+_BLOCK = 32
+_MAX_ENTRIES = 32
+"""An area's oldest accesses are lumped together beyond this many, which keeps the analysis linear."""
+
+
+class Definition:
+    """One access as seen on one pipe, or a phi of several."""
+
+    def __init__(
+        self, footprint: Footprint, pipe: Pipe, role: Role, body: Body, use: Use | None, inputs: Sequence[Definition] = ()
+    ) -> None:
+        self.footprint, self.pipe, self.role, self.use, self.inputs = footprint, pipe, role, use, inputs
+        self.writes = role.writes
+        self.body = body
+        """The innermost body that holds all its accesses."""
+        self.last_order: int = use.step.order if use else max(other.last_order for other in inputs)
+
+    def accesses(self) -> Iterator[Definition]:
+        seen, pending = {self}, [self]
+        while pending:
+            if (definition := pending.pop()).use:
+                yield definition
+            pending += [other for other in definition.inputs if other not in seen]
+            seen.update(definition.inputs)
+
+
+class Dependence(NamedTuple):
+    source: Definition
+    sink: Use
+    loop: Loop | None = None
+    """The loop whose back edge lies between them."""
+    distance: Distance = Distance(0)
+    first_trip: int = 0
+    """For a source before the sink's loop: the first trip on which the sink meets it."""
+    only_if_clamped: bool = False
+    """They meet only if a negative offset was clamped to 0."""
+
+    @property
+    def kind(self) -> str:
+        if self.source.writes:
+            return "RAW" if self.sink.role.reads else "WAW"
+        return "WAR" if self.sink.role.writes else "RAR"
+
+
+class _Entry(NamedTuple):
+    definition: Definition
+    live: int
+    """The blocks of the area that nothing has overwritten since, as bits."""
+    loop: Loop | None = None
+    """The loop whose phi it came through."""
+
+
+_Entries = tuple[_Entry, ...]
+
+
+class MemorySSA:
+    """With `values`, it answers whose bytes an access reads or overwrites, in local memory and on any pipes.
+
+    Otherwise it answers what must be ordered, which leaves out the pipes that order themselves.
+    """
+
+    def __init__(self, program: Program, footprints: Footprints, values: bool = False) -> None:
+        self.program, self.footprints, self.values = program, footprints, values
+        self.dependences: dict[Step, list[Dependence]] = {}
+        self.definitions: dict[Use, list[Definition]] = {}
+        self._area: dict[Footprint, Hashable] = {}
+        self._origin: dict[Footprint, int] = {}
+        self._blocks: dict[Footprint, tuple[int, int]] = {}
+        self._distances: dict[Hashable, Distance | None] = {}
+        self._state: dict[Hashable, _Entries] = {}
+        self._undo: dict[Hashable, _Entries] = {}
+        self._find_areas()
+        self._walk(program.body, record=True)
+
+    def reaching(self, use: Use) -> list[Dependence]:
+        """With `values`: the writes whose bytes a read may see."""
+        found = [each for each in self.dependences.get(use.step, ()) if each.sink is use]
+        for cover in reversed(found):
+            # A write with a run-time shape replaces nothing for sure, but for a read of that very shape.
+            write = cover.source.use
+            if write and not cover.loop and _fills(write.footprint, use.footprint) and write.step.body.holder_of(use.step):
+                step = write.step
+                return [each for each in found if each is cover or _may_follow(each, step)]
+        return found
+
+    @cached_property
+    def _barriers(self) -> set[Pipe]:
+        return {pipe for pipe in Pipe if has_barrier(self.program.arch, pipe)}
+
+    def _find_areas(self) -> None:
+        """Splits memory where no access crosses, and drops the areas that cannot hold a conflict."""
+        uses = [use for step in self.program.steps for use in step.uses]
+        areas: dict[Hashable, list[Use]] = {}
+        for origin, members in overlapping([use for use in uses if use.space is not Space.GM]):
+            areas[members[0].space, origin] = members
+            self._origin.update((use.footprint, origin // _BLOCK) for use in members)
+        if not self.values:
+            roots = {use: self.footprints.root_of(use.access.value) for use in uses if use.access and use.space is Space.GM}
+            all_known = all(roots.values())
+            for use, root in roots.items():
+                areas.setdefault(root if all_known else None, []).append(use)
+        for area, members in areas.items():
+            pipes = {pipe for use in members for pipe in (*use.effects.starts, *use.effects.ends)}
+            written = members[0].space is Space.ACC or any(use.role.writes for use in members)
+            if self.values or (written and (len(pipes) > 1 or pipes <= self._barriers)):
+                for use in members:
+                    if use.footprint.region.run:
+                        self._area[use.footprint] = area
+                        self.definitions[use] = [
+                            Definition(use.footprint, pipe, use.role, use.step.body, use)
+                            for pipe in (use.effects.ends[:1] if self.values else use.effects.ends)
+                        ]
+
+    def _walk(self, body: Body, record: bool) -> None:
+        for node in body.nodes:
+            if isinstance(node, Step):
+                if uses := [use for use in node.uses if use in self.definitions]:
+                    if record:
+                        self.dependences[node] = [found for use in uses for found in self._dependences_of(use)]
+                    for use in sorted(uses, key=lambda use: use.role.writes):
+                        self._define(use)
+            elif isinstance(node, Branch):
+                self._join(body, [self._changes(arm, record) for arm in node.bodies])
+            elif isinstance(node, Loop):
+                changes = self._changes(node.inner, record, self._loop_phis(node) if record else {})
+                left = {area: tuple(e for e in entries if e.loop is not node) for area, entries in changes.items()}
+                self._join(body, [left] if node.least_trips else [left, {}])
+
+    def _loop_phis(self, loop: Loop) -> dict[Hashable, _Entries]:
+        """What a trip leaves for the next."""
+        state, self._state = self._state, {}
+        left = self._changes(loop.inner, record=False)
+        self._state = state
+        return {area: tuple(entry._replace(loop=loop) for entry in entries) for area, entries in left.items()}
+
+    def _changes(self, body: Body, record: bool, extra: dict[Hashable, _Entries] | None = None) -> dict[Hashable, _Entries]:
+        """The areas that the body touches, as it leaves them. The state itself is put back."""
+        outer, self._undo = self._undo, {}
+        for area, entries in (extra or {}).items():
+            self._set(area, self._state.get(area, ()) + entries)
+        self._walk(body, record)
+        changes = {area: self._state[area] for area in self._undo}
+        self._state.update(self._undo)
+        self._undo = outer
+        return changes
+
+    def _set(self, area: Hashable, entries: _Entries) -> None:
+        self._undo.setdefault(area, self._state.get(area, ()))
+        self._state[area] = entries if len(entries) <= _MAX_ENTRIES else self._lumped(entries)
+
+    def _join(self, body: Body, paths: list[dict[Hashable, _Entries]]) -> None:
+        for area in dict.fromkeys(area for path in paths for area in path):
+            live: dict[tuple[Definition, Loop | None], int] = {}
+            for path in paths:
+                for definition, blocks, loop in path.get(area, self._state.get(area, ())):
+                    live[definition, loop] = live.get((definition, loop), 0) | blocks
+            groups: dict[Hashable, list[_Entry]] = {}
+            for (definition, loop), blocks in live.items():
+                key = (definition.footprint, definition.pipe, _kind(definition.role), loop, blocks)
+                groups.setdefault(key, []).append(_Entry(definition, blocks, loop))
+            self._set(area, tuple(_phi(group, group[0].definition.footprint) for group in groups.values()))
+
+    def _lumped(self, entries: _Entries) -> _Entries:
+        keep = _MAX_ENTRIES // 2
+        groups: dict[Hashable, list[_Entry]] = {}
+        for entry in entries[:-keep]:
+            groups.setdefault((entry.definition.pipe, entry.definition.writes, entry.loop), []).append(entry)
+        lumps = []
+        for group in groups.values():
+            hull = self.footprints.hull([entry.definition.footprint for entry in group])
+            self._origin.setdefault(hull, self._origin.get(group[0].definition.footprint, 0))
+            lumps.append(_phi(group, hull))
+        return (*lumps, *entries[-keep:])
+
+    def _define(self, use: Use) -> None:
+        footprint, definitions = use.footprint, self.definitions[use]
+        writes = use.role.writes and use.role is not Role.ATOMIC
+        if self.values and not use.role.writes:
+            return
+        may, must = self._blocks_of(footprint)
+        # What sync orders before this access is ordered before all that follow it, whichever bytes it really touches.
+        replaces = footprint.exact or not self.values
+        killed = must if replaces else 0
+        kept = []
+        for entry in self._state.get(area := self._area[footprint], ()):
+            earlier = entry.definition
+            if writes or (_kind(earlier.role) is _kind(use.role) and earlier.pipe in use.effects.ends):
+                if earlier.footprint is footprint and replaces and footprint.depth <= _shared_depth(entry, use.step):
+                    continue
+                if entry.live & killed:
+                    if not entry.live & ~killed:
+                        continue
+                    entry = _Entry(earlier, entry.live & ~killed, entry.loop)
+            kept.append(entry)
+        self._set(area, (*kept, *(_Entry(definition, may) for definition in definitions)))
+
+    def _blocks_of(self, footprint: Footprint) -> tuple[int, int]:
+        """The blocks that it may touch, and those that its region covers wherever the base is."""
+        if footprint.space is Space.GM:
+            return 1, 0
+        if (known := self._blocks.get(footprint)) is None:
+            region, origin = footprint.region, self._origin[footprint]
+            if footprint.base.terms:
+                region = Region.contiguous(footprint.low, footprint.high - footprint.low)
+            starts = [region.start]
+            for count, stride in region.dims:
+                starts = [start + index * stride for start in starts for index in range(count)]
+            may = must = 0
+            for start in starts:
+                may |= _bits(start // _BLOCK - origin, -(-(start + region.run) // _BLOCK) - origin)
+                must |= _bits(-(-start // _BLOCK) - origin, (start + region.run) // _BLOCK - origin)
+            known = self._blocks[footprint] = (may, must if footprint.fixed else 0)
+        return known
+
+    def _dependences_of(self, use: Use) -> Iterator[Dependence]:
+        footprint, role, starts = use.footprint, use.role, use.effects.starts
+        may, writes = self._blocks_of(footprint)[0], role.writes
+        unordered = None if self.values or len(starts) > 1 or starts[0] in self._barriers else starts[0]
+        for entry in self._state.get(self._area[footprint], ()):
+            source = entry.definition
+            if source.pipe is unordered or not entry.live & may:
+                continue
+            if not (writes or source.writes or (footprint.space is Space.ACC and (source.pipe,) != starts)):
+                continue
+            if role is Role.ATOMIC and source.role is Role.ATOMIC:
+                continue
+            if not may_meet(source.footprint, footprint):
+                continue
+            if footprint.fixed and source.footprint.fixed:
+                if not entry.loop or entry.loop.most_trips > 1:
+                    yield Dependence(source, use, entry.loop, Distance(int(bool(entry.loop))))
+            elif strict := self._varying(entry, use, unclamped=False):
+                clamps = footprint.clamped or source.footprint.clamped
+                likely = self._varying(entry, use, unclamped=True) if clamps else strict
+                if likely:
+                    yield likely
+                if likely != strict:
+                    yield strict._replace(only_if_clamped=True)
+
+    def _varying(self, entry: _Entry, use: Use, unclamped: bool) -> Dependence | None:
+        source, loop = entry.definition, entry.loop
+        earlier, later, depth = source.footprint, use.footprint, _shared_depth(entry, use.step)
+        if loop is None:
+            if not self._distance(earlier, later, depth, None, unclamped):
+                return None
+            return Dependence(source, use, first_trip=self._first_trip(earlier, use, depth) if later.rotates else 0)
+        most_trips = loop.most_trips
+        if most_trips > 1 and earlier.rotates and later.rotates:
+            inner = source.body.shared_with(use.step.body).loop
+            while inner and inner.inner.depth > max(earlier.depth, later.depth, depth + 1):
+                inner = inner.body.loop
+            if inner and inner is not loop and Pair(earlier, later, depth, inner.op).continues():
+                loop, most_trips = inner, float("inf")
+        distance = self._distance(earlier, later, depth, (loop, most_trips), unclamped)
+        return distance and Dependence(source, use, loop, distance)
+
+    def _distance(
+        self, earlier: Footprint, later: Footprint, depth: int, trips: tuple[Loop, float] | None, unclamped: bool
+    ) -> Distance | None:
+        key = (earlier, later, depth, trips, unclamped)
+        if key not in self._distances:
+            pair = Pair(earlier, later, depth, trips[0].op if trips else None, unclamped)
+            self._distances[key] = pair.distance(trips[1]) if trips else Distance(0) if pair.meet() else None
+        return self._distances[key]
+
+    def _first_trip(self, earlier: Footprint, use: Use, depth: int) -> int:
+        loop = use.step.body.loop
+        while loop and loop.inner.depth > depth + 1:
+            loop = loop.body.loop
+        tick = loop and loop.inner.depth > depth and self.footprints.tick_of(loop)
+        if not tick:
+            return 0
+        pair = Pair(earlier, use.footprint, depth)
+        return next((trip for trip in range(EVENT_IDS) if pair.meet(pinned=(tick, trip))), EVENT_IDS)
+
+
+def overlapping(uses: list[Use]) -> list[tuple[int, list[Use]]]:
+    """Groups uses of local memory whose bounds overlap, and gives each group's first byte."""
+    groups: list[tuple[int, list[Use]]] = []
+    space, reach = None, 0
+    for use in sorted(uses, key=lambda use: (use.footprint.space, use.footprint.low)):
+        footprint = use.footprint
+        if not footprint.region.run:
+            continue
+        if footprint.space is not space or footprint.low >= reach:
+            groups.append((footprint.low, []))
+            space, reach = footprint.space, 0
+        groups[-1][1].append(use)
+        reach = max(reach, footprint.high)
+    return groups
+
+
+def _fills(written: Footprint, read: Footprint) -> bool:
+    if written.base != read.base or not (written.exact or written.extent) or read.guards[: len(written.guards)] != written.guards:
+        return False
+    if written.exact:
+        return covers(written.region, read.region)
+    return written.extent == read.extent and written.region == read.region
+
+
+def _may_follow(dependence: Dependence, step: Step) -> bool:
+    """Whether the source may have run since the step last did."""
+    if dependence.loop:
+        return dependence.loop.body.depth >= step.body.depth
+    return dependence.source.last_order > step.order
+
+
+def _shared_depth(entry: _Entry, step: Step) -> int:
+    """How many loops stay on one trip from the entry's accesses to the step."""
+    return entry.loop.body.depth if entry.loop else entry.definition.body.shared_with(step.body).depth
+
+
+def _kind(role: Role) -> Role:
+    return role if role is Role.READ or role is Role.ATOMIC else Role.WRITE
+
+
+def _phi(entries: list[_Entry], footprint: Footprint) -> _Entry:
+    first = entries[0].definition
+    if len(entries) == 1 and footprint is first.footprint:
+        return entries[0]
+    inputs, body, live = [entry.definition for entry in entries], first.body, 0
+    for entry in entries:
+        body, live = body.shared_with(entry.definition.body), live | entry.live
+    role = _kind(first.role) if all(_kind(other.role) is _kind(first.role) for other in inputs) else Role.WRITE
+    return _Entry(Definition(footprint, first.pipe, role, body, None, inputs), live, entries[0].loop)
+
+
+def _bits(begin: int, end: int) -> int:
+    return ((1 << end - begin) - 1) << begin if end > begin else 0

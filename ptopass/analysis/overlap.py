@@ -1,0 +1,190 @@
+"""Footprints, and the trips of a loop on which two of them share bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import isinf, lcm
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from ptopass.analysis.linear import Atom, Linear, combinations
+from ptopass.analysis.regions import Region, overlaps
+from ptopass.target import EVENT_IDS, Space
+
+FAR = 1 << 48
+"""More bytes, or more trips, than there can be."""
+
+_MAX_PERIOD = 64
+
+Guard = tuple[Linear, bool]
+"""A rotating condition, and the arm that is taken."""
+
+
+@dataclass(eq=False, frozen=True)
+class Footprint:
+    """The bytes of `region`, moved by `base`. Equal footprints are one object."""
+
+    space: Space
+    root: Atom | None
+    """The pointer argument that global memory is reached through, if that is known."""
+    base: Linear
+    region: Region
+    low: int
+    high: int
+    """Whatever the base is, no byte lies outside these bounds."""
+    exact: bool
+    """Whether every byte is touched, or only some may be."""
+    extent: tuple[Hashable, Linear, Linear] | None = None
+    """For a tile with a run-time valid shape: its layout, rows and columns, which fix the bytes."""
+    guards: tuple[Guard, ...] = ()
+    unclamped: Linear | None = None
+    """The base if none of `clamped` is negative."""
+    clamped: tuple[SSAValue, ...] = ()
+    """Offsets that the view takes the maximum of with 0."""
+
+    @cached_property
+    def fixed(self) -> bool:
+        return not (self.base.terms or self.guards)
+
+    @cached_property
+    def values(self) -> list[Linear]:
+        return [self.base, *(condition for condition, _ in self.guards)]
+
+    @cached_property
+    def depth(self) -> int:
+        """How many loops lie around the innermost place where it changes."""
+        return max(value.depth for value in (*self.values, *(self.extent[1:] if self.extent else ())))
+
+    @cached_property
+    def rotates(self) -> bool:
+        return any(value.cyclic for value in self.values)
+
+    @cached_property
+    def unanalysed(self) -> list[str]:
+        """The run-time values that leave its place open."""
+        atoms = [digit for atom, _ in self.base.terms for digit in atom.digits or (atom,)]
+        return [atom.label for atom in atoms if atom.counts is None]
+
+    def __str__(self) -> str:
+        where = f"{self.space} {self.root.label}" if self.root else str(self.space)
+        if self.region.run >= FAR:
+            return f"{where} anywhere"
+        return f"{where} {self.region}" + (f" + {self.base}" if self.base.terms else "")
+
+
+class Distance(NamedTuple):
+    trips: int
+    """The fewest trips between two accesses that meet."""
+    multiples_only: bool = False
+    """They meet only at multiples of that, as the uses of one slot do."""
+
+
+class Pair:
+    """An earlier and a later access. Atoms up to `depth` have one value for both, and `loop` may go round between."""
+
+    def __init__(
+        self, earlier: Footprint, later: Footprint, depth: int, loop: Operation | None = None, unclamped: bool = False
+    ) -> None:
+        self.footprints, self.depth, self.loop = (earlier, later), depth, loop
+        self.bases = [(unclamped and footprint.unclamped) or footprint.base for footprint in self.footprints]
+        self.moduli: dict[tuple[Atom, int], int] = {}
+        self.free: dict[tuple[Atom, int], int] = {}
+        self.per_trip = 0
+        """How far the later access moves on each trip, rotation aside."""
+        for side, (footprint, base) in enumerate(zip(self.footprints, self.bases, strict=True)):
+            for atom, coefficient in base.terms:
+                if not atom.table:
+                    key = self._variable(atom, side)
+                    self.free[key] = self.free.get(key, 0) + (coefficient if side else -coefficient)
+                    self.per_trip += coefficient if side and self._ticks(atom) else 0
+            for value in (base, *footprint.values[1:]):
+                for digit, modulus in (item for atom, _ in value.terms for item in atom.digits.items()):
+                    key = self._variable(digit, side)
+                    self.moduli[key] = lcm(self.moduli.get(key, 1), modulus)
+
+    def meet(self, trips: int = 0, pinned: tuple[Atom, int] | None = None) -> bool:
+        """Whether they may share a byte, that many trips apart. `pinned` fixes a counter of the later one."""
+        return self._meet(self.per_trip * trips, [], self._offsets(trips, pinned))
+
+    def distance(self, most_trips: float) -> Distance | None:
+        """None if they never meet on different trips."""
+        period = lcm(*(modulus for (atom, _), modulus in self.moduli.items() if self._ticks(atom)))
+        if most_trips < 2 or period > _MAX_PERIOD:
+            return None if most_trips < 2 else Distance(1)
+        if self.per_trip:
+            anywhere = {offset for trips in range(period) for offset in self._offsets(trips, None)}
+            if not self._meet(self.per_trip, [(int(min(most_trips - 1, FAR)), self.per_trip)], anywhere):
+                return None
+            return Distance(next((trips for trips in range(1, EVENT_IDS) if self.meet(trips)), EVENT_IDS))
+        met = [trips for trips in range(1, period + 1) if trips < most_trips and self.meet(trips)]
+        if not met:
+            return None
+        nearest = min(met[0], EVENT_IDS)
+        return Distance(nearest, period % nearest == 0 and all(trips % nearest == 0 for trips in met))
+
+    def continues(self) -> bool:
+        """Whether the rotation goes on from one run of the loop to the next, as if there were no gap."""
+        return not any(atom.depth for atom, _ in self.free) and all(
+            atom.restarts % modulus == 0 if self._ticks(atom) else not atom.depth
+            for (atom, _), modulus in self.moduli.items()
+        )
+
+    def _ticks(self, atom: Atom) -> bool:
+        return atom.counts is not None and atom.counts is self.loop
+
+    def _variable(self, atom: Atom, side: int) -> tuple[Atom, int]:
+        return atom, 0 if atom.depth <= self.depth or self._ticks(atom) else side
+
+    def _meet(self, shift: int, axes: list[tuple[int, int]], offsets: set[int | None]) -> bool:
+        earlier, later = self.footprints
+        if None in offsets:
+            return True
+        for (atom, _), coefficient in self.free.items():
+            if coefficient:
+                low = -FAR if isinf(atom.low) else int(atom.low)
+                high = low + 2 * FAR if isinf(atom.high) else int(atom.high)
+                shift += coefficient * low
+                axes = [*axes, (max(high - low, 0) + 1, coefficient)]
+        region = later.region
+        if axes:
+            counts, strides = zip(*axes, *region.dims, strict=True)
+            region = Region.strided(region.start, counts, strides, region.run)
+        return any(overlaps(earlier.region, region.shifted(shift + (offset or 0))) for offset in offsets)
+
+    def _offsets(self, trips: int, pinned: tuple[Atom, int] | None) -> set[int | None]:
+        """What the later base may exceed the earlier by, free atoms aside. None stands for anything."""
+        if not self.moduli:
+            return {self.bases[1].constant - self.bases[0].constant}
+        found: set[int | None] = set()
+        for residues in self._residues(trips, pinned):
+            if residues is None:
+                return {None}
+            sides = list(zip(self.footprints, self.bases, residues, strict=True))
+            if all(bool(test.at(at)) == taken for footprint, _, at in sides for test, taken in footprint.guards):
+                first, second = (
+                    base.constant + sum(c * atom.at(at) for atom, c in base.terms if atom.table) for _, base, at in sides
+                )
+                found.add(second - first)
+        return found
+
+    def _residues(self, trips: int, pinned: tuple[Atom, int] | None) -> Iterator[list[dict[Atom, int]] | None]:
+        choices = combinations(self.moduli.values())
+        if choices is None:
+            yield None
+            return
+        for choice in choices:
+            chosen = dict(zip(self.moduli, choice, strict=True))
+            earlier = {atom: residue for (atom, side), residue in chosen.items() if not side}
+            later = {atom: residue + trips * self._ticks(atom) for atom, residue in earlier.items()}
+            later |= {atom: residue for (atom, side), residue in chosen.items() if side}
+            yield [earlier, later | dict([pinned]) if pinned else later]
+
+
+def may_meet(a: Footprint, b: Footprint) -> bool:
+    """A quick test that is exact for fixed footprints."""
+    if a.space is not b.space or a.high <= b.low or b.high <= a.low or (a.root is not b.root and a.root and b.root):
+        return False
+    return a is b or bool(a.base.terms or b.base.terms) or overlaps(a.region, b.region)
