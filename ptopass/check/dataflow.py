@@ -10,7 +10,7 @@ from sys import maxsize
 
 from ptopass.check.footprint import Footprint, Memory
 from ptopass.check.trace import Work
-from ptopass.dialects.pto.effects import Remote, Role
+from ptopass.dialects.pto import FenceOp, Remote, Role
 from ptopass.target import Space
 
 INITIAL = 0
@@ -78,7 +78,7 @@ class Dataflow:
         for use, footprint in zip(step.uses, footprints, strict=True):
             if (use.reads or use.partial) and name != UNDEFINED:
                 name = self._derive(name, footprint)
-        if effects.remote is not Remote.NONE:
+        if effects.remote is not Remote.NONE and not isinstance(step.op, FenceOp):
             self.remote.append((step, name, self.snapshot() if Remote.RELEASES in effects.remote else {}))
             self._acquired += Remote.ACQUIRES in effects.remote
             if name != UNDEFINED and not any(use.reads for use in step.uses):

@@ -43,7 +43,7 @@ class Arena:
         """New bytes, or at level3 sometimes bytes that are in use."""
         generator = self.generator
         if generator.placed and (self.top + size > self.size or (self.top and generator.may("overlap", 0.45))):
-            step = generator.pick(unit, unit, max(unit // 2, alignment(self.space)))
+            step = generator.pick(unit, unit, max(unit // 2 - unit // 2 % alignment(self.space), alignment(self.space)))
             address = generator.random.randrange(0, min(self.top, self.size - size + 1), step)
             self.top = max(self.top, address + size)
             return address

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from traceback import extract_tb, format_exc
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,6 +15,7 @@ from ptopass.check.findings import Kind
 from ptopass.check.inputs import Inputs
 from ptopass.check.interpreter import kernels_of
 from ptopass.check.order import Order
+from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import FlagOp
 from ptopass.options import Options, Sync
 
@@ -39,7 +41,7 @@ def judge(text: str, optimize: int = 0, inputs: Sequence[Inputs] = (*INPUTS, _LO
     """
     try:
         module = pipeline.load(text)
-    except Exception as error:
+    except CompileError as error:
         return Failure("invalid input", str(error))
     limits = [_OPS_OF_LONG_RUN if each is _LONG else _OPS for each in inputs]
     originals = [[Behaviour.of(k, *each) for each in zip(inputs, limits, strict=True)] for k in kernels_of(module)]
@@ -49,8 +51,10 @@ def judge(text: str, optimize: int = 0, inputs: Sequence[Inputs] = (*INPUTS, _LO
             return Failure("invalid input", str(describe(Witness(finding, original.run)).error()))
     try:
         pipeline.lower(module, replace(options_for(text), optimize=optimize))
+    except CompileError as error:
+        return Failure("refused", str(error))
     except Exception as error:
-        return Failure(f"{type(error).__name__} in the compiler", str(error))
+        return Failure(f"{type(error).__name__} in {extract_tb(error.__traceback__)[-1].name}", format_exc(-3))
     return _compare(module, originals, inputs, by_hand)
 
 

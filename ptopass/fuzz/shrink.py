@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 _VALUE = re.compile(r"%[\w.]+")
+_FIFO_OPS = ("pto.aic_init", "pto.aiv_init", "pto.tpush", "pto.tfree")
 _FLAG = re.compile(r"_flag(\[.*\])")
 
 
@@ -29,9 +30,12 @@ def _indent(line: str) -> int:
 def _without(lines: list[str], at: int) -> Iterator[list[str]]:
     """Kernels that lack the op at that line."""
     line = lines[at].strip()
-    if line.startswith(("}", "return", "scf.yield", "scf.condition", "func.func")):
+    if line.startswith(("}", "return", "scf.yield", "scf.condition", "func.func", *_FIFO_OPS)):
         return
-    if flag := _FLAG.search(line):
+    if "pto.tpop" in line:
+        free = next(n for n in range(at, len(lines)) if "pto.tfree" in lines[n])
+        yield lines[:at] + lines[at + 1 : free] + lines[free + 1 :]
+    elif flag := _FLAG.search(line):
         yield [other for other in lines if flag[1] not in other]
     elif " {" not in line or "scf." not in line:
         if not line.startswith("%"):
