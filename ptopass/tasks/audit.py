@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ptopass.analysis.regions import overlaps
 from ptopass.tasks.dump import Direction, Dump
 from ptopass.tasks.graph import TaskGraph
-from ptopass.tasks.history import Access, History, Suspect, unordered
+from ptopass.tasks.history import Access, History, unordered
 from ptopass.tasks.lifetimes import Use, resolve_uses
-from ptopass.tasks.order import Ancestors, Order
+from ptopass.tasks.order import Order
 
 # One edge missing from a loop of n trips leaves n * n / 2 pairs unordered.
 DEFAULT_MAX_PAIRS = 10_000
@@ -35,13 +35,14 @@ class Conflict(NamedTuple):
 
 @dataclass
 class Listing:
-    """Conflicts in the order of their later task. Past `limit`, each task adds only its nearest ones."""
+    """Conflicts in the order of their later task."""
 
     limit: int | None
     conflicts: list[Conflict] = field(default_factory=list)
     complete: bool = True
 
     def take(self, tasks: Iterator[int]) -> list[int]:
+        """As many as there is room for, but at least the first, so that no part of the graph goes unseen."""
         if self.limit is None:
             return list(tasks)
         taken = list(islice(tasks, max(1, self.limit - len(self.conflicts))))
@@ -65,8 +66,18 @@ def audit(dump: Dump, *, strict: bool = False, max_pairs: int | None = DEFAULT_M
     missing = _missing_predecessors(dump, uses)
     edges = [(pred, succ) for succ, preds in missing.items() for pred in preds]
     findings = Findings(edges, Listing(max_pairs), Listing(max_pairs))
-    if missing or not all(use.tracked for task in uses for use in task):
-        _list_conflicts(dump, uses, missing, findings)
+    errors, exempt = findings.errors, findings.exempt
+    if missing:
+        searches = _unordered_tasks(dump, uses, tracked=True)
+        for later in range(len(uses)):
+            # Past the limit, the pairs that need an edge are enough.
+            found = errors.take(next(searches)) if errors.complete else ()
+            for earlier in sorted({*found, *missing.get(later, ())}, reverse=True):
+                errors.conflicts += _conflicts(earlier, later, uses, tracked=True)
+    if not all(use.tracked for task in uses for use in task):
+        for later, search in enumerate(_unordered_tasks(dump, uses, tracked=False)):
+            for earlier in exempt.take(search):
+                exempt.conflicts += _conflicts(earlier, later, uses, tracked=False)
     return findings
 
 
@@ -83,29 +94,21 @@ def _missing_predecessors(dump: Dump, uses: list[list[Use]]) -> dict[int, tuple[
     return {task.id: task.predecessors for task in tasks if task.predecessors}
 
 
-def _list_conflicts(dump: Dump, uses: list[list[Use]], missing: dict[int, tuple[int, ...]], findings: Findings) -> None:
-    """A second pass, which unlike the first knows only the edges that the dump has."""
-
-    def note(listing: Listing, suspects: Iterable[Suspect], ancestors: Ancestors, *, tracked: bool) -> None:
-        later = ancestors.task
-        tasks = {*listing.take(unordered(suspects, ancestors)), *(missing.get(later, ()) if tracked else ())}
-        for earlier in sorted(tasks, reverse=True):
-            listing.conflicts += _conflicts(earlier, later, uses, tracked=tracked)
-
+def _unordered_tasks(dump: Dump, uses: list[list[Use]], *, tracked: bool) -> Iterator[Iterator[int]]:
+    """For each task in turn, those that it conflicts with and that the dump's own edges do not put before it."""
     order, tracked_history, exempt_history = Order(), History(), History()
-    any_exempt = False
     for number, task in enumerate(dump.tasks):
         ancestors = order.add_task()
         for predecessor in dump.waits_for(task):
             order.add_edge(predecessor, ancestors)
-        tracked, exempt = _accesses(uses[number], tracked=True), _accesses(uses[number], tracked=False)
-        if missing:
-            note(findings.errors, tracked_history.suspects(tracked), ancestors, tracked=True)
-        if any_exempt := any_exempt or bool(exempt):
-            suspects = chain(tracked_history.suspects(exempt), exempt_history.suspects(tracked + exempt))
-            note(findings.exempt, suspects, ancestors, tracked=False)
-        tracked_history.record(number, tracked)
-        exempt_history.record(number, exempt)
+        own_tracked, own_exempt = _accesses(uses[number], tracked=True), _accesses(uses[number], tracked=False)
+        if tracked:
+            yield unordered(tracked_history.suspects(own_tracked), ancestors)
+        else:
+            suspects = chain(tracked_history.suspects(own_exempt), exempt_history.suspects(own_tracked + own_exempt))
+            yield unordered(suspects, ancestors)
+            exempt_history.record(number, own_exempt)
+        tracked_history.record(number, own_tracked)
 
 
 def _conflicts(earlier: int, later: int, uses: list[list[Use]], *, tracked: bool) -> Iterable[Conflict]:

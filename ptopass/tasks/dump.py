@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ptopass.analysis.regions import Region
@@ -15,7 +15,7 @@ MAX_RANK = 8
 _LIMIT = 1 << 64
 
 
-class Direction(Enum):
+class Direction(StrEnum):
     INPUT = "INPUT"
     INOUT = "INOUT"
     OUTPUT = "OUTPUT"  # Allocated by the runtime. The dump does not say where.

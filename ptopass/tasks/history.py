@@ -1,7 +1,7 @@
 """Every access so far, indexed to find those that conflict with a new task and are not yet ordered before it.
 
 Nothing is forgotten when a write covers it: a graph with missing edges may leave any old access unordered. Instead,
-the distinct regions of a buffer are the leaves of a B-tree by address, and each node knows where its regions lie and
+the distinct regions of a buffer are the leaves of a B-tree by position, and each node knows where its regions lie and
 which tasks touched them. A search skips a node whose bytes lie elsewhere, or whose tasks are all ancestors already.
 """
 
@@ -15,8 +15,11 @@ from typing import NamedTuple
 from ptopass.analysis.regions import Region, overlaps
 from ptopass.tasks.order import Ancestors, TaskSet
 
-_FAN_OUT = 16
-_first_region = attrgetter("region")
+_FAN_OUT = 10
+_KEY_AXES = 4
+_NO_PHASES: list[tuple[int, int]] = []
+_Key = tuple[object, ...]
+_key = attrgetter("key")
 
 
 class Access(NamedTuple):
@@ -28,42 +31,41 @@ class Access(NamedTuple):
 
 
 class _Node(TaskSet):
-    """The tasks that touched one region (a leaf), or any region under the node; then `region` is the first of those.
+    """The tasks that touched `region` (a leaf), or any region under the node.
 
-    Slices of columns all have much the same hull, so besides `end` the node bounds its bytes modulo each stride.
+    Slices of columns all have much the same hull, so a node also bounds its bytes modulo each stride, in `phases`.
     """
 
-    __slots__ = ("children", "end", "parent", "phases", "region")
+    __slots__ = ("children", "end", "key", "phases", "region", "start")
 
-    def __init__(self, region: Region) -> None:
-        super().__init__()
+    def __init__(self, task: int, region: Region, key: _Key) -> None:
+        super().__init__(task)
         self.region = region
-        self.end = region.end
-        self.phases = tuple([_phase(region, stride) for _, stride in region.dims])
-        self.parent: _Node | None = None
+        self.key = key  # The least of its leaves.
+        self.start, self.end = region.start, region.end
+        self.phases = [_phase(region, stride) for _, stride in region.dims] if region.dims else _NO_PHASES
         self.children: list[_Node] | None = None
 
     def enclose(self, other: "_Node") -> None:
-        if other.region < self.region:
-            self.region = other.region
+        if other.key < self.key:
+            self.key = other.key
+        if other.start < self.start:
+            self.start = other.start
         if other.end > self.end:
             self.end = other.end
-        if self.phases != other.phases:
-            pairs = zip(self.phases, other.phases, strict=True)
-            self.phases = tuple([(min(a[0], b[0]), max(a[1], b[1])) for a, b in pairs])
-
-    def adopt(self, children: "list[_Node]") -> "_Node":
-        self.children = children
-        self.region, self.end, self.phases = children[0].region, children[0].end, children[0].phases
-        for child in children:
-            child.parent = self
-            self.enclose(child)
-        self.absorb([*children])
-        return self
+        for axis, (low, high) in enumerate(other.phases):
+            least, most = self.phases[axis]
+            if low < least or high > most:
+                self.phases[axis] = min(low, least), max(high, most)
 
 
-# A tree, and a region to search it for.
-Suspect = tuple[_Node, Region]
+def _parent(children: list[_Node]) -> _Node:
+    node = _Node(-1, children[0].region, children[0].key)
+    node.children = children
+    for child in children:
+        node.enclose(child)
+    node.become_union(children)
+    return node
 
 
 def _phase(region: Region, stride: int) -> tuple[int, int]:
@@ -78,107 +80,130 @@ def _phase(region: Region, stride: int) -> tuple[int, int]:
 class _Tree:
     """The regions of one buffer that have the same strides."""
 
-    __slots__ = ("leaves", "root")
+    __slots__ = ("first", "root", "strides")
 
-    def __init__(self, region: Region) -> None:
-        self.root = _Node(region)
-        self.leaves = {region: self.root}
+    def __init__(self, task: int, region: Region, strides: tuple[int, ...]) -> None:
+        self.first = region
+        self.strides = strides
+        self.root = _Node(task, region, self._key_of(region))
 
-    def record(self, region: Region, task: int) -> None:
-        node: _Node | None = self.leaves.get(region) or self._insert(region)
-        while node:
-            node.add(task)
-            node = node.parent
-
-    def _insert(self, region: Region) -> _Node:
-        leaf = self.leaves[region] = _Node(region)
-        if self.root.children is None:
-            self.root = _Node(region).adopt([self.root])
+    def record(self, task: int, region: Region) -> None:
         node = self.root
+        if node.children is None:
+            if node.region == region:
+                return node.add(task)
+            node = self.root = _parent([node])
+        key = self._key_of(region)
+        path = []
         while node.children:
+            node.add(task)
+            position = bisect_right(node.children, key, key=_key)
+            path.append((node, node.children, position))
+            node = node.children[max(position - 1, 0)]
+        if node.region == region:
+            return node.add(task)
+        leaf = _Node(task, region, key)
+        path[-1][1].insert(position, leaf)
+        halves = None
+        for node, children, position in reversed(path):
             node.enclose(leaf)
-            parent, siblings = node, node.children
-            position = bisect_right(siblings, region, key=_first_region)
-            node = siblings[max(position - 1, 0)]
-        siblings.insert(position, leaf)
-        leaf.parent = parent
-        self._split(parent)
-        return leaf
+            if halves:
+                children[max(position - 1, 0) : max(position, 1)] = halves
+            full = len(children) > _FAN_OUT
+            halves = [_parent(children[: _FAN_OUT // 2]), _parent(children[_FAN_OUT // 2 :])] if full else None
+        if halves:
+            self.root = _parent(halves)
 
-    def _split(self, node: _Node) -> None:
-        while (children := node.children) and len(children) > _FAN_OUT:
-            parent = node.parent
-            if parent is None:
-                parent = self.root = _Node(node.region).adopt([node])
-            assert parent.children
-            node.adopt(children[: _FAN_OUT // 2])
-            upper = _Node(node.region).adopt(children[_FAN_OUT // 2 :])
-            upper.parent = parent
-            parent.children.insert(parent.children.index(node) + 1, upper)
-            node = parent
+    def _key_of(self, region: Region) -> _Key:
+        """Z-order, in units of the first region's size, keeps regions that are close on every axis together."""
+        if not self.strides:
+            return region
+        rest, coordinates = region.start, []
+        for repeats, stride in self.first.dims[:_KEY_AXES]:
+            index, rest = divmod(rest, stride)
+            coordinates.append(index // repeats)
+        coordinates.append(rest // self.first.run)
+        z_order = 0
+        for coordinate in coordinates:
+            # Reading binary digits in a larger base spreads them out.
+            z_order = z_order * 2 + int(f"{coordinate:b}", 1 << len(coordinates))
+        return z_order, region
+
+
+class _Search:
+    """A region to look for in a tree."""
+
+    __slots__ = ("end", "phases", "region")
+
+    def __init__(self, region: Region, tree: _Tree) -> None:
+        self.region = region
+        self.end = region.end
+        self.phases = [(stride, *_phase(region, stride)) for stride in tree.strides]
+
+    def near(self, nodes: list[_Node]) -> list[_Node]:
+        """Those whose bounds the region meets."""
+        for axis, (stride, low, high) in enumerate(self.phases):
+            last, slack = high - 1, high - low - 1
+            nodes = [
+                node
+                for node in nodes
+                if (last - (bounds := node.phases[axis])[0]) % stride < bounds[1] - bounds[0] + slack
+            ]
+        start, end = self.region.start, self.end
+        return [node for node in nodes if start < node.end and node.start < end]
+
+
+Suspect = tuple[_Tree, Region]
 
 
 class History:
     def __init__(self) -> None:
-        self._reads: dict[Hashable, dict[tuple[int, ...], _Tree]] = {}
-        self._writes: dict[Hashable, dict[tuple[int, ...], _Tree]] = {}
+        self._reads: dict[Hashable, list[_Tree]] = {}
+        self._writes: dict[Hashable, list[_Tree]] = {}
 
     def record(self, task: int, accesses: Iterable[Access]) -> None:
         for buffer, region, writes in accesses:
             if region.run:
-                trees = (self._writes if writes else self._reads).setdefault(buffer, {})
-                strides = tuple([stride for _, stride in region.dims])
-                if strides not in trees:
-                    trees[strides] = _Tree(region)
-                trees[strides].record(region, task)
+                trees = (self._writes if writes else self._reads).setdefault(buffer, [])
+                strides = tuple([stride for _, stride in region.dims]) if region.dims else ()
+                for tree in trees:
+                    if tree.strides == strides:
+                        tree.record(task, region)
+                        break
+                else:
+                    trees.append(_Tree(task, region, strides))
 
     def suspects(self, accesses: Iterable[Access]) -> Iterator[Suspect]:
         """Where a search for conflicts with `accesses` begins."""
         for buffer, region, writes in accesses:
             for table in (self._writes, self._reads) if writes else (self._writes,):
-                if buffer in table:
-                    for tree in table[buffer].values():
-                        yield tree.root, region
+                for tree in table.get(buffer, ()):
+                    yield tree, region
 
 
 def unordered(suspects: Iterable[Suspect], ancestors: Ancestors) -> Iterator[int]:
     """Each conflicting task that is not in `ancestors`, latest first. `ancestors` may grow between two of them."""
-    queue: list[tuple[int, int, _Node, Region]] = []
+    queue: list[tuple[int, int, _Node, _Search]] = []
     tickets = count(0, -1)
     below = ancestors.task
 
-    def enqueue(node: _Node, region: Region) -> None:
+    def enqueue(node: _Node, search: _Search) -> None:
         task = node.latest_outside(ancestors, below)
         if task >= 0:
-            heappush(queue, (-task, next(tickets), node, region))
+            heappush(queue, (-task, next(tickets), node, search))
 
-    for root, region in suspects:
-        for node in _near([root], region):
-            enqueue(node, region)
+    for tree, region in suspects:
+        if (task := tree.root.latest_outside(ancestors, below)) >= 0:
+            heappush(queue, (-task, next(tickets), tree.root, _Search(region, tree)))
     while queue:
-        task, _, node, region = heappop(queue)
+        task, _, node, search = heappop(queue)
         task = -task
         if task >= below or task in ancestors:
-            enqueue(node, region)
+            enqueue(node, search)
         elif node.children:
-            for child in _near(node.children, region):
-                enqueue(child, region)
-        elif overlaps(node.region, region):
+            for child in search.near(node.children):
+                enqueue(child, search)
+        elif overlaps(node.region, search.region):
             below = task
             yield task
-            enqueue(node, region)
-
-
-def _near(nodes: list[_Node], region: Region) -> list[_Node]:
-    """Those of one tree's `nodes` whose bounds `region` meets."""
-    start, end = region.start, region.end
-    near = [node for node in nodes if start < node.end and node.region.start < end]
-    if len(near) > 1:
-        for axis, (_, stride) in enumerate(nodes[0].region.dims):
-            low, high = _phase(region, stride)
-            near = [
-                node
-                for node in near
-                if (high - 1 - (bounds := node.phases[axis])[0]) % stride < bounds[1] - bounds[0] + high - low - 1
-            ]
-    return near
+            enqueue(node, search)

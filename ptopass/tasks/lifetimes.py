@@ -37,16 +37,18 @@ def resolve_uses(dump: Dump) -> list[list[Use]]:
     external = _ExternalBuffers(dump)
     uses: list[list[Use]] = [[] for _ in dump.tasks]
     ends: dict[tuple[int, int], int] = {}
+    shared: dict[Use, Use] = {}
     for number, task, argument, address, region in _views(dump):
+        region = region.shifted(address)
+        tracked = not task.manual and argument.direction is not Direction.NO_DEP
         buffers: list[Hashable] = []
         for creator in heap.creators(number, argument, address):
             buffers.append((address, creator))
-            ends[address, creator] = max(ends.get((address, creator), 0), address + region.end)
-        tracked = not task.manual and argument.direction is not Direction.NO_DEP
-        region = region.shifted(address)
+            ends[address, creator] = max(ends.get((address, creator), 0), region.end)
         for buffer in buffers or [external.holding(region)]:
             access = Access(buffer, region, argument.direction is not Direction.INPUT)
-            uses[number].append(Use(access, argument.idx, argument.direction, address, tracked))
+            use = Use(access, argument.idx, argument.direction, address, tracked)
+            uses[number].append(shared.setdefault(use, use))
     # An OUTPUT has no view of its own. It writes all that others see of its buffer.
     for (address, creator), end in ends.items():
         if creator in dump.numbers and creator in heap.named.get(address, ()):

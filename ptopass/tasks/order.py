@@ -5,24 +5,29 @@ be quadratic in time and memory. But tasks that are close in number mostly have 
 owns only the block that it lies in, and shares a `_Past` of all the blocks before that.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count, zip_longest
 
 BLOCK = 2048
+_FULL = (1 << BLOCK) - 1
 _serials = count()
 
 
 class _Past:
     """Blocks that no longer change. It is compared by identity, so work on it is cheap to remember."""
 
-    __slots__ = ("blocks", "serial")
+    __slots__ = ("blocks", "full", "serial")
 
-    def __init__(self, blocks: tuple[int, ...]) -> None:
+    def __init__(self, blocks: tuple[int, ...], full: int) -> None:
+        while full < len(blocks) and blocks[full] == _FULL:
+            full += 1
         self.blocks = blocks
+        self.full = full  # How many blocks at the start lack no task.
         self.serial = next(_serials)
 
 
-_NO_PAST = _Past(())
+_NO_PAST = _Past((), 0)
 
 
 class Ancestors:
@@ -83,20 +88,20 @@ def _as_past(ancestors: Ancestors) -> _Past:
     """A task and its ancestors, as tasks of later blocks hold them."""
     blocks = ancestors.past.blocks
     padding = (0,) * (ancestors.block - len(blocks))
-    return _Past((*blocks, *padding, ancestors.recent | 1 << ancestors.task % BLOCK))
+    return _Past((*blocks, *padding, ancestors.recent | 1 << ancestors.task % BLOCK), ancestors.past.full)
 
 
 def _union(a: _Past, b: _Past) -> _Past:
     """Reuses an operand where it can, the older first, so that equal sets soon become one object."""
     if b.serial < a.serial:
         a, b = b, a
-    blocks = tuple(
-        [
-            x if x is y or not y or (both := x | y) == x else y if both == y else both
-            for x, y in zip_longest(a.blocks, b.blocks, fillvalue=0)
-        ]
-    )
-    return a if blocks == a.blocks else b if blocks == b.blocks else _Past(blocks)
+    full = max(a.full, b.full)
+    rest = [
+        x if x is y or not y else y if not x else x if (both := x | y) == x else y if both == y else both
+        for x, y in zip_longest(a.blocks[full:], b.blocks[full:], fillvalue=0)
+    ]
+    blocks = (_FULL,) * full + tuple(rest)
+    return a if blocks == a.blocks else b if blocks == b.blocks else _Past(blocks, full)
 
 
 class TaskSet:
@@ -104,42 +109,49 @@ class TaskSet:
 
     __slots__ = ("_blocks", "_included_in", "_latest")
 
-    def __init__(self) -> None:
-        self._blocks: dict[int, int] = {}
-        self._latest = -1
+    def __init__(self, task: int) -> None:
+        self._latest = task
+        self._blocks: dict[int, int] | None = None  # Most sets never get a second member.
         self._included_in: tuple[_Past, int] | None = None  # It holds all of our blocks below that number.
 
     def add(self, task: int) -> None:
         if task != self._latest:
+            blocks = self._blocks = self._blocks or self._as_blocks()
             block, bit = divmod(task, BLOCK)
-            self._blocks[block] = self._blocks.get(block, 0) | 1 << bit
+            blocks[block] = blocks.get(block, 0) | 1 << bit
             self._latest = task
 
-    def absorb(self, others: "list[TaskSet]") -> None:
-        """Become the union of `others`."""
+    def become_union(self, others: Sequence["TaskSet"]) -> None:
         blocks: dict[int, int] = {}
         for other in others:
-            for block, bits in other._blocks.items():
-                blocks[block] = blocks.get(block, 0) | bits
+            for block, bits in other._as_blocks().items():
+                blocks[block] = blocks[block] | bits if block in blocks else bits
         self._blocks = dict(sorted(blocks.items()))
-        self._latest = max(other._latest for other in others)
+        self._latest = max([other._latest for other in others])
         self._included_in = None
 
     def latest_outside(self, ancestors: Ancestors, below: int) -> int:
         """The latest member before task `below` that is not one of `ancestors`, or -1."""
+        if self._latest < below and self._latest not in ancestors:
+            return self._latest
+        if self._blocks is None:
+            return -1
         last_block, last_bit = divmod(below, BLOCK)
-        settled = 0
+        settled = ancestors.past.full
         if self._included_in and self._included_in[0] is ancestors.past:
             settled = self._included_in[1]
         for block, bits in reversed(self._blocks.items()):
             if block < settled:
                 break
-            if block <= last_block:
-                outside = bits ^ (bits & ancestors.bits(block))
-                if outside and block == last_block and below <= self._latest:
+            if block <= last_block and (inside := bits & ancestors.bits(block)) != bits:
+                outside = bits ^ inside
+                if block == last_block:
                     outside &= (1 << last_bit) - 1
                 if outside:
                     return block * BLOCK + outside.bit_length() - 1
         if below > self._latest and len(self._blocks) > 1:
             self._included_in = (ancestors.past, ancestors.block)
         return -1
+
+    def _as_blocks(self) -> dict[int, int]:
+        return self._blocks or {self._latest // BLOCK: 1 << self._latest % BLOCK}

@@ -9,7 +9,9 @@ from ptopass.tasks.audit import Conflict, Findings, Listing
 from ptopass.tasks.dump import Direction, Dump
 from ptopass.tasks.lifetimes import Use
 
+_KINDS = ("WAR", "RAW", "WAW", "overlap")
 _SHOWN = 3
+_EXEMPT_GROUPS_SHOWN = 10
 
 
 class _Role(NamedTuple):
@@ -33,7 +35,8 @@ class Report:
         self._findings = findings
         self._kernel_names = kernel_names
         self._errors = self._grouped(findings.errors, set(findings.missing_edges))
-        self._exempt = self._grouped(findings.exempt, set())
+        # Writers that share bytes are mostly atomic adds or fill different parts, so they come last.
+        self._exempt = sorted(self._grouped(findings.exempt, set()), key=lambda group: _KINDS.index(group.kind))
 
     def as_text(self, filename: str, *, everything: bool = False) -> str:
         findings, lines = self._findings, []
@@ -41,8 +44,12 @@ class Report:
             lines += [*self._group_lines(group, findings.errors, everything), *self._advice(group, everything), ""]
         if self._exempt:
             lines += ["In manual scopes or on no-dep arguments, so perhaps intended (--strict orders these too):", ""]
-        for group in self._exempt:
+        # A model written in manual scopes has hundreds of these groups.
+        shown = self._exempt[: None if everything else _EXEMPT_GROUPS_SHOWN]
+        for group in shown:
             lines += [*self._group_lines(group, findings.exempt, everything), ""]
+        if left := len(self._exempt) - len(shown):
+            lines += [f"and {_amount(left, 'more group')} (--all lists them)", ""]
         lines += [f"note: {note}" for note in self._notes()]
         verdict = "no edge is missing"
         if findings.missing_edges:
@@ -111,7 +118,7 @@ class Report:
 
     def _advice(self, group: _Group, everything: bool) -> Iterator[str]:
         if not group.edges:
-            yield "  the edges above order these too"
+            yield "  ordered once the edges above are added"
         predecessors: dict[int, list[int]] = {}
         for earlier, later in sorted(group.edges, key=lambda edge: edge[::-1]):
             predecessors.setdefault(later, []).append(earlier)
