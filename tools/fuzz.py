@@ -1,53 +1,78 @@
-"""Compiles random kernels and checks the results; prints and saves each kind of failure, shrunk."""
+"""Compiles random kernels and checks the results. The first failures of each kind are shrunk and saved."""
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
+from functools import partial
+from multiprocessing import Pool
 from pathlib import Path
 from random import Random
 
-from ptopass.fuzz.judge import judge
+from ptopass.fuzz.judge import INVALID, Failure, judge, options_for
 from ptopass.fuzz.kernels import draw_kernel
 from ptopass.fuzz.shrink import shrink
+from ptopass.options import Sync
+from ptopass.target import EVENT_IDS
 
 
-def report(seed: int, text: str, kind: str, args: argparse.Namespace) -> None:
+def failure_of(text: str, args: argparse.Namespace) -> Failure | None:
+    sync = Sync.INSERT if args.sync is Sync.MUTEXES and "--pto-arch a5" not in text else args.sync
+    return judge(text, replace(options_for(text, args.optimize), sync=sync, event_ids=args.event_ids))
+
+
+def try_seed(args: argparse.Namespace, seed: int) -> Failure | None:
+    return failure_of(draw_kernel(Random(seed)), args)
+
+
+def report(seed: int, kind: str, args: argparse.Namespace) -> None:
     def still_fails(smaller: str) -> bool:
-        failure = judge(smaller, args.optimize)
+        failure = failure_of(smaller, args)
         return failure is not None and failure.kind == kind
 
-    small = text if kind == "invalid input" else shrink(text, still_fails)
+    text = draw_kernel(Random(seed))
+    small = text if kind == INVALID else shrink(text, still_fails)
     path = args.out_dir / f"seed_{seed}.pto"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(small)
-    failure = judge(small, args.optimize)
+    failure = failure_of(small, args)
     print(f"seed {seed}: {kind}; shrunk to {path}\n{failure and failure.text}\n", flush=True)
 
 
-def main() -> int:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("first", type=int, help="the first seed")
-    parser.add_argument("end", type=int, nargs="?", help="the seed after the last (default: only the first)")
-    parser.add_argument("-O", dest="optimize", type=int, default=0, metavar="2")
-    parser.add_argument("--shrink", type=int, default=2, metavar="N", help="shrink the first N failures of each kind")
-    parser.add_argument("--out-dir", type=Path, default=Path("build/fuzz"), help="for shrunk kernels")
-    parser.add_argument("--print", action="store_true", help="only print the kernels")
-    args = parser.parse_args()
+    add = parser.add_argument
+    add("first", type=int, help="the first seed")
+    add("end", type=int, nargs="?", help="the seed after the last (default: only the first)")
+    add("-O", dest="optimize", type=int, default=0, metavar="2")
+    add("-j", dest="jobs", type=int, default=1, help="processes")
+    add("--sync", type=Sync, choices=(Sync.INSERT, Sync.MUTEXES, Sync.BARRIERS), default=Sync.INSERT)
+    add("--event-ids", type=int, default=EVENT_IDS, metavar="N", help="the flag ids that sync may use")
+    add("--shrink", type=int, default=2, metavar="N", help="shrink the first N failures of each kind")
+    add("--out-dir", type=Path, default=Path("build/fuzz"), help="for shrunk kernels")
+    add("--print", action="store_true", help="only print the kernels")
+    return parser.parse_args()
+
+
+def main() -> int:
+    args, start = parse_arguments(), time.monotonic()
     seeds, failures = range(args.first, args.end or args.first + 1), Counter[str]()
-    for seed in seeds:
-        text = draw_kernel(Random(seed))
-        if args.print:
-            print(text)
-        elif failure := judge(text, args.optimize):
-            failures[failure.kind] += 1
-            if failures[failure.kind] <= args.shrink:
-                report(seed, text, failure.kind, args)
-            else:
-                print(f"seed {seed}: {failure.kind}", flush=True)
-    if not args.print:
-        kinds = "".join(f", {count} {kind}" for kind, count in failures.most_common())
-        print(f"{len(seeds)} kernels, {failures.total()} failed{kinds} ({time.process_time():.0f} s)")
+    if args.print:
+        print(*(draw_kernel(Random(seed)) for seed in seeds), sep="\n", end="")
+        return 0
+    gc.set_threshold(100_000)
+    with Pool(args.jobs) as pool:
+        for seed, failure in zip(seeds, pool.imap(partial(try_seed, args), seeds, 10), strict=True):
+            if failure:
+                failures[failure.kind] += 1
+                if failures[failure.kind] <= args.shrink:
+                    report(seed, failure.kind, args)
+                else:
+                    print(f"seed {seed}: {failure.kind}", flush=True)
+    kinds = "".join(f", {count} {kind}" for kind, count in failures.most_common())
+    print(f"{len(seeds)} kernels in {time.monotonic() - start:.0f} s, {failures.total()} failed{kinds}")
     return int(bool(failures))
 
 

@@ -1,5 +1,6 @@
 """The ways in which a random kernel keeps its tiles, and so spells their rotation."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ptopass.fuzz.generator import Generator, Tile
@@ -128,8 +129,15 @@ class Buffer:
             address = out.select(out.compare("eq", slot, number), other, address, "i64")
         return address
 
-    def each_slot(self) -> list[Tile]:
-        return [self.get(self.generator.out.constant(slot)) for slot in range(self.slots)]
+    def for_each_slot(self, fill: Callable[[Tile], object]) -> None:
+        out = self.generator.out
+        if self.slots <= 2:
+            for slot in range(self.slots):
+                fill(self.get(out.constant(slot)))
+            return
+        counter = out.name("each")
+        with out.region(f"scf.for {counter} = {out.index(0)} to {out.index(self.slots)} step {out.index(1)} {{"):
+            fill(self.get(counter))
 
 
 def alike(buffer: Buffer, others: list[Buffer]) -> list[Buffer]:

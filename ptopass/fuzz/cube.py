@@ -1,5 +1,7 @@
 """Random kernels for the cube core."""
 
+from functools import partial
+
 from ptopass.fuzz.buffers import ACC_LAYOUT, Arena, Form, alike, draw_buffers
 from ptopass.fuzz.generator import Generator, Tile
 from ptopass.target import Arch, Core, Pipe, Space, capacity
@@ -42,13 +44,17 @@ class CubeGenerator(Generator):
             self.fill_everything()
 
     def fill_everything(self) -> None:
-        tiles = {space: [t for buffer in some for t in buffer.each_slot()] for space, some in self.buffers.items()}
-        for tile in tiles[Space.MAT]:
+        for space, buffers in self.buffers.items():
+            for buffer in buffers:
+                buffer.for_each_slot(partial(self.fill, space))
+
+    def fill(self, space: Space, tile: Tile) -> None:
+        if space is Space.MAT:
             self.load(tile, self.side)
-        for tile in tiles[Space.LEFT] + tiles[Space.RIGHT]:
-            self.op("tmov", [tiles[Space.MAT][0]], tile)
-        for tile in tiles[Space.ACC]:
-            self.op("tmatmul", [tiles[Space.LEFT][0], tiles[Space.RIGHT][0]], tile)
+        elif space is Space.ACC:
+            self.op("tmatmul", [self.tile(Space.LEFT), self.tile(Space.RIGHT)], tile)
+        else:
+            self.op("tmov", [self.tile(Space.MAT)], tile)
 
     def carriable(self) -> Tile:
         return self.pick(*alike(self.carried, self.buffers[self.carried.form.space])).get()

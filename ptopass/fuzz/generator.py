@@ -75,7 +75,7 @@ class Generator(ABC):
         self.random, self.arch, self.placed = random, arch, placed
         self.out = Writer()
         self.features = {feature for feature in FEATURES if self.chance(0.15 if feature in _RARE else 0.45)}
-        self.budget = random.randint(2, 14)
+        self.budget = random.randint(1, self.pick(4, 8, 14))
         self.loops: list[Loop] = []
         self.indices = ["%n", "%m", "%k"]
         self.tiles: list[Tile] = []

@@ -51,8 +51,7 @@ class VectorGenerator(Generator):
         self.carriables = alike(self.pick(*plain), plain)
         if self.chance(0.6):
             for buffer in self.buffers:
-                for tile in buffer.each_slot():
-                    self.produce(tile)
+                buffer.for_each_slot(self.produce)
         if "fifo" in self.features:
             self.declare_fifo()
 

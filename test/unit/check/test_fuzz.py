@@ -30,7 +30,7 @@ BRIEF = Effort(runs=10, ops=10_000, ops_per_run=5_000)
 @seeded
 @given(text=kernels)
 def test_compiled_kernels_are_in_order_and_keep_their_dataflow(optimize, text):
-    assert judge(text, optimize) is None
+    assert judge(text, options_for(text, optimize)) is None
 
 
 def synchronised(seed):
@@ -84,7 +84,7 @@ def test_flags_that_are_called_spare_can_all_go():
 
 def test_shrinking_keeps_the_failure_and_little_else():
     def fails(text):
-        return "pto.trowsum" in text and judge(text, inputs=()) is None
+        return "pto.trowsum" in text and judge(text, options_for(text)) is None
 
     text = next(text for seed in range(100) if "pto.trowsum" in (text := draw_kernel(Random(seed))))
     small = shrink(text, fails)
