@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ptopass.diagnostics import error_at
-from ptopass.dialects.pto import AllocOp, AssignOp, PtoOp, ReserveBufferOp, arch_of
+from ptopass.dialects.pto import AllocOp, AssignOp, PtoOp, ReserveBufferOp, arch_of, omitted_scratch, ops_in
 from ptopass.target import Arch
 
 
@@ -22,7 +22,7 @@ class LevelRules(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         arch = arch_of(op)
-        for each in op.walk():
+        for each in ops_in(op):
             if not isinstance(each, PtoOp):
                 continue
             if self.level < 3 and (given := _given_address(each)):
@@ -48,5 +48,7 @@ def _missing_address(op: PtoOp, arch: Arch) -> str | None:
         return "an 'addr' operand"
     if isinstance(op, ReserveBufferOp) and op.option("auto"):
         return "'auto = false' and an explicit 'base'"
-    scratch = op.definition.scratch
-    return "an explicit tmp tile" if scratch and op.operand("tmp") is None and scratch(op, arch) else None
+    definition = op.definition
+    if definition.scratch and not definition.scratch_is_optional and (arch is Arch.A3 or definition.scratch_on_a5):
+        return "an explicit tmp tile" if omitted_scratch(op, arch) else None
+    return None

@@ -15,6 +15,7 @@ from xdsl.passes import ModulePass
 from ptopass.diagnostics import error_at
 from ptopass.dialects.pto import arch_of
 from ptopass.options import Options, Sync
+from ptopass.passes.check_fifos import CheckFifos
 from ptopass.passes.legalise import Legalise
 from ptopass.passes.level_rules import LevelRules
 from ptopass.passes.set_target import SetTarget
@@ -45,7 +46,7 @@ def unobserved(name: str, module: ModuleOp) -> AbstractContextManager[object]:
 def load(text: str, filename: str = "<input>", arch: Arch | None = None) -> ModuleOp:
     """A verified, legal module of any level, for the tools that look at a kernel as it is written."""
     module = parse(text, filename, arch)
-    _apply([SetTarget(arch), Verify(), Legalise()], module, unobserved)
+    _apply([SetTarget(arch), Verify(), Legalise(), CheckFifos()], module, unobserved)
     return module
 
 
@@ -55,7 +56,8 @@ def run(
     """Take a module as parsed or built to one that is ready to emit, in place."""
     front = [SetTarget(options.arch), Verify(), LevelRules(options.level, options.plan_memory), Legalise()]
     # What a user's pass leaves is input like any other.
-    _apply([*front, *extra, Verify(), Legalise()] if extra else front, module, observe)
+    again = [*extra, Verify(), Legalise()] if extra else []
+    _apply([*front, *again, *([CheckFifos()] if options.check else [])], module, observe)
     return lower(module, options, observe)
 
 

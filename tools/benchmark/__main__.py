@@ -158,7 +158,8 @@ def main() -> None:
     paths, singles = (sorted(folder.rglob("*.pto")) for folder in (args.folder, args.singles_from or args.folder))
     if not paths or not singles:
         parser.error("no .pto file found")
-    os.environ.pop("PTOPASS_FLAGS", None)
+    for name in "PTOPASS_FLAGS", "PYTHONDONTWRITEBYTECODE":  # an installed package has its bytecode
+        os.environ.pop(name, None)
     print(_setting(args.ptoas, args.cpu_time))
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), args.ptoas, Stopwatch(args.cpu_time))
