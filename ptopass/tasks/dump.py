@@ -12,6 +12,7 @@ from ptopass.tasks.json_stream import JsonStream
 from ptopass.tasks.tensor import ELEMENT_SIZES, region_of
 
 MAX_RANK = 8
+MAX_ARGUMENTS = 256
 _LIMIT = 1 << 64
 
 
@@ -144,7 +145,7 @@ class _Reader:
         manual = _choice(record, "scope", ("auto", "manual"), "auto") == "manual"
         kernels = _numbers(record, "kernel_ids", -1) if "kernel_ids" in record else []
         arguments = []
-        for number, argument in enumerate(_list(record, "args")):
+        for number, argument in enumerate(_list(record, "args", MAX_ARGUMENTS)):
             try:
                 arguments.append(self._argument(_object(argument), number))
             except _BadField as problem:
@@ -178,7 +179,7 @@ class _Reader:
 
     def _edge(self, record: dict[str, Any], position: int) -> None:
         # Dumps of the host_build_graph runtime have no flags.
-        flags = _list(record, "flags") if "flags" in record else ["wait", "retain"]
+        flags = _list(record, "flags", limit=2) if "flags" in record else ["wait", "retain"]
         if flags.count("wait") + flags.count("retain") < len(flags):
             raise _wrong(record, "flags", 'a list of "wait" and "retain"')
         source = _choice(record, "source", ("explicit", "creator", "tensormap"), "explicit")
@@ -228,10 +229,12 @@ def _object(record: Any) -> dict[str, Any]:
     return record
 
 
-def _list(record: dict[str, Any], key: str) -> list[Any]:
+def _list(record: dict[str, Any], key: str, limit: int) -> list[Any]:
     value = record.get(key)
     if not isinstance(value, list):
         raise _wrong(record, key, "a list")
+    if len(value) > limit:
+        raise _BadField(f"'{key}' has {len(value)} entries; the limit is {limit}")
     return value
 
 
@@ -252,9 +255,7 @@ def _number(record: dict[str, Any], key: str) -> int:
 
 
 def _numbers(record: dict[str, Any], key: str, least: int) -> list[int]:
-    values = _list(record, key)
-    if len(values) > MAX_RANK:
-        raise _BadField(f"'{key}' has {len(values)} entries; the limit is {MAX_RANK}")
+    values = _list(record, key, MAX_RANK)
     for value in values:
         if type(value) is not int or not least <= value < _LIMIT:
             raise _wrong(record, key, "a list of 64-bit integers" + f" of at least {least}" * (least > -_LIMIT))

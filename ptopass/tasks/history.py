@@ -18,7 +18,7 @@ from ptopass.tasks.order import Ancestors, TaskSet
 _FAN_OUT = 10
 _KEY_AXES = 4
 _NO_PHASES: list[tuple[int, int]] = []
-_Key = tuple[object, ...]
+_Key = tuple[int, Region]
 _key = attrgetter("key")
 
 
@@ -117,7 +117,7 @@ class _Tree:
     def _key_of(self, region: Region) -> _Key:
         """Z-order, in units of the first region's size, keeps regions that are close on every axis together."""
         if not self.strides:
-            return region
+            return region.start, region
         rest, coordinates = region.start, []
         for repeats, stride in self.first.dims[:_KEY_AXES]:
             index, rest = divmod(rest, stride)

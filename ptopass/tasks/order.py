@@ -42,8 +42,8 @@ class Ancestors:
         self.recent = 0
 
     def __contains__(self, task: int) -> bool:
-        block, bit = divmod(task, BLOCK)
-        return bool(self.bits(block) >> bit & 1)
+        block = task // BLOCK
+        return (self.recent if block == self.block else self.bits(block)) >> task % BLOCK & 1 == 1
 
     def bits(self, block: int) -> int:
         if block == self.block:
@@ -132,12 +132,14 @@ class TaskSet:
 
     def latest_outside(self, ancestors: Ancestors, below: int) -> int:
         """The latest member before task `below` that is not one of `ancestors`, or -1."""
+        settled = ancestors.past.full
+        if self._latest < settled * BLOCK:
+            return -1
         if self._latest < below and self._latest not in ancestors:
             return self._latest
         if self._blocks is None:
             return -1
         last_block, last_bit = divmod(below, BLOCK)
-        settled = ancestors.past.full
         if self._included_in and self._included_in[0] is ancestors.past:
             settled = self._included_in[1]
         for block, bits in reversed(self._blocks.items()):
