@@ -80,6 +80,10 @@ def tiles(size: int) -> Iterator[Step]:
     return _slices(lambda part: buffer[part // 100, :, part % 100], size)
 
 
+def tiles_in_order(size: int) -> Iterator[Step]:
+    return iter(sorted(tiles(size), key=lambda step: (step.kernel, (step.inputs or step.inouts)[0].offset)))
+
+
 def growing_cache(size: int) -> Iterator[Step]:
     """Each step appends a row for every head, then reads all rows so far."""
     cache, state = tensor(0, 8, size, 64), tensor(1, 64)
@@ -138,8 +142,8 @@ def manual_scope(size: int) -> Iterator[Step]:
 SHAPES = {
     shape.__name__: shape
     for shape in (
-        *(chain, chain_without_edges, writer_reader, many_readers, row_slices, column_slices, tiles, growing_cache),
-        *(layers, dense_edges, random_buffers, random_windows, heap_reuse, manual_scope),
+        *(chain, chain_without_edges, writer_reader, many_readers, row_slices, column_slices, tiles, tiles_in_order),
+        *(growing_cache, layers, dense_edges, random_buffers, random_windows, heap_reuse, manual_scope),
     )
 }
 

@@ -12,11 +12,12 @@ Columns 2 and 3 of a 3x8 float32 matrix at address 0:
 Shape, axis order and element type are forgotten, so a view and its transpose are the same region.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import gcd
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 Dims = tuple[tuple[int, int], ...]
+_Item = TypeVar("_Item")
 
 # Overlap is a bounded subset-sum problem, so hostile strides can make any exact search explode.
 _SEARCH_STEPS = 20_000
@@ -93,6 +94,20 @@ def covers(a: Region, b: Region) -> bool:
     if b.start < a.start or a.end < b.end:
         return False
     return not any(overlaps(gap, b) for gap in _gaps(a))
+
+
+def clusters(items: Iterable[_Item], bounds: Callable[[_Item], tuple[int, int]]) -> list[tuple[int, list[_Item]]]:
+    """Splits memory wherever no item's (start, end) crosses. Gives each part's first byte and items, lowest first."""
+    groups: list[tuple[int, list[_Item]]] = []
+    reach = 0
+    for item in sorted(items, key=lambda item: bounds(item)[0]):
+        start, end = bounds(item)
+        if not groups or start >= reach:
+            groups.append((start, []))
+            reach = end
+        groups[-1][1].append(item)
+        reach = max(reach, end)
+    return groups
 
 
 def _extent(run: int, dims: Dims) -> int:

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
-from ptopass.analysis.regions import Region
+from ptopass.analysis.regions import Region, clusters
 from ptopass.tasks.dump import Argument, Direction, Dump, DumpedTask
 from ptopass.tasks.history import Access
 
@@ -34,7 +34,9 @@ class Use(NamedTuple):
 def resolve_uses(dump: Dump) -> list[list[Use]]:
     """The uses of each task."""
     heap = _Heap(dump)
-    external = _ExternalBuffers(dump)
+    # External memory is cut wherever no view crosses, so that a search looks at one tensor's views only.
+    hulls = {(address + region.start, address + region.end) for *_, address, region in _views(dump)}
+    cuts = [start for start, _ in clusters(hulls, lambda hull: hull)]
     uses: list[list[Use]] = [[] for _ in dump.tasks]
     ends: dict[tuple[int, int], int] = {}
     shared: dict[Use, Use] = {}
@@ -45,7 +47,7 @@ def resolve_uses(dump: Dump) -> list[list[Use]]:
         for creator in heap.creators(number, argument, address):
             buffers.append((address, creator))
             ends[address, creator] = max(ends.get((address, creator), 0), region.end)
-        for buffer in buffers or [external.holding(region)]:
+        for buffer in buffers or [bisect_right(cuts, region.start)]:
             access = Access(buffer, region, argument.direction is not Direction.INPUT)
             use = Use(access, argument.idx, argument.direction, address, tracked)
             uses[number].append(shared.setdefault(use, use))
@@ -152,19 +154,3 @@ class _Heap:
                 yield address
                 reach = max(reach, address + sizes[address])
                 packed[address + -(-sizes[address] // _PACKING) * _PACKING] |= creators
-
-
-class _ExternalBuffers:
-    """Splits external memory wherever no view spans the cut, so that searches look at one tensor's views only."""
-
-    def __init__(self, dump: Dump) -> None:
-        hulls = {(address + region.start, address + region.end) for *_, address, region in _views(dump)}
-        self._starts: list[int] = []
-        reach = None
-        for start, end in sorted(hulls):
-            if reach is None or start >= reach:
-                self._starts.append(start)
-            reach = end if reach is None else max(reach, end)
-
-    def holding(self, region: Region) -> int:
-        return bisect_right(self._starts, region.start)

@@ -3,7 +3,7 @@
 import random
 from itertools import product
 
-from ptopass.analysis.regions import EMPTY, Region, covers, overlaps
+from ptopass.analysis.regions import EMPTY, Region, clusters, covers, overlaps
 
 
 def random_view(rng):
@@ -67,3 +67,8 @@ def test_a_search_that_is_cut_off_answers_safely():
     a, b = (Region.strided(at, [2] * 30, [rng.randrange(2**70, 2**71) for _ in range(30)], 1) for at in (0, 1))
     assert overlaps(a, b)
     assert not covers(a, b)
+
+
+def test_clusters_split_where_nothing_crosses():
+    bounds = {"next": (8, 12), "long": (-4, 8), "inside": (0, 2), "late": (6, 7)}
+    assert clusters(bounds, bounds.get) == [(-4, ["long", "inside", "late"]), (8, ["next"])]
