@@ -4,17 +4,24 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ptopass.diagnostics import CompileError
-from ptopass.dialects.pto import FlagOp, MutexOp, ops_in
+from ptopass.dialects.pto import FlagOp, MutexOp, arch_of, core_of, effects_of, ops_in
 
 _WAYS_OUT = "--enable-insert-sync adds missing sync; --no-check compiles the function as it is"
 
 
 def has_own_sync(op: Operation) -> bool:
     return any(isinstance(inner, FlagOp | MutexOp) for inner in ops_in(op))
+
+
+def _is_judged(function: FuncOp) -> bool:
+    """One that is for no particular core and does no work is a helper, whose flags may pair up with a caller's."""
+    arch = arch_of(function)
+    return has_own_sync(function) and bool(core_of(function) or any(effects_of(op, arch) for op in ops_in(function)))
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,6 @@ class CheckSync(ModulePass):
         from ptopass.check.interpreter import kernels_of
 
         for kernel in kernels_of(op):
-            for witness in explore(kernel, {}, QUICK).faults if has_own_sync(kernel.function) else ():
+            for witness in explore(kernel, {}, QUICK).faults if _is_judged(kernel.function) else ():
                 error = describe(witness).error()
                 raise CompileError(error.message, error.location, [*error.notes, _WAYS_OUT])

@@ -109,10 +109,19 @@ def _subview(frame: Frame, op: pto.SubviewOp) -> Action:
 
     def cut(parent: Tile, row: int, col: int, valid_rows: int | None, valid_cols: int | None) -> Tile:
         geometry = parent.geometry
-        if row + rows > geometry.rows or col + cols > geometry.cols:
-            raise Stop("reaches outside a tile")
-        tile = new_tile(type, parent.memory, parent.address + geometry.offset_of(row, col), valid_rows, valid_cols)
-        tile.geometry = geometry._replace(rows=rows, cols=cols)
+        tile = new_tile(type, parent.memory, parent.address, valid_rows, valid_cols)
+        tile.valid_rows, tile.valid_cols = min(tile.valid_rows, rows), min(tile.valid_cols, cols)
+        # The sizes may reach past the parent, as long as the valid extents do not.
+        tile.geometry = geometry._replace(
+            rows=min(rows, geometry.rows - row),
+            cols=min(cols, geometry.cols - col),
+            top=(geometry.top + row) % geometry.box_rows,
+            left=(geometry.left + col) % geometry.box_cols,
+        )
+        if tile.valid_rows > 0 and tile.valid_cols > 0:
+            if tile.valid_rows > tile.geometry.rows or tile.valid_cols > tile.geometry.cols:
+                raise Stop("reaches outside a tile")
+            tile.address += geometry.offset_of(row, col)
         return tile
 
     return frame.computing(op, cut, op.source, *op.offsets, op.valid_row, op.valid_col)

@@ -1,29 +1,29 @@
 """Runs each kernel of a module on many inputs, and gathers what the runs show."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from itertools import islice
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
+from ptopass.check.aim import inputs_for
 from ptopass.check.equivalence import Behaviour, difference
 from ptopass.check.findings import Finding, Kind
-from ptopass.check.inputs import Inputs, inputs_around, varied_inputs
 from ptopass.check.interpreter import Kernel, kernels_of
 from ptopass.check.order import Order
 from ptopass.check.spare import FlagUse, TracedOrder
 from ptopass.check.trace import Run
-from ptopass.dialects.pto import constant_of
+from ptopass.dialects.pto import arch_of, effects_of
 from ptopass.target import Core
 
 
 class Effort(NamedTuple):
     runs: int
-    """Twice as many while some code has not been reached."""
+    """Those on plain inputs; see `inputs_for`."""
     ops: int
     """No run starts after this many executed ops, but for the first few."""
     ops_per_run: int
@@ -32,7 +32,6 @@ class Effort(NamedTuple):
 THOROUGH = Effort(runs=30, ops=400_000, ops_per_run=600_000)
 QUICK = Effort(runs=12, ops=40_000, ops_per_run=40_000)
 _FIRST_FEW = 3
-_AIMS, _SLICE = 8, 16
 
 
 class Witness(NamedTuple):
@@ -56,6 +55,8 @@ class Verdict:
     stopped: Counter[str] = field(default_factory=Counter)
     unreached: list[Operation] = field(default_factory=list)
     """The first op of each region that no run entered."""
+    short_loops: list[Operation] = field(default_factory=list)
+    """Those whose trips an input decides, and that never went round twice."""
     compared: int = 0
     """On how many runs the dataflow was that of the original."""
     difference: str | None = None
@@ -77,7 +78,7 @@ def check(module: ModuleOp, pinned: Mapping[str, int | float] = {}, effort: Effo
 def explore(kernel: Kernel, pinned: Mapping[str, int | float], effort: Effort, find_spare: bool = False) -> Verdict:
     verdict, use, executed = Verdict(kernel.function, kernel.core), FlagUse(), 0
     witnesses: dict[object, Witness] = {}
-    for inputs in _inputs_for(kernel, effort.runs):
+    for inputs in inputs_for(kernel, effort.runs):
         run = kernel.run(inputs._replace(pinned=pinned), effort.ops_per_run)
         for finding in (TracedOrder(run, use) if find_spare else Order(run)).findings():
             step = finding.step or finding.earlier
@@ -93,8 +94,9 @@ def explore(kernel: Kernel, pinned: Mapping[str, int | float], effort: Effort, f
         if is_only_run or (executed > effort.ops and verdict.runs >= _FIRST_FEW):
             break
     verdict.witnesses, verdict.unreached = list(witnesses.values()), kernel.unreached()
+    verdict.short_loops = kernel.short_loops(2) if verdict.runs > 1 else []
     # Code that no run reached may be what needs a flag.
-    if not verdict.faults and not verdict.unreached and verdict.stopped.total() < verdict.runs:
+    if not (verdict.faults or verdict.unreached or verdict.short_loops) and verdict.stopped.total() < verdict.runs:
         verdict.spare_flags = use.spare()
     return verdict
 
@@ -107,8 +109,9 @@ def check_against(
     verdicts = []
     for kernel in kernels_of(module):
         verdicts.append(verdict := explore(kernel, pinned, effort))
+        verdict.unreached = [op for op in verdict.unreached if _holds_work(op)]
         source, executed = originals[kernel.function.sym_name, kernel.core], 0
-        for inputs in islice(varied_inputs(), min(verdict.runs, QUICK.runs)):
+        for inputs in islice(inputs_for(source, QUICK.runs), min(verdict.runs, 2 * QUICK.runs)):
             inputs = inputs._replace(pinned=pinned)
             before = Behaviour.of(source, inputs, effort.ops_per_run // 4)
             if before.is_defined:
@@ -122,18 +125,6 @@ def check_against(
     return verdicts
 
 
-def _inputs_for(kernel: Kernel, runs: int) -> Iterator[Inputs]:
-    yield from islice(varied_inputs(), runs)
-    unreached = kernel.unreached()
-    aimed = inputs_around([constant for op in unreached[:_AIMS] for constant in _deciding_constants(op)])
-    yield from takewhile(lambda _: kernel.unreached(), islice(aimed, runs))
-
-
-def _deciding_constants(op: Operation) -> list[int]:
-    """The nearest ones that go into the condition or bounds of the region around the op."""
-    parent = op.parent_op()
-    values = list(parent.operands) if parent else []
-    for value in islice(values, _SLICE):
-        if isinstance(value.owner, Operation) and value.owner.name.startswith("arith."):
-            values += value.owner.operands
-    return [constant for value in values if (constant := constant_of(value)) is not None and constant > 1]
+def _holds_work(first: Operation) -> bool:
+    """Whether its region is more than a guard that the compiler put around flags."""
+    return any(effects_of(op, arch_of(first)) for op in (first.parent or first).walk())

@@ -83,10 +83,11 @@ class Fifos:
 
     def errors(self) -> Iterator[CompileError]:
         for channel in self._channels:
-            yield from self._sizes(channel)
             yield from self._frees(channel)
         for pair in self.pairs():
             yield from self.exchange({side: self._traffic(side) for side in pair})
+        for channel in self._channels:
+            yield from self._sizes(channel)
 
     def _other_end(self, op: TransferOp) -> list[tuple[str, Operation]]:
         own = self.fifo[op].init
@@ -99,7 +100,8 @@ class Fifos:
             if not isinstance(op, PushOp | PopOp) or not (shape := valid_shape(op)) or converts(op, fifo):
                 continue
             size = shape[0] * shape[1] * tile_type(op).element_bits // 8
-            if size > fifo.slot_bytes:
+            # A tile that two vector cores push in halves overruns nothing while only one slot is ever used.
+            if size > fifo.slot_bytes and (isinstance(op, PushOp) or self._certain_pops(op) != Traffic([op])):
                 message = f"a tile of {size} bytes does not fit in the FIFO's slot_size of {fifo.slot_bytes}"
                 yield error_at(op, message, self._other_end(op))
             if isinstance(op, PopOp) and (buffer := _reserved(fifo.base)):
@@ -109,14 +111,20 @@ class Fifos:
                     whole = f"the whole ring takes {fifo.local_slots} slots of {fifo.slot_bytes} bytes"
                     yield error_at(buffer, message, [("they are popped here", op), *self._other_end(op)[1:], whole])
 
-    def _most_pops(self, pop: PopOp) -> int:
-        """How many slots are used up to the last time that the op runs; all, if an input decides its trips."""
+    def _certain_pops(self, pop: PopOp) -> Traffic:
+        """Those on its channel."""
         channel = self.channel[pop]
         traffic = self._traffic(channel.ends[self.fifo[pop].init])
-        if not traffic.complete and _is_in_open_loop(pop):
+        return Traffic(
+            [op for op in traffic.ops if type(op) is type(pop) and self.channel[op] is channel], traffic.complete
+        )
+
+    def _most_pops(self, pop: PopOp) -> int:
+        """How many slots are used up to the last time that the op runs; all, if an input decides its trips."""
+        pops = self._certain_pops(pop)
+        if not pops.complete and _is_in_open_loop(pop):
             return self.fifo[pop].local_slots
-        pops = [op for op in traffic.ops if isinstance(op, PopOp) and self.channel[op] is channel]
-        return len(pops) - pops[::-1].index(pop) if pop in pops else 1
+        return len(pops.ops) - pops.ops[::-1].index(pop) if pop in pops.ops else 1
 
     def _frees(self, channel: Channel) -> Iterator[CompileError]:
         """Where the consumer works in the ring itself, its slot is the producer's again after a `tfree`."""

@@ -19,7 +19,7 @@ from ptopass.check.instructions import instruction_for
 from ptopass.check.scalars import constant_value, function_for
 from ptopass.check.trace import Run, Trip
 from ptopass.check.values import Stop, Tile
-from ptopass.dialects.pto.queries import arch_of, callee_of, core_of, functions_of
+from ptopass.dialects.pto.queries import arch_of, callee_of, constant_of, core_of, functions_of
 from ptopass.dialects.pto.types import scalar_of
 from ptopass.target import Core
 
@@ -39,6 +39,7 @@ class Kernel:
         self._frame = Frame(arch_of(function))
         self._unentered: dict[Block, None] = {}
         self._bodies: dict[Region, Body] = {}
+        self._most_trips: dict[Operation, int] = {}
         self._limit = self._call_depth = 0
         self._arguments = [argument_value(self._frame, argument) for argument in function.args]
 
@@ -64,10 +65,14 @@ class Kernel:
             block.first_op for block in self._unentered if block.first_op and block.first_op.name not in _TERMINATORS
         ]
 
+    def short_loops(self, trips: int) -> list[Operation]:
+        """Those whose bounds are computed, and that so far were reached but never had that many trips."""
+        short = (loop for loop, most in self._most_trips.items() if most < trips)
+        return [loop for loop in short if isinstance(loop, scf.WhileOp) or None in map(constant_of, loop.operands[:3])]
+
     def _scalar(self, argument: BlockArgument[Any]) -> int | float:
-        inputs, number = self._frame.inputs, argument.index
         name, scalar = argument_name(argument), scalar_of(argument.type)
-        value = inputs.pinned.get(name, inputs.draw(number) % 2 if scalar and scalar.bits == 1 else inputs.draw(number))
+        value = self._frame.inputs.argument(name, argument.index, is_boolean=scalar is not None and scalar.bits == 1)
         if argument.first_use:
             self._frame.run.arguments[name] = value
         return value
@@ -143,6 +148,7 @@ class Kernel:
         if step <= 0 and start < end:
             raise Stop("has a loop whose step is not positive")
         frame, outer, carried = self._frame, self._frame.trips, _passed(initial)
+        self._most_trips[op] = max(self._most_trips.get(op, 0), -((start - end) // max(step, 1)))
         for number, counter in enumerate(range(start, end, max(step, 1))):
             frame.trips = (*outer, Trip(op, number))
             carried = body((counter, *carried))
@@ -153,6 +159,7 @@ class Kernel:
         frame, outer = self._frame, self._frame.trips
         for number in count():
             frame.trips = (*outer, Trip(op, number))
+            self._most_trips[op] = max(self._most_trips.get(op, 0), number)
             goes_on, *carried = before(carried)
             if not goes_on:
                 break

@@ -51,6 +51,7 @@ def _json(verdict: Verdict) -> dict[str, Any]:
             "loaded_scalars": verdict.loads_scalars,
             "stopped": dict(verdict.stopped),
             "unreached": [place_json(op) for op in verdict.unreached],
+            "loops_not_repeated": [place_json(op) for op in verdict.short_loops],
         },
     }
 
@@ -93,6 +94,8 @@ def _explored(verdict: Verdict) -> Iterator[str]:
         yield f"{_counted(runs, 'run')} ended early, where the kernel {why}"
     if verdict.unreached:
         yield f"not checked: no run reached the code at {_lines_text(verdict.unreached)}; --arg pins an argument"
+    if verdict.short_loops:
+        yield f"not checked: no run went twice round the loop at {_lines_text(verdict.short_loops)}"
     if verdict.is_clean and (verdict.values or verdict.loads_scalars):
         yield "other inputs were not tried"
 

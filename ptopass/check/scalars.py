@@ -97,7 +97,7 @@ def wrap(value: int, bits: int) -> int:
 
 def constant_value(op: Operation) -> int | float:
     attribute: Any = op.properties["value"]
-    number: int | float = attribute.value.data
+    number: int | float = attribute.value.data if scalar_of(op.results[0].type) else 0
     return number if isinstance(number, float) else wrap(number, bits_of(op.results[0]))
 
 

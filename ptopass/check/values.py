@@ -25,6 +25,9 @@ class Geometry(NamedTuple):
     element: int
     packed: bool
     """Boxes lie as if the tile had only its valid extent."""
+    top: int = 0
+    left: int = 0
+    """How far into its first box a subview starts."""
 
     @classmethod
     def of(cls, type: TileType) -> "Geometry":
@@ -35,7 +38,7 @@ class Geometry(NamedTuple):
         """Of the box that holds the element."""
         if not (0 <= row < self.rows and 0 <= col < self.cols):
             raise Stop("reaches outside a tile")
-        return row // self.box_rows * self.down + col // self.box_cols * self.across
+        return (row + self.top) // self.box_rows * self.down + (col + self.left) // self.box_cols * self.across
 
 
 @dataclass(slots=True)
@@ -57,6 +60,8 @@ class Tile:
         return strided(self.memory, self.address, *_window(geometry, 0, 0, geometry.rows, geometry.cols))
 
     def window(self, row: int, col: int, rows: int, cols: int) -> Footprint:
+        if rows <= 0 or cols <= 0:
+            return contiguous(self.memory, self.address, 0)
         geometry = _packed(self.geometry, self.valid_rows, self.valid_cols) if self.geometry.packed else self.geometry
         begin = self.address + geometry.offset_of(row, col)
         return strided(self.memory, begin, *_window(geometry, row, col, rows, cols))
@@ -72,8 +77,9 @@ class Tile:
 def _window(geometry: Geometry, row: int, col: int, rows: int, cols: int) -> tuple[int, Axes]:
     """The bytes of a box, and how the boxes that the window meets follow each other."""
     box_rows, box_cols = geometry.box_rows, geometry.box_cols
-    down = -(-min(row + rows, geometry.rows) // box_rows) - row // box_rows if rows > 0 else 0
-    across = -(-min(col + cols, geometry.cols) // box_cols) - col // box_cols if cols > 0 else 0
+    bottom, right = min(row + rows, geometry.rows) + geometry.top, min(col + cols, geometry.cols) + geometry.left
+    down = -(-bottom // box_rows) - (row + geometry.top) // box_rows
+    across = -(-right // box_cols) - (col + geometry.left) // box_cols
     return box_rows * box_cols * geometry.element, ((geometry.down, down), (geometry.across, across))
 
 

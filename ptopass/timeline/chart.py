@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from textwrap import shorten
 from typing import NamedTuple
 
 from xdsl.ir import Operation
 
+from ptopass.check.aim import inputs_for
 from ptopass.check.inputs import Inputs
 from ptopass.check.interpreter import TOO_LONG, Kernel
 from ptopass.check.timing import Schedule, Stall
@@ -16,7 +18,7 @@ from ptopass.check.wording import inputs_text, line_of, mnemonic, operand_text, 
 from ptopass.target import Pipe, Space, capacity
 from ptopass.target.costs import Table
 
-_VALUES = (4, 2, 1, 0, 16, 128)
+_TRIPS, _TRIES, _OPS_TO_CHOOSE = 4, 20, 300_000
 _MAX_OPS = 1_000_000
 _DATA_ORDER = (Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.V, Pipe.FIX, Pipe.MTE3, Pipe.S)
 
@@ -77,13 +79,19 @@ class Chart:
 
 
 def telling_inputs(kernel: Kernel, pinned: Mapping[str, int | float]) -> Inputs:
-    """Of a few small inputs, the first on which the run ends and reaches the most ops."""
-
-    def merit(inputs: Inputs) -> tuple[int, bool]:
-        run = kernel.run(inputs, _MAX_OPS // 20)
-        return len({step.op for step in run.steps if type(step) is Work}), run.stopped in ("", TOO_LONG)
-
-    return max((Inputs((value,), pinned=pinned) for value in _VALUES), key=merit)
+    """Of the checker's inputs, the one that reaches the most ops and takes their loops round a few times."""
+    merits: dict[tuple[int, bool, int, int], Inputs] = {}
+    executed = 0
+    for inputs in inputs_for(kernel, _TRIES):
+        run = kernel.run(inputs := inputs._replace(pinned=pinned), _OPS_TO_CHOOSE // 10)
+        work = [step for step in run.steps if type(step) is Work]
+        trips = {trip for step in work for trip in step.trips if trip.number < _TRIPS}
+        merits.setdefault(
+            (len({step.op for step in work}), run.stopped in ("", TOO_LONG), len(trips), -len(work)), inputs
+        )
+        if (executed := executed + run.executed) > _OPS_TO_CHOOSE:
+            break
+    return merits[max(merits)]
 
 
 def timed_run(kernel: Kernel, inputs: Inputs) -> Run:
@@ -115,7 +123,9 @@ def chart_of(run: Run, title: str, reasons: Mapping[Operation, str], table: Tabl
     use = {
         p: sum(bar.end - bar.start for bar in work if bar.pipe is p) / cycles for p in _DATA_ORDER if p in last_start
     }
-    inputs = ", ".join(filter(None, [inputs_text(run), run.stopped and f"until it {run.stopped}"]))
+    inputs = ", ".join(
+        filter(None, [shorten(inputs_text(run), 90, placeholder=" ..."), run.stopped and f"until it {run.stopped}"])
+    )
     return Chart(title, inputs, cycles, use, work, stalls, arrows, _memories(run))
 
 
@@ -132,17 +142,22 @@ def _cause(stall: Stall, line: Callable[[Operation], int]) -> tuple[str, str]:
 
 
 def _memories(run: Run) -> list[MemoryMap]:
+    """The ranges that ops write, single elements aside."""
     names: dict[tuple[Space, int, int], dict[str, None]] = {}
     writers: dict[tuple[Space, int, int], Pipe] = {}
     for step in run.steps:
         if type(step) is Work:
             for number, (memory, begin, end, *_) in enumerate(step.footprints):
-                if memory.space is not Space.GM and memory.placed and end > begin and step.effects.pipe is not Pipe.S:
+                if step.uses[number].writes and memory.space is not Space.GM and memory.placed and end > begin + 8:
                     names.setdefault((memory.space, begin, end), {})[operand_text(step, number)] = None
                     writers.setdefault((memory.space, begin, end), step.effects.pipe)
     maps: dict[Space, MemoryMap] = {
         space: MemoryMap(space, capacity(run.arch, space), []) for space in Space if space is not Space.GM
     }
     for key in sorted(names, key=lambda key: (key[1], -key[2])):
-        maps[key[0]].areas.append(Area(key[1], key[2], tuple(names[key]), writers[key]))
+        areas, area = maps[key[0]].areas, Area(key[1], key[2], tuple(names[key]), writers[key])
+        if areas and areas[-1].names == area.names and area.begin < areas[-1].end:
+            areas[-1] = areas[-1]._replace(end=max(area.end, areas[-1].end))  # Interleaved windows of one tile.
+        else:
+            areas.append(area)
     return [memory for memory in maps.values() if memory.areas]

@@ -14,6 +14,7 @@ WIDTH, _MARGIN = 1100, 16
 _AXIS, _LANE, _BAR, _ROW = 20, 38, 22, 20
 _MAX_ROWS = 6
 _ZOOM_LEVELS = 4
+_LABEL_WIDTH = 28
 _JOBS = {
     Pipe.MTE2: "load",
     Pipe.MTE1: "to L0",
@@ -29,18 +30,18 @@ text { font: 11px system-ui, sans-serif; fill: #1f2328 }
 .tick line { stroke: #e4e7eb } .z1, .z2, .z3 { display: none }
 .MTE2 { fill: #8fc1f2 } .MTE1 { fill: #8fdad5 } .V, .M { fill: #9bd79b } .MTE3, .FIX { fill: #f7c07a }
 .S { fill: #cdb7f0 }
-.work rect { stroke: #fff; stroke-width: .5 } rect.late { opacity: .4 }
+.work rect { stroke: #fff; stroke-width: .5 }
 .stall rect { fill: #fbe9e9; stroke: #fff; stroke-width: .5 }
 .flag { stroke: #8c959f; stroke-width: .6; opacity: .6 }
 .flag.holds { stroke: #b42318; stroke-width: 1; opacity: 1; marker-end: url(#head) }
-.crowded .flag { display: none } .crowded rect { stroke: none !important }
+.crowded .flag { display: none } svg.thin rect { stroke: none }
 """
 DEFINITIONS = (
     '<defs><marker id="head" viewBox="0 0 6 6" refX="6" refY="3" markerWidth="5" markerHeight="5" orient="auto">'
     '<path d="M0 0L6 3L0 6z" fill="#b42318"/></marker></defs>'
 )
 LEGEND = (
-    "Solid: the pipe is busy. Pale: its result is on the way. Pink: it stalls. "
+    "Solid: the pipe is busy. Thin line: its result is on the way. Pink: it stalls. "
     "Arrows are flags, red where they hold a pipe up."
 )
 
@@ -83,12 +84,12 @@ def lanes(chart: Chart, span: float, zoomable: bool) -> Iterator[str]:
             kind, fill, bar.start / span, (bar.end - bar.start) / span, top[bar.pipe], _BAR, label, title, zoomable
         )
 
-    yield from _ticks(span, _ZOOM_LEVELS if zoomable else 1)
+    yield from _ticks(span, _ZOOM_LEVELS - 1 if zoomable else 1)
     yield from (box(stall, "stall", stall.detail) for stall in chart.stalls if stall.start < span)
     work = [bar for bar in chart.work if bar.start < span]
     for bar in work:
-        place = f'x="{bar.end / span:.5%}" width="{(bar.done - bar.end) / span:.5%}" y="{top[bar.pipe]}"'
-        yield f'<rect class="late {bar.pipe.name}" {place} height="{_BAR}" pointer-events="none"/>'
+        place = f'x="{bar.end / span:.5%}" width="{(bar.done - bar.end) / span:.5%}" y="{top[bar.pipe] + _BAR}"'
+        yield f'<rect class="late {bar.pipe.name}" {place} height="3"/>'
     yield from (box(bar, "work", bar.label) for bar in work)
     for source, sent, sink, received, label, holds, _ in chart.arrows:
         if received <= span and source in top:
@@ -101,9 +102,11 @@ def lanes(chart: Chart, span: float, zoomable: bool) -> Iterator[str]:
 def _box(
     kind: str, fill: str, x: float, width: float, y: int, height: int, label: str, title: str, zoomable: bool
 ) -> str:
-    """An element of its own, since that clips the label."""
-    has_room = zoomable or width * WIDTH > 30
-    inside = f'<text x="4" y="{height // 2 + 4}">{text(label)}</text>' if has_room else ""
+    """An element of its own, since that clips the label. A page shows the label once it is zoomed in enough."""
+    levels = range(_ZOOM_LEVELS if zoomable else 1)
+    level = next((level for level in levels if width * WIDTH * 5**level >= _LABEL_WIDTH), None)
+    inside = "" if level is None else f'<text class="z{level}" x="4" y="{height // 2 + 4}">{text(label)}</text>'
+    kind += " thin" * (width * WIDTH < 2)
     hint = "&#10;".join(map(text, title.split("\n")))
     return (
         f'<svg class="{kind}" x="{x:.5%}" width="{width:.5%}" y="{y}" height="{height}"><title>{hint}</title>'
@@ -126,12 +129,13 @@ def _ticks(span: float, levels: int) -> Iterator[str]:
 
 def memory_maps(chart: Chart, tops: dict[object, int]) -> tuple[str, int]:
     """A strip for each local memory, to the scale of `tops`, and their height. Overlapping areas are stacked."""
-    parts, y = [], 0
+    parts, y = ['<text class="dim" y="12">Local memory, by address</text>'], 18
     for memory in chart.memories:
         rows, top = _rows(memory), tops[memory.space]
         used = f"{max(area.end for area in memory.areas) / 1024:.3g} of {memory.capacity // 1024} KiB"
         parts.append(f'<text y="{y + 14}"><tspan font-weight="600">{memory.space}</tspan> {used}</text>')
         parts.append(f'<svg x="{GUTTER}" y="{y}" width="{WIDTH - GUTTER}" height="{len(rows) * _ROW}">')
+        parts.append('<rect width="100%" height="100%" fill="#f1f3f5"/>')
         for number, row in enumerate(rows):
             for begin, end, names, writer in row:
                 label = ", ".join(names[:8]) + ", ..." * (len(names) > 8)

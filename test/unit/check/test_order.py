@@ -175,3 +175,14 @@ def test_inputs_are_tried_around_the_constants_that_branches_compare_with():
 def test_only_flags_that_no_order_relies_on_are_spare():
     found = verdict(TILES + "load %in0 %x\nsync MTE2 V\nsync MTE3 V\ntexp %x %y")
     assert [[op.source.name for op in group] for group in found.spare_flags] == [["MTE3", "MTE3"]]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "scf.for %i = %c0 to %n step %c512 {",
+        "%blocks = arith.divsi %n, %c512 : index\nscf.for %i = %c0 to %blocks step %c1 {",
+    ],
+)
+def test_a_loop_that_counts_in_large_steps_goes_round(head):
+    assert kinds(f"{TILES}{head}\nload %in0 %x\n}}") == {"missing barrier"}

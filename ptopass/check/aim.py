@@ -1,0 +1,54 @@
+"""Chooses inputs by what the runs so far have left out."""
+
+from collections.abc import Iterable, Iterator
+from itertools import cycle, islice, takewhile
+
+from xdsl.ir import Operation
+
+from ptopass.check.inputs import Inputs, varied_inputs
+from ptopass.check.interpreter import Kernel
+from ptopass.dialects.pto import constant_of
+
+_PLAIN_RUNS = 4
+_AIMS, _UNITS, _SLICE = 8, 3, 16
+
+
+def inputs_for(kernel: Kernel, runs: int) -> Iterator[Inputs]:
+    """That many plain ones, more for loops that count in large steps, and up to as many again for unreached code."""
+    plain = varied_inputs()
+    yield from islice(plain, _PLAIN_RUNS)
+    for seed, unit in enumerate(_loop_units(kernel)):
+        yield from (Inputs((unit * trips,)) for trips in (2, 3, 4, 5, 17))
+        yield from (Inputs((unit * trips, 0, 1), seed * 8 + trips) for trips in (3, 4, 6))
+    yield from islice(plain, runs - _PLAIN_RUNS)
+    turning = _around(_deciding_constants(op.parent_op() for op in kernel.unreached()[:_AIMS]))
+    yield from takewhile(lambda _: kernel.unreached(), islice(turning, runs))
+
+
+def _loop_units(kernel: Kernel) -> list[int]:
+    """By how much an input may have to grow for a loop to go round once more."""
+    return _deciding_constants(kernel.short_loops(3))[:_UNITS]
+
+
+def _around(constants: list[int]) -> Iterator[Inputs]:
+    near = list(dict.fromkeys(constant + offset for offset in (0, 1, -1) for constant in constants))
+    for seed, value in enumerate(cycle(near or (2, 16, 256, 4096))):
+        if seed < len(near):
+            yield Inputs((value,))
+        yield Inputs((value, seed % 2, *(near if seed % 3 == 2 else ())), seed)
+
+
+def _deciding_constants(ops: Iterable[Operation | None]) -> list[int]:
+    """The nearest ones that go into the condition or the bounds of each."""
+    found: list[int | None] = []
+    for op in filter(None, ops):
+        values = list(op.operands)
+        if op.name == "scf.while":
+            values += [
+                value for region in op.regions for last in [region.block.last_op] if last for value in last.operands
+            ]
+        for value in islice(values, _SLICE):
+            if isinstance(value.owner, Operation) and value.owner.name.startswith("arith."):
+                values += value.owner.operands
+        found += (constant_of(value) for value in values)
+    return [constant for constant in dict.fromkeys(found) if constant and constant > 1]

@@ -1,0 +1,74 @@
+import json
+from itertools import pairwise
+from xml.etree import ElementTree
+
+import pytest
+from sketch import kernel
+
+from ptopass import pipeline
+from ptopass.check.inputs import Inputs
+from ptopass.check.interpreter import kernels_of
+from ptopass.check.timing import Schedule
+from ptopass.cli.failure import CommandError
+from ptopass.cli.timeline import main
+from ptopass.target import Pipe, Space, costs
+from ptopass.target.costs import Table
+
+STAGES = """tile %x: V
+scf.for %i = %c0 to %n step %c1 {
+load %in0 %x
+texp %x %x
+store %x %out0
+}"""
+
+
+def draw(folder, ending, *options):
+    source, output = folder / "k.pto", folder / f"k.{ending}"
+    source.write_text(kernel(STAGES))
+    assert main([str(source), "-o", str(output), *options]) == 0
+    return output.read_text()
+
+
+@pytest.mark.parametrize("table", Table)
+def test_a_wait_holds_its_pipe_until_the_result_is_there(table):
+    (only,) = kernels_of(pipeline.load(kernel("tile %x: V\nload %in0 %x\nsync MTE2 V\ntexp %x %x")))
+    load, exp = costs.transfer(table, Pipe.MTE2, Space.GM, Space.VEC, 2048), costs.vector(2048)
+    expected = costs.ISSUE_CYCLES + sum(load) + costs.FLAG_CYCLES + sum(exp)
+    assert Schedule(only.run(Inputs((0,)), 100), table).cycles == pytest.approx(expected)
+
+
+def test_the_trace_has_each_op_and_says_why_pipes_stall(tmp_path):
+    events = json.loads(draw(tmp_path, "json", "--arg", "n=3"))["traceEvents"]
+    assert [event["name"] for event in events if event.get("cat") == "work"].count("texp %x") == 3
+    stalls = [event for event in events if event.get("cat") == "stall"]
+    assert any(event["name"].startswith("waits for tstore") and "%x" in event["args"]["detail"] for event in stalls)
+    starts, ends = ({event["id"] for event in events if event["ph"] == phase} for phase in "sf")
+    assert starts == ends != set()
+    for thread in {event["tid"] for event in stalls}:
+        spans = sorted((e["ts"], e["ts"] + e["dur"]) for e in events if e["ph"] == "X" and e["tid"] == thread)
+        assert all(end <= start for (_, end), (start, _) in pairwise(spans))
+
+
+def test_the_picture_shows_both_versions_with_o2(tmp_path):
+    texts = "".join(ElementTree.fromstring(draw(tmp_path, "svg", "-O2")).itertext())
+    assert "k (vector core), as written" in texts
+    assert "k (vector core), with -O2" in texts
+    assert "of 192 KiB" in texts
+
+
+def test_the_page_needs_no_other_file_and_keeps_names_as_text(tmp_path):
+    source = tmp_path / "<b>&.pto"
+    source.write_text(kernel(STAGES))
+    main([str(source), "-o", str(tmp_path / "k.html")])
+    page = (tmp_path / "k.html").read_text()
+    assert "&lt;b&gt;&amp;.pto" in page
+    assert not any(text in page for text in ("<b>", "src=", "href="))
+
+
+def test_a_long_run_is_cut_and_says_so(tmp_path):
+    assert "are drawn" in draw(tmp_path, "html", "--arg", "n=1100")
+
+
+def test_an_unknown_ending_is_refused(tmp_path):
+    with pytest.raises(CommandError, match="cannot tell the format"):
+        draw(tmp_path, "png")
