@@ -88,7 +88,9 @@ class Counters:
             return value
         if (kind, value, operand) not in self._computed:
             op, owner = kind(value, self.constant(operand)), value.owner
-            Rewriter.insert_op(op, InsertPoint.at_start(owner) if isinstance(owner, Block) else InsertPoint.after(owner))
+            Rewriter.insert_op(
+                op, InsertPoint.at_start(owner) if isinstance(owner, Block) else InsertPoint.after(owner)
+            )
             pto.set_name(op.result, name)
             self._computed[kind, value, operand] = op.result
         return self._computed[kind, value, operand]

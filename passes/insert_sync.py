@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
@@ -11,6 +10,7 @@ from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import MemorySSA
 from ptopass.analysis.program import Program, cores_of
 from ptopass.dialects import pto
+from ptopass.passes.check_sync import has_own_sync
 from ptopass.passes.sync.caches import finish, flush_caches
 from ptopass.passes.sync.materialise import Materialiser
 from ptopass.passes.sync.planning import plan_sync
@@ -47,13 +47,6 @@ def synchronise(module: ModuleOp, options: InsertSync) -> list[Reason]:
             program = Program(function, core)
             footprints = Footprints(program)
             ssa = MemorySSA(program, footprints)
-            materialiser = Materialiser(plan_sync(ssa, options.event_ids, options.chain_barriers), footprints)
-            materialiser.run()
-            flush_caches(ssa, materialiser)
-            finish(materialiser)
-            reasons += materialiser.reasons
+            plan = plan_sync(ssa, options.event_ids, options.chain_barriers)
+            reasons += Materialiser(plan, footprints, options.mutexes).run() + flush_caches(ssa) + finish(program)
     return reasons
-
-
-def has_own_sync(function: func.FuncOp) -> bool:
-    return any(isinstance(op, pto.FlagOp | pto.MutexOp) for op in function.walk())

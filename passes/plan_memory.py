@@ -36,7 +36,7 @@ class PlanMemory(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in pto.functions_of(op):
-            declarations = [each for each in function.walk() if isinstance(each, Declaration)]
+            declarations = [each for each in pto.ops_in(function) if isinstance(each, Declaration)]
             taken = _check_given(function, declarations)
             if unplaced := [each for each in declarations if _address_of(each) is None]:
                 _FunctionPlanner(function, unplaced, taken).run()
@@ -106,7 +106,9 @@ class _FunctionPlanner:
                     for op in self._declarations(use):
                         self.buffers[op].uses.append(use)
                 if step.effects and step.effects.tied:
-                    self._merge(step.uses[0], next(u for u in step.uses if u.access and u.access.value is step.effects.tied))
+                    self._merge(
+                        step.uses[0], next(u for u in step.uses if u.access and u.access.value is step.effects.tied)
+                    )
         for space in dict.fromkeys(buffer.space for buffer in self.buffers.values()):
             self._place(space)
         constant = Constants(self.function)
@@ -197,10 +199,16 @@ class _FunctionPlanner:
         live = [buffer for buffer, (begin, end) in zip(buffers, lifetimes, strict=True) if begin <= when < end]
         live.sort(key=lambda buffer: -buffer.size)
         free = f"{planner.room} are free on {pto.arch_of(self.function)}"
-        message = f"{space} memory does not fit: {needed} bytes are live here and {free}, {needed - planner.room} too few"
+        message = (
+            f"{space} memory does not fit: {needed} bytes are live here and {free}, {needed - planner.room} too few"
+        )
         if needed <= planner.room:
-            message = f"{space} memory does not fit: {needed} bytes are live here and {free}, but not in large enough pieces"
+            message = (
+                f"{space} memory does not fit: {needed} bytes are live here and {free}, but not in large enough pieces"
+            )
         at = next((use.step.op for buffer in live for use in buffer.uses if use.step.order == when), declared[live[0]])
         notes = [(f"{_name(declared[b])} takes {b.size} bytes", declared[b]) for b in live[:_SHOWN_TILES]]
         rest = live[_SHOWN_TILES:]
-        return error_at(at, message, [*notes, *[f"{len(rest)} more take {sum(b.size for b in rest)} bytes"] * bool(rest)])
+        return error_at(
+            at, message, [*notes, *[f"{len(rest)} more take {sum(b.size for b in rest)} bytes"] * bool(rest)]
+        )

@@ -79,7 +79,12 @@ class Planner:
         for node in program.body.walk():
             if isinstance(op := node.op, pto.ReserveBufferOp) and op.space is space and op.base is not None:
                 self.taken.append((op.base, op.base + op.size))
-            if space is Space.VEC and node.effects and node.effects.library_scratch and LIBRARY_SCRATCH not in self.taken:
+            if (
+                space is Space.VEC
+                and node.effects
+                and node.effects.library_scratch
+                and LIBRARY_SCRATCH not in self.taken
+            ):
                 self.taken.append(LIBRARY_SCRATCH)
         self.taken.sort()
 

@@ -2,18 +2,29 @@
 
 from collections.abc import Iterator
 
+from xdsl.dialects import func
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint
 
+from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import MemorySSA
-from ptopass.analysis.program import Step
+from ptopass.analysis.program import Program, Step, cores_of
 from ptopass.dialects import pto
-from ptopass.passes.sync.materialise import Materialiser
+from ptopass.passes.sync.materialise import insert_for
 from ptopass.passes.sync.reasons import Reason, mention
 from ptopass.target import Core, Pipe, Space
 
 
-def flush_caches(ssa: MemorySSA, into: Materialiser) -> None:
+def keep_coherent(function: func.FuncOp) -> list[Reason]:
+    """All of this file's work, for a function whose pipes are ordered by other means."""
+    reasons = []
+    for core in cores_of(function):
+        program = Program(function, core)
+        reasons += flush_caches(MemorySSA(program, Footprints(program))) + finish(program)
+    return reasons
+
+
+def flush_caches(ssa: MemorySSA) -> list[Reason]:
     """Drops the line before a scalar access that follows a DMA write, and writes it back after a scalar store."""
     flushes: dict[tuple[Step, bool], Step] = {}
     seen = set()
@@ -27,12 +38,14 @@ def flush_caches(ssa: MemorySSA, into: Materialiser) -> None:
                 seen.add(source)
                 stores = [each.use for each in source.accesses() if each.use and each.use.effects.cached]
                 flushes.update(((use.step, True), step) for use in stores if use.role.writes)
+    reasons = []
     for (step, after), other in flushes.items():
         if not isinstance(step.op, pto.CacheInvalidOp):
             ops = list(_flush(step.op))
             verb = "writes the scalar store back for" if after else "drops a cached line that is stale after"
-            into.reasons.append(Reason(ops[-1], lambda verb=verb, other=other: f"{verb} {mention(other.op)}"))  # type: ignore[misc]
-            into.insert(ops, InsertPoint.after(step.op) if after else InsertPoint.before(step.op))
+            reasons.append(Reason(ops[-1], f"{verb} {mention(other.op)}"))
+            insert_for(ssa.program, ops, InsertPoint.after(step.op) if after else InsertPoint.before(step.op))
+    return reasons
 
 
 def _flush(op: Operation) -> Iterator[Operation]:
@@ -44,8 +57,7 @@ def _flush(op: Operation) -> Iterator[Operation]:
         yield pto.CacheInvalidOp()
 
 
-def finish(into: Materialiser) -> None:
-    program = into.program
+def finish(program: Program) -> list[Reason]:
     end = program.function.body.block.last_op
     assert end is not None
     effects = [step.effects for step in program.steps if step.effects]
@@ -58,5 +70,5 @@ def finish(into: Materialiser) -> None:
     if not drained and any(each.ends != (Pipe.S,) for each in effects):
         ops[pto.BarrierOp(Pipe.ALL)] = "every pipe finishes before the kernel returns"
     if ops:
-        into.insert(list(ops), InsertPoint.before(end))
-        into.reasons += [Reason(op, text.__str__) for op, text in ops.items()]
+        insert_for(program, list(ops), InsertPoint.before(end))
+    return [Reason(op, text) for op, text in ops.items()]

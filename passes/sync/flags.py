@@ -54,6 +54,8 @@ class Channel:
         self.source, self.sink, self.home, self.loop, self.distance = source, sink, home, loop, distance
         self.sets: list[Set] = []
         self.waits: list[Wait] = []
+        self.sources: list[Node] = []
+        """What the sets follow, the latest first."""
         self.causes: list[Cause] = []
         self.seed: Set | None = None
         self.drain: Wait | None = None
@@ -127,7 +129,8 @@ class Plan:
 
     def attach(self, node: Sync, anchor: Node, after: bool) -> None:
         """Takes effect at the next `commit`."""
-        node.body, node.order, node.anchor = anchor.body, anchor.order, anchor
+        node.body, node.anchor = anchor.body, anchor
+        node.order = anchor.last_order + 1 if after else anchor.order - 1
         self._attached.setdefault(anchor, ([], []))[after].append(node)
 
     def remove(self, *nodes: Sync | None) -> None:

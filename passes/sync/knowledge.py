@@ -104,7 +104,9 @@ class Walker:
         self.after_first_trip(loop)
         for node in loop.inner.nodes:
             if isinstance(node, Wait) and node.channel.loop is loop and loop.least_trips > node.channel.distance:
-                self.learn(node.channel.sink, self.sent(node.channel, self.history[-1]) & ~self.events.inside(loop.inner))
+                self.learn(
+                    node.channel.sink, self.sent(node.channel, self.history[-1]) & ~self.events.inside(loop.inner)
+                )
         if not loop.least_trips:
             self._join((self.known, self._own_flags), skipped)
 
@@ -166,8 +168,9 @@ class Walker:
             self.learn(learner, token)
 
     def barrier_tokens(self, pipe: Pipe, other: Pipe | None, at: Snapshot) -> list[tuple[Pipe, int]]:
-        pipes = PIPES if pipe is Pipe.ALL else (pipe,) if other is None else (pipe, other)
-        token = 0
+        if other is not None:
+            return [(other, self.token(pipe, at)), (pipe, self.token(pipe, at) | self.token(other, at))]
+        pipes, token = PIPES if pipe is Pipe.ALL else (pipe,), 0
         for each in pipes:
             token |= self.token(each, at)
         return [(each, token) for each in pipes]
@@ -212,5 +215,7 @@ class Walker:
         return tuple(bits | absent for bits in state[0]), {key: bits | absent for key, bits in state[1].items()}
 
     def _join(self, first: tuple[Known, dict[object, int]], second: tuple[Known, dict[object, int]]) -> None:
-        self.known = first[0] if first[0] is second[0] else tuple(a & b for a, b in zip(first[0], second[0], strict=True))
+        self.known = (
+            first[0] if first[0] is second[0] else tuple(a & b for a, b in zip(first[0], second[0], strict=True))
+        )
         self._own_flags = {key: bits & second[1][key] for key, bits in first[1].items() if key in second[1]}

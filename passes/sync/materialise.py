@@ -9,41 +9,37 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.program import Body, Branch, Node
+from ptopass.analysis.program import Body, Branch, Node, Program
 from ptopass.dialects import pto
 from ptopass.passes.counters import Counters
 from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, Sync, Wait
+from ptopass.passes.sync.mutexes import assign_mutexes
 from ptopass.passes.sync.reasons import Reason, Reasons
 from ptopass.target import Core
 
 
 class Materialiser:
-    def __init__(self, plan: Plan, footprints: Footprints) -> None:
+    def __init__(self, plan: Plan, footprints: Footprints, mutexes: bool = False) -> None:
         self.plan, self.program = plan, plan.program
         self.counters = Counters(self.program, footprints)
         self.reasons: list[Reason] = []
+        self._mutexes = assign_mutexes(plan, footprints) if mutexes else {}
         self._explain = Reasons(plan)
-        self._in_sections = pto.core_of(self.program.function) is None
 
     def run(self) -> list[Reason]:
         for channel in self.plan.channels:
             if channel.ring > 1 and channel.home.loop:
-                self.counters.require(channel.home.loop, channel.ring, total=bool(channel.loop) and channel.ring > channel.distance)
+                self.counters.require(
+                    channel.home.loop, channel.ring, total=bool(channel.loop) and channel.ring > channel.distance
+                )
         self.counters.create()
         for body in self.plan.bodies():
             self._body(body)
         for (step, after), (offsets, pipe, cause) in self.plan.clamp_guards.items():
             barrier = pto.BarrierOp(pipe)
             self.reasons.append(self._explain.of_clamp(barrier, cause))
-            self.insert(self._if_any_negative(list(offsets), barrier), _beside(step.op, after))
+            insert_for(self.program, self._if_any_negative(list(offsets), barrier), _beside(step.op, after))
         return self.reasons
-
-    def insert(self, ops: list[Operation], where: InsertPoint) -> None:
-        around = where.block.parent_op()
-        if self._in_sections and around and pto.core_of(around) is None and any(isinstance(op, pto.SectionOp) for op in self.program.function.walk()):
-            section = pto.CubeSectionOp if self.program.core is Core.CUBE else pto.VectorSectionOp
-            ops = [section(Block(ops))]
-        Rewriter.insert_op(ops, where)
 
     def _body(self, body: Body) -> None:
         """A set follows its source at once, and a wait stands right before its sink."""
@@ -60,16 +56,18 @@ class Materialiser:
     def _gap(self, body: Body, previous: Node | None, run: list[Sync], following: Node) -> None:
         if isinstance(previous, Branch) and isinstance(previous.op, scf.ConditionOp):
             for arm in previous.bodies:
-                self.insert([op for node in run for op in self._ops(node)], self._end_of(arm))
+                arm.nodes[-1:-1] = run
             return
         split = next((index for index, node in enumerate(run) if not isinstance(node, Set)), len(run))
         if not (previous and previous.op):
             split = 0
         if split and previous and previous.op:
-            self.insert([op for node in run[:split] for op in self._ops(node)], InsertPoint.after(previous.op))
+            insert_for(
+                self.program, [op for node in run[:split] for op in self._ops(node)], InsertPoint.after(previous.op)
+            )
         if run[split:]:
             where = InsertPoint.before(following.op) if following.op else self._end_of(body)
-            self.insert([op for node in run[split:] for op in self._ops(node)], where)
+            insert_for(self.program, [op for node in run[split:] for op in self._ops(node)], where)
 
     def _end_of(self, body: Body) -> InsertPoint:
         if body.block is None:
@@ -86,7 +84,9 @@ class Materialiser:
     def _ops(self, node: Sync) -> Iterator[Operation]:
         for op in self._barrier(node) if isinstance(node, Barrier) else self._flags(node):
             if isinstance(op, pto.PtoOp):
-                self.reasons.append(self._explain.of(op, node))
+                self.reasons.append(reason := self._explain.of(op, node))
+                if reason.orders:
+                    op.location = reason.orders[0][not isinstance(node, Set)].location
             yield op
 
     def _barrier(self, barrier: Barrier) -> Iterator[Operation]:
@@ -100,7 +100,7 @@ class Materialiser:
     def _flags(self, node: Sync) -> Iterator[Operation]:
         assert isinstance(node, Set | Wait)
         channel, sets = node.channel, isinstance(node, Set)
-        first, loop = channel.first_id, channel.home.loop
+        first, loop = channel.first_id + self._mutexes.get(channel.direction, 0), channel.home.loop
         ids: list[int | SSAValue]
         if node is channel.seed or (node is channel.drain and channel.rests):
             ids = list(range(first, first + max(member.distance for member in channel.members)))
@@ -112,8 +112,14 @@ class Materialiser:
             ids = [self.counters.slot(loop, channel.ring, channel.distance * sets, first)]
         else:
             ids = [first]
+        pipe = channel.source if sets else channel.sink
         for id in ids:
-            yield _flag(channel, sets, id)
+            if channel.direction not in self._mutexes:
+                yield _flag(channel, sets, id)
+            elif isinstance(id, int):
+                yield from (pto.GetBufOp(pipe, id), pto.RlsBufOp(pipe, id))
+            else:
+                yield from (pto.GetBufDynOp(pipe, id), pto.RlsBufDynOp(pipe, id))
 
     def _if_any_negative(self, offsets: list[SSAValue], barrier: Operation) -> list[Operation]:
         ops: list[Operation] = []
@@ -123,6 +129,14 @@ class Materialiser:
             ops += [arith.OrIOp(other, ops[-1]) for other in previous]
         arms = (Region(Block([barrier, scf.YieldOp()])), Region(Block([scf.YieldOp()])))
         return [*ops, scf.IfOp(ops[-1], [], *arms)]
+
+
+def insert_for(program: Program, ops: list[Operation], where: InsertPoint) -> None:
+    """In code that both kinds of core run, the ops go in a section for the program's own."""
+    around = where.block.parent_op()
+    if program.in_sections and around and pto.core_of(around) is None:
+        ops = [(pto.CubeSectionOp if program.core is Core.CUBE else pto.VectorSectionOp)(Block(ops))]
+    Rewriter.insert_op(ops, where)
 
 
 def _flag(channel: Channel, sets: bool, id: int | SSAValue) -> Operation:

@@ -170,7 +170,9 @@ def _same_bytes(dependence: Dependence) -> bool:
     places = sorted({value for atom, factor in a.base.terms for value in (factor * v for v in atom.table.values())})
     if not a.base.terms:
         return True
-    apart = all(second - first >= a.region.end - a.region.start for first, second in zip(places, places[1:], strict=False))
+    apart = all(
+        second - first >= a.region.end - a.region.start for first, second in zip(places, places[1:], strict=False)
+    )
     return len(a.base.terms) == 1 and bool(places) and apart
 
 

@@ -25,7 +25,9 @@ _MAX_ROUNDS = 10
 def plan_sync(ssa: MemorySSA, event_ids: int = EVENT_IDS, chain_barriers: bool = False) -> Plan:
     program, footprints = ssa.program, ssa.footprints
     steps = StepNeeds(program, ssa, chain_barriers)
-    limits = Limits(_free_ids(program, footprints, event_ids), {loop: _ring_limit(loop, event_ids) for loop in program.loops})
+    limits = Limits(
+        _free_ids(program, footprints, event_ids), {loop: _ring_limit(loop, event_ids) for loop in program.loops}
+    )
     while True:
         plan = Plan(program, limits)
         if steps.needs:
@@ -77,7 +79,9 @@ def _free_ids(program: Program, footprints: Footprints, event_ids: int) -> dict[
         elif isinstance(node, Step) and isinstance(op := node.op, pto.FlagOp):
             taken.update((op.source, op.sink, id) for id in _ids_of(op, footprints))
     return {
-        (source, sink): [id for id in range(Pipe.S in (source, sink), EVENT_IDS) if (source, sink, id) not in taken][:event_ids]
+        (source, sink): [id for id in range(Pipe.S in (source, sink), EVENT_IDS) if (source, sink, id) not in taken][
+            :event_ids
+        ]
         if has_flag(program.core, source, sink)
         else []
         for source, sink in product(PIPES, PIPES)

@@ -27,7 +27,7 @@ _KINDS = {
 class Reason:
     """Why `op` was inserted. The text is put together when it is first asked for."""
 
-    def __init__(self, op: Operation, describe: Callable[[], str], causes: list[Cause] | None = None) -> None:
+    def __init__(self, op: Operation, describe: Callable[[], str] | str, causes: list[Cause] | None = None) -> None:
         self.op, self._describe = op, describe
         self.orders: list[tuple[Operation, Operation]] = [
             (cause.source.op, cause.sink.op) for cause in causes or () if cause.source.op and cause.sink.op
@@ -36,7 +36,7 @@ class Reason:
 
     @cached_property
     def text(self) -> str:
-        return self._describe()
+        return self._describe if isinstance(self._describe, str) else self._describe()
 
     def __repr__(self) -> str:
         return f"Reason({self.op.name}: {self.text})"
@@ -138,6 +138,8 @@ def _doubt(dependence: Dependence, earlier: Use) -> str:
         return ""
     if unknown := list(dict.fromkeys(a.unanalysed + b.unanalysed)):
         return f"; conservative: the address depends on {listed(unknown[:3], 'and')}, known only at run time"
-    if max(a.region.run, b.region.run) >= FAR or any(use.tile and not use.tile.address for use in (earlier, dependence.sink)):
+    if max(a.region.run, b.region.run) >= FAR or any(
+        use.tile and not use.tile.address for use in (earlier, dependence.sink)
+    ):
         return "; conservative: the bytes that are touched could not be analysed"
     return ""

@@ -20,7 +20,7 @@ class Relief:
         self.plan, self.reuse = plan, reuse
         self.crowded: set[Direction] = set()
         self.stuck: set[Direction] = set()
-        self.changed = False
+        self.changed = self._rearranged = False
         self.shorter: dict[Loop, int] = {}
         self._gone: set[Channel] = set()
         self._acknowledged = 0
@@ -29,7 +29,8 @@ class Relief:
             if channel.members:
                 by_direction.setdefault(channel.direction, []).append(channel)
         for direction, channels in by_direction.items():
-            colouring = Colouring(reuse, direction)
+            colouring, settled = Colouring(reuse, direction), set(reuse.acknowledgements)
+            self._rearranged = False
             for channel in sorted(channels, key=lambda channel: (-channel.width, channel.span)):
                 if channel not in self._gone and channel.members and not colouring.colour(channel):
                     self.crowded.add(direction)
@@ -37,6 +38,10 @@ class Relief:
                         self.changed = True
                     else:
                         self.stuck.add(direction)
+            if self._rearranged:
+                # They were worked out for flags that have moved since.
+                for node in [node for node in reuse.acknowledgements if node not in settled]:
+                    del reuse.acknowledgements[node]
         plan.channels = [channel for channel in plan.channels if channel not in self._gone]
         plan.commit()
 
@@ -55,8 +60,17 @@ class Relief:
 
     def _blockers(self, channel: Channel, users: list[Channel], colouring: Colouring) -> list[Channel]:
         near = users if len(users) <= 2 * _NEIGHBOURS else users[:_NEIGHBOURS] + users[-_NEIGHBOURS:]
-        found = [other for other in near if other not in self._gone and other.members and colouring.clash(channel, other)]
-        return found or [other for other in users if other not in self._gone and other.members and colouring.clash(channel, other)][:1]
+        found = [
+            other for other in near if other not in self._gone and other.members and colouring.clash(channel, other)
+        ]
+        return (
+            found
+            or [
+                other
+                for other in users
+                if other not in self._gone and other.members and colouring.clash(channel, other)
+            ][:1]
+        )
 
     def _chain(self, rivals: list[Channel], colouring: Colouring) -> bool:
         """Loops that run one after the other hand their flags on, under one seed and one drain."""
@@ -83,6 +97,7 @@ class Relief:
         keeper.drain_causes += other.drain_causes
         other.seed = other.drain = None
         self.plan.remove(spare_seed, spare_drain)
+        self._rearranged = True
 
     def _hand_over(self, freed: Channel, channel: Channel, colouring: Colouring) -> None:
         if freed is not channel:
@@ -143,6 +158,7 @@ class Relief:
                     moved = True
             if moved and channel.width == 1:
                 break
+        self._rearranged |= moved
         return moved
 
     def _merge(self, rivals: list[Channel], colouring: Colouring) -> bool:
@@ -157,7 +173,14 @@ class Relief:
             pairs += [(a, b) for a, b in zip(group, group[1:], strict=False) if _can_merge(a, b)]
         if not pairs:
             return False
-        a, b = min(pairs, key=lambda pair: (-min(pair[0].ring, pair[1].ring), len(pair[0].causes) + len(pair[1].causes), _apart(*pair)))
+        a, b = min(
+            pairs,
+            key=lambda pair: (
+                -min(pair[0].ring, pair[1].ring),
+                len(pair[0].causes) + len(pair[1].causes),
+                _apart(*pair),
+            ),
+        )
         early, late = sorted((a, b), key=lambda channel: _place(channel, channel.sets))
         keeper, other = (b, a) if a is rivals[0] else (a, b)
         self.plan.remove(*early.sets, *b.waits)
@@ -167,6 +190,7 @@ class Relief:
         if keeper.loop:
             self._share_ends(keeper, other)
         self._gone.add(other)
+        self._rearranged = True
         self._hand_over(other, rivals[0], colouring)
         return True
 
@@ -207,8 +231,8 @@ def _can_chain(a: Channel, b: Channel) -> bool:
     nests = (*_nests(a), *_nests(b))
     return (
         a.seed.body is b.seed.body
-        and all(seed.order < nest.order or seed.anchor is nest for seed in (a.seed, b.seed) for nest in nests)
-        and all(drain.order > nest.order or drain.anchor is nest for drain in (a.drain, b.drain) for nest in nests)
+        and all(seed.order < nest.order for seed in (a.seed, b.seed) for nest in nests)
+        and all(drain.order > nest.last_order for drain in (a.drain, b.drain) for nest in nests)
         and all(x.home.shared_with(y.home) not in (x.home, y.home) for x in a.members for y in b.members)
     )
 

@@ -8,13 +8,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ptopass.analysis.costs import step_cost
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import Dependence
-from ptopass.analysis.program import Body, Branch, Loop, Node
+from ptopass.analysis.program import Body, Branch, Loop, Node, Step
 from ptopass.passes.sync.flags import Barrier, Cause, Channel, Plan, Set, Wait
 from ptopass.passes.sync.knowledge import Events, Snapshot, Walker
 from ptopass.passes.sync.needs import Need, Needs
 from ptopass.target import PIPES, Pipe
+from ptopass.target.costs import Table
+
+_NEGLIGIBLE_CYCLES = 16
 
 _Key = tuple[Loop | None, int, bool]
 
@@ -49,6 +53,7 @@ class Selection(Walker):
         self._fresh: list[_Fresh] = []
         self._offered: list[_Fresh] = []
         self._new: list[Channel] = []
+        self._barriers: list[Barrier] = []
         self._unplaced: list[Channel] = []
         self._branch_starts: dict[Branch, int] = {}
 
@@ -57,17 +62,28 @@ class Selection(Walker):
             self.begin(level)
             for trip in range(self._last_trip.get((level, False), 0) + 1):
                 self._current = self._needs.get((level if trip else None, trip, False), {})
-                self.run_trip()
-                for channel in self._new:
-                    self._fill_waits(channel, channel.home, list(channel.waits))
-                self._new.clear()
-                self._fresh.clear()
-                self.plan.commit()
+                start = self.known, self.issued, self._own_flags
+                if self._select_on_trip():
+                    # What was chosen in one arm did not know of the flags in the other, so look again.
+                    self.plan.remove(*self._barriers)
+                    self.plan.commit()
+                    self.known, self.issued, self._own_flags = start
+                    self.history.pop()
+                    self._select_on_trip()
         for channel in self._unplaced:
             assert channel.seed and channel.seed.anchor and channel.drain and channel.drain.anchor
             self.plan.attach(channel.seed, channel.seed.anchor, after=True)
             self.plan.attach(channel.drain, channel.drain.anchor, after=False)
         self.plan.commit()
+
+    def _select_on_trip(self) -> bool:
+        """True if a flag was put in several arms."""
+        self._new, self._fresh, self._barriers = [], [], []
+        self.run_trip()
+        for channel in self._new:
+            self._fill_waits(channel, channel.home, list(channel.waits))
+        self.plan.commit()
+        return bool(self.level) and any(len(channel.waits) + len(channel.sets) > 2 for channel in self._new)
 
     def visit(self, node: Node) -> None:
         needs = self._current.get(node)
@@ -143,14 +159,23 @@ class Selection(Walker):
         carried = self.trip > 0 and self.timed is self.level
         if source is pipe:
             self._barrier(Barrier(pipe, cause), sources, carried)
-        elif frozenset((source, pipe)) in limits.meetings and limits.free_ids[source, pipe] and limits.free_ids[pipe, source]:
+        elif (
+            frozenset((source, pipe)) in limits.meetings
+            and limits.free_ids[source, pipe]
+            and limits.free_ids[pipe, source]
+        ):
             self._barrier(Barrier(min(source, pipe), cause, max(source, pipe)), sources, carried)
         elif frozenset((source, pipe)) in limits.meetings or not limits.free_ids[source, pipe]:
             self._barrier(Barrier(Pipe.ALL, cause), sources, carried)
-        elif self._take_offer((source, pipe), events, cause):
+        elif self._take_offer((source, pipe), sources, events, cause):
             pass
+        elif arm := self._arm_of_its_own(source, pipe, sources[0], sink):
+            self._add(Channel(source, pipe, arm), [], cause, sunk=True)
         elif carried:
             self._carried_channel(source, pipe, sources, cause)
+        elif arm := self._arm_of_sources(source, pipe, sources, sink):
+            channel = Channel(source, pipe, arm)
+            self._add(channel, sources, cause, sunk=True, at_end=True)
         elif self.level or not self._use_seed_or_drain((source, pipe), sources[0], events, cause):
             self._add(Channel(source, pipe, sources[0].body.shared_with(sink.body)), sources, cause, sunk=True)
 
@@ -159,6 +184,7 @@ class Selection(Walker):
         within = self.level.inner if carried and self.level else sources[0].body.shared_with(sink.body)
         site = _outside_loops(sink, within)
         self.plan.attach(barrier, site, after=False)
+        self._barriers.append(barrier)
         at = (self.known, self.issued) if site is sink else self._before(site)
         for pipe, token in self.barrier_tokens(barrier.pipe, barrier.other, at):
             self.learn(pipe, token)
@@ -167,6 +193,53 @@ class Selection(Walker):
     def _before(self, loop: Node) -> Snapshot:
         entry = loop.bodies[0].nodes[0]
         return self.history[self.trip if self.timed is self.level else 0][entry]
+
+    def _arm_of_its_own(self, source: Pipe, pipe: Pipe, latest: Node, sink: Node) -> Body | None:
+        """The sink's arm, if a flag set there comes no later and the other arms have no use for it."""
+        events = self.events
+        if not events.issued or self.trip > (self.timed is self.level):
+            return None
+        outer = self.level.inner if self.level and self.trip else latest.body.shared_with(sink.body)
+        path, body = [], _outside_loops(sink, outer).body
+        while body is not outer and body.owner:
+            path.append(body)
+            body = body.owner.body
+        found = None
+        for arm in reversed(path):
+            assert arm.owner is not None
+            since, until = (1 << events.issued[latest]) - 1, (1 << events.ranges[arm][0]) - 1
+            between = (~since | until) & events.inside(outer) if self.trip else until & ~since
+            other = next(each for each in arm.owner.bodies if each is not arm)
+            if arm.owner.op.name != "scf.if" or between & events.on_pipe[source] & ~(
+                0 if self.trip else events.inside(other)
+            ):
+                break
+            if events.inside(other) & events.on_pipe[pipe]:
+                break
+            if not (self.trip and arm.holder_of(latest) and latest.order >= sink.order):
+                found = arm
+        return found
+
+    def _arm_of_sources(self, source: Pipe, pipe: Pipe, sources: list[Node], sink: Node) -> Body | None:
+        """The arm that has all the sources, if a wait at its end holds up next to nothing."""
+        events, outer = self.events, sources[0].body.shared_with(sink.body)
+        arm = _outside_loops(sources[0], outer).body.shared_with(sources[-1].body)
+        if not events.issued or self.trip or arm.level <= outer.level or _outside_loops(sink, outer) is not sink:
+            return None
+        between = (1 << events.issued[sink] - 1) - 1 & ~((1 << events.ranges[arm][1]) - 1)
+        body = arm
+        while body is not outer and body.owner:
+            other = next(events.inside(each) for each in body.owner.bodies if each is not body)
+            if body.owner.op.name != "scf.if" or other & events.on_pipe[source]:
+                return None
+            between, body = between & ~other, body.owner.body
+        held_up = 0.0
+        for step in self._nodes(between & events.on_pipe[pipe]):
+            assert isinstance(step, Step)
+            held_up += step_cost(step, Table.FLAT).busy
+            if held_up > _NEGLIGIBLE_CYCLES or step.body.depth > outer.depth:
+                return None
+        return arm
 
     def _carried_channel(self, source: Pipe, pipe: Pipe, sources: list[Node], cause: Cause) -> None:
         loop, sink = self.level, cause.sink
@@ -189,24 +262,34 @@ class Selection(Walker):
             self._unplaced.append(channel)
         self._add(channel, sources, cause, sunk=setter is not waiter)
 
-    def _add(self, channel: Channel, sources: list[Node], cause: Cause, sunk: bool) -> None:
+    def _add(self, channel: Channel, sources: list[Node], cause: Cause, sunk: bool, at_end: bool = False) -> None:
+        channel.sources = sources if sunk else []
         self._place_sets(channel, channel.home, sources, sunk)
         self.plan.channels.append(channel)
         self._new.append(channel)
+        if at_end:
+            channel.waits, channel.causes = [Wait(channel)], [cause]
+            self.plan.attach(channel.waits[0], channel.home.nodes[-1], after=False)
+            token = self._token_of_new(channel) & self.events.inside(channel.home)
+            self.learn(channel.sink, token)
+            self._fresh.append(_Fresh(channel.sink, token, cause.sink, channel.home.shared_with(cause.sink.body).level))
+            return
         site = _outside_loops(cause.sink, channel.home) if sunk else _holder(channel.home, cause.sink)
-        token = self.received(channel) if self.timed is self.level else self.sent(channel, self.history[0])
-        self._place_wait(channel, site, token, cause)
+        self._place_wait(channel, site, self._token_of_new(channel), cause)
+
+    def _token_of_new(self, channel: Channel) -> int:
+        return self.received(channel) if self.timed is self.level else self.sent(channel, self.history[0])
 
     def _place_sets(self, channel: Channel, body: Body, sources: list[Node], sunk: bool) -> None:
         """Straight after the last source on each path. An arm that has none sets the flag as it starts."""
         sources = [source for source in sources if body.holder_of(source)]
-        last = _holder(body, sources[0]) if sources else body.nodes[0]
+        last = _holder(body, sources[0]) if sources else body.nodes[-1 if body.idle else 0]
         if isinstance(last, Branch) and sunk:
             for arm in last.bodies:
                 self._place_sets(channel, arm, sources, sunk)
         else:
             channel.sets.append(node := Set(channel))
-            self.plan.attach(node, last, after=True)
+            self.plan.attach(node, last, after=last is not body.nodes[-1])
 
     def _place_wait(self, channel: Channel, site: Node, token: int, cause: Cause) -> None:
         channel.waits.append(node := Wait(channel))
@@ -225,17 +308,24 @@ class Selection(Walker):
             for arm in _holder(body, waits[0]).bodies:
                 self._fill_waits(channel, arm, waits)
 
-    def _take_offer(self, direction: tuple[Pipe, Pipe], events: int, cause: Cause) -> bool:
+    def _take_offer(self, direction: tuple[Pipe, Pipe], sources: list[Node], events: int, cause: Cause) -> bool:
         """Shares the flag that the other arm of a branch awaits."""
         for offer in self._offered:
             channel = offer.channel
-            if channel and channel.direction == direction and not events & ~offer.token:
-                site = _outside_loops(cause.sink, channel.home)
-                split = channel.waits[-1].body.shared_with(site.body)
-                fork = split.holder_of(site)
-                if isinstance(fork, Branch) and fork is not site and fork is split.holder_of(channel.waits[-1]):
-                    self._place_wait(channel, site, offer.token, cause)
-                    return True
+            if not channel or channel.direction != direction:
+                continue
+            site = _outside_loops(cause.sink, channel.home)
+            split = channel.waits[-1].body.shared_with(site.body)
+            fork = split.holder_of(site)
+            if not isinstance(fork, Branch) or fork is site or fork is not split.holder_of(channel.waits[-1]):
+                continue
+            if events & ~self._token_of_new(channel) and _in_other_arms(channel, sources):
+                self.plan.remove(*channel.sets)
+                channel.sets, channel.sources = [], sorted({*sources, *channel.sources}, key=lambda node: -node.order)
+                self._place_sets(channel, channel.home, channel.sources, sunk=True)
+            if not events & ~(token := self._token_of_new(channel)):
+                self._place_wait(channel, site, token, cause)
+                return True
         return False
 
     def _use_seed_or_drain(self, direction: tuple[Pipe, Pipe], source: Node, events: int, cause: Cause) -> bool:
@@ -293,14 +383,26 @@ def _outside_loops(node: Node, within: Body) -> Node:
     return node
 
 
+def _in_other_arms(channel: Channel, sources: list[Node]) -> bool:
+    """Whether the channel's last source and these are in different arms of one branch, so that only one of them runs."""
+    if not channel.sources or not channel.home.holder_of(sources[0]):
+        return False
+    shared = channel.sources[0].body.shared_with(sources[0].body)
+    fork = _holder(shared, sources[0])
+    return isinstance(fork, Branch) and fork is _holder(shared, channel.sources[0])
+
+
 def _awaited_before(channel: Channel, sink: Node, timed: Loop | None, trip: int) -> bool:
     """Whether every path into the loops passes the channel's wait before it comes to the sink."""
-    holder = channel.home.holder_of(sink)
-    if holder is None:
+    if channel.home.holder_of(sink) is None:
         return False
     if trip and channel.loop is timed and not channel.conditional:
         return True
-    return all(
-        _holder(channel.home, wait).order < holder.order or (wait.body is channel.home and wait.anchor is holder)
-        for wait in channel.waits
-    )
+    return all(_precedes(wait, sink) for wait in channel.waits)
+
+
+def _precedes(wait: Wait, sink: Node) -> bool:
+    """A wait in an arm that the sink is not in has a twin in the arm that it is in."""
+    shared = wait.body.shared_with(sink.body)
+    own, other = _holder(shared, wait), _holder(shared, sink)
+    return own.order < other.order or (own is other and isinstance(own, Branch))

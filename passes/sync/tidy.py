@@ -10,6 +10,12 @@ from ptopass.target import Pipe
 def lift_from_arms(plan: Plan) -> None:
     branches = [node for node in plan.program.body.walk() if isinstance(node, Branch)]
     for branch in reversed(branches):
+        for arm in branch.bodies:
+            if arm.idle:
+                # With the waits first, the sets tell of them, which often saves a flag in return.
+                arm.nodes[1:-1] = sorted(
+                    arm.nodes[1:-1], key=lambda n: not isinstance(n, Wait) or n.channel.home is arm
+                )
         for kind in (Wait, Set):
             first, second = (_liftable(arm.nodes if kind is Wait else arm.nodes[::-1], kind) for arm in branch.bodies)
             for channel, node in first.items():

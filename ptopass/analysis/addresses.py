@@ -99,7 +99,9 @@ class Addresses(Scalars):
             if parent.address is None and not (isinstance(op, pto.AssignOp) and len(rebinders) == 1):
                 return Tile(None, layout, rows, cols, parent.low, parent.high)
             if isinstance(op, pto.SubviewOp):
-                low, high = max(low, parent.low), min(high, parent.high)
+                # Boxes are touched whole, counted from where the window starts.
+                spills = parent.layout.boxed and any(self.splits_boxes(parent.layout, *map(self.of, op.offsets)))
+                low, high = max(low, parent.low), min(high, parent.high + spills * parent.layout.fractal)
         elif rebinders := self._rebinders.get(value, ()):
             places = [self._rebound(other) for other in rebinders] + [address] * isinstance(op, pto.AllocOp)
             lows, highs = zip(*(self._bounds(place, layout) for place in places), strict=True)
@@ -158,14 +160,20 @@ class Addresses(Scalars):
             unclamped = unclamped.plus(self.multiply(likely, stride))
         return View(address, unclamped, clamped, [self.of(size) for size in op.sizes], whole.strides)
 
-    def offset_in(self, layout: TileType, row: Linear, col: Linear) -> Linear:
-        """The byte offset of an element; of its box, where the row or column is not constant."""
-        if not (row.terms or col.terms):
+    def offset_in(self, layout: TileType, row: Linear, col: Linear, of_box: bool = False) -> Linear:
+        """The byte offset of an element, or of its box."""
+        if not (row.terms or col.terms or of_box):
             return Linear(layout.offset_of(row.constant, col.constant))
         offset = ZERO
-        for index, box, stride in zip((row, col), layout.box, layout.strides, strict=True):
-            offset = offset.plus(self.divide(index.if_not_negative(), box), stride)
+        inside = (0, 0) if of_box else (layout.offset_of(1, 0), layout.offset_of(0, 1))
+        for index, box, stride, step in zip((row, col), layout.box, layout.strides, inside, strict=True):
+            index = index.if_not_negative()
+            offset = offset.plus(self.divide(index, box), stride - box * step).plus(index, step)
         return offset
+
+    def splits_boxes(self, layout: TileType, row: Linear, col: Linear) -> tuple[bool, bool]:
+        """Whether a window there may start within a box, down and across."""
+        return self.modulo(row, layout.box[0]) != ZERO, self.modulo(col, layout.box[1]) != ZERO
 
     def _inputs(self, value: SSAValue) -> Sequence[SSAValue]:
         owner = value.owner

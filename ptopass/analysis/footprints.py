@@ -132,8 +132,11 @@ class Footprints(Addresses):
             if row.terms or col.terms:
                 if layout.boxed and layout.compact:
                     return self._within(layout.space, tile.low, tile.high)
-                base = base.plus(self.offset_in(layout, row, col))
-                spill = [box - 1 if self.modulo(at, box) != ZERO else 0 for at, box in zip((row, col), layout.box, strict=True)]
+                base = base.plus(self.offset_in(layout, row, col, of_box=True))
+                spill = [
+                    (box - 1) * splits
+                    for box, splits in zip(layout.box, self.splits_boxes(layout, row, col), strict=True)
+                ]
                 region, exact = self._window(layout, 0, 0, rows + spill[0], cols + spill[1]), exact and not any(spill)
             else:
                 region = self._window(layout, row.constant, col.constant, rows, cols)

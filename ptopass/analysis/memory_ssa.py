@@ -24,7 +24,7 @@ from typing import NamedTuple
 from ptopass.analysis.footprints import Footprints, Use
 from ptopass.analysis.overlap import Distance, Footprint, Pair, may_meet
 from ptopass.analysis.program import Body, Branch, Loop, Program, Step
-from ptopass.analysis.regions import Region, covers
+from ptopass.analysis.regions import Region, clusters, covers
 from ptopass.dialects.pto.effects import Role
 from ptopass.target import EVENT_IDS, Pipe, Space, has_barrier
 
@@ -37,7 +37,13 @@ class Definition:
     """One access as seen on one pipe, or a phi of several."""
 
     def __init__(
-        self, footprint: Footprint, pipe: Pipe, role: Role, body: Body, use: Use | None, inputs: Sequence[Definition] = ()
+        self,
+        footprint: Footprint,
+        pipe: Pipe,
+        role: Role,
+        body: Body,
+        use: Use | None,
+        inputs: Sequence[Definition] = (),
     ) -> None:
         self.footprint, self.pipe, self.role, self.use, self.inputs = footprint, pipe, role, use, inputs
         self.writes = role.writes
@@ -108,7 +114,12 @@ class MemorySSA:
         for cover in reversed(found):
             # A write with a run-time shape replaces nothing for sure, but for a read of that very shape.
             write = cover.source.use
-            if write and not cover.loop and _fills(write.footprint, use.footprint) and write.step.body.holder_of(use.step):
+            if (
+                write
+                and not cover.loop
+                and _fills(write.footprint, use.footprint)
+                and write.step.body.holder_of(use.step)
+            ):
                 step = write.step
                 return [each for each in found if each is cover or _may_follow(each, step)]
         return found
@@ -125,7 +136,9 @@ class MemorySSA:
             areas[members[0].space, origin] = members
             self._origin.update((use.footprint, origin // _BLOCK) for use in members)
         if not self.values:
-            roots = {use: self.footprints.root_of(use.access.value) for use in uses if use.access and use.space is Space.GM}
+            roots = {
+                use: self.footprints.root_of(use.access.value) for use in uses if use.access and use.space is Space.GM
+            }
             all_known = all(roots.values())
             for use, root in roots.items():
                 areas.setdefault(root if all_known else None, []).append(use)
@@ -163,7 +176,9 @@ class MemorySSA:
         self._state = state
         return {area: tuple(entry._replace(loop=loop) for entry in entries) for area, entries in left.items()}
 
-    def _changes(self, body: Body, record: bool, extra: dict[Hashable, _Entries] | None = None) -> dict[Hashable, _Entries]:
+    def _changes(
+        self, body: Body, record: bool, extra: dict[Hashable, _Entries] | None = None
+    ) -> dict[Hashable, _Entries]:
         """The areas that the body touches, as it leaves them. The state itself is put back."""
         outer, self._undo = self._undo, {}
         for area, entries in (extra or {}).items():
@@ -306,22 +321,23 @@ class MemorySSA:
 
 def overlapping(uses: list[Use]) -> list[tuple[int, list[Use]]]:
     """Groups uses of local memory whose bounds overlap, and gives each group's first byte."""
-    groups: list[tuple[int, list[Use]]] = []
-    space, reach = None, 0
-    for use in sorted(uses, key=lambda use: (use.footprint.space, use.footprint.low)):
-        footprint = use.footprint
-        if not footprint.region.run:
-            continue
-        if footprint.space is not space or footprint.low >= reach:
-            groups.append((footprint.low, []))
-            space, reach = footprint.space, 0
-        groups[-1][1].append(use)
-        reach = max(reach, footprint.high)
-    return groups
+    by_space: dict[Space, list[Use]] = {}
+    for use in uses:
+        if use.footprint.region.run:
+            by_space.setdefault(use.footprint.space, []).append(use)
+    return [group for members in by_space.values() for group in clusters(members, _bounds)]
+
+
+def _bounds(use: Use) -> tuple[int, int]:
+    return use.footprint.low, use.footprint.high
 
 
 def _fills(written: Footprint, read: Footprint) -> bool:
-    if written.base != read.base or not (written.exact or written.extent) or read.guards[: len(written.guards)] != written.guards:
+    if (
+        written.base != read.base
+        or not (written.exact or written.extent)
+        or read.guards[: len(written.guards)] != written.guards
+    ):
         return False
     if written.exact:
         return covers(written.region, read.region)

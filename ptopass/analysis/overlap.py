@@ -165,7 +165,8 @@ class Pair:
             sides = list(zip(self.footprints, self.bases, residues, strict=True))
             if all(bool(test.at(at)) == taken for footprint, _, at in sides for test, taken in footprint.guards):
                 first, second = (
-                    base.constant + sum(c * atom.at(at) for atom, c in base.terms if atom.table) for _, base, at in sides
+                    base.constant + sum(c * atom.at(at) for atom, c in base.terms if atom.table)
+                    for _, base, at in sides
                 )
                 found.add(second - first)
         return found

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from xdsl.dialects import func, scf
 from xdsl.ir import Block, Operation
 
-from ptopass.dialects.pto import arch_of, core_of, effects_of, is_pure
+from ptopass.dialects.pto import arch_of, core_of, effects_of, is_pure, ops_in
 from ptopass.dialects.pto.effects import Effects
 from ptopass.target import Core
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 class Node:
     body: Body
     order = 0
-    """Its place in the text, among all nodes."""
+    """Its place in the text, among all nodes. Numbers are even, which leaves room for newcomers."""
     bodies: tuple[Body, ...] = ()
     effects: Effects | None = None
 
@@ -62,6 +63,11 @@ class Body:
             yield (node := pending.pop())
             for body in reversed(node.bodies):
                 pending += reversed(body.nodes)
+
+    @cached_property
+    def idle(self) -> bool:
+        """Whether nothing in it touches memory."""
+        return not any(node.effects or not all(body.idle for body in node.bodies) for node in self.nodes)
 
     def holder_of(self, node: Node) -> Node | None:
         """The node of this body that is or holds the given one."""
@@ -109,12 +115,14 @@ class Program:
         """Those that have effects."""
         self.loops: list[Loop] = []
         """Each before those inside it."""
+        self.in_sections = False
+        """Whether another kind of core runs the function too."""
         self.body = self._body(function.body.block, None)
         self.renumber()
 
     def renumber(self) -> None:
         for order, node in enumerate(self.body.walk()):
-            node.order = order
+            node.order = 2 * order
 
     def _body(self, block: Block | None, owner: Branch | Loop | None) -> Body:
         body = Body(block, owner)
@@ -138,6 +146,7 @@ class Program:
                 body.add(branch := Branch(op))
                 branch.bodies = (self._body(body.owner.op.regions[1].block, branch), self._body(None, branch))
             elif op.regions:
+                self.in_sections = core_of(self.function) is None
                 if core_of(op) is self.core and op.regions[0].first_block:
                     self._fill(body, op.regions[0].block)
             elif kind is not scf.YieldOp and kind is not func.ReturnOp and not is_pure(op):
@@ -152,5 +161,5 @@ def cores_of(function: func.FuncOp) -> list[Core]:
         return []
     if core := core_of(function):
         return [core]
-    found = {core_of(op) for op in function.walk() if op.regions}
+    found = {core_of(op) for op in ops_in(function) if op.regions}
     return [core for core in Core if core in found] or [Core.VECTOR]
