@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -38,20 +37,23 @@ class Legalise(ModulePass):
             placed = any(isinstance(inner, pto.AllocOp) and inner.addr is not None for inner in ops)
             for inner in ops:
                 has_fifos = has_fifos or isinstance(inner, pto.InitializePipeOp)
-                if inner.definition.lower:
-                    _replace(inner, inner.definition.lower(inner))
-                elif inner.definition.scratch and not (placed and inner.definition.scratch_is_optional):
-                    _supply_scratch(inner, arch)
+                _legalise(inner, arch, placed)
         if has_fifos:
             from ptopass.passes.legalisation.fifos import settle_fifos
 
             settle_fifos(op)
 
 
-def _replace(op: Operation, replacement: list[pto.PtoOp]) -> None:
-    for new in replacement:
-        new.location = op.location
-    Rewriter.replace_op(op, replacement, [])
+def _legalise(op: pto.PtoOp, arch: Arch, placed: bool) -> None:
+    """Where the input gives addresses, no scratch is added that the op can do without."""
+    definition = op.definition
+    if definition.lower and (replacement := definition.lower(op)) is not None:
+        Rewriter.replace_op(op, replacement, [])
+        for new in replacement:
+            new.location = op.location
+            _legalise(new, arch, placed)
+    elif definition.scratch and not (placed and definition.scratch_is_optional):
+        _supply_scratch(op, arch)
 
 
 def _supply_scratch(op: pto.PtoOp, arch: Arch) -> None:

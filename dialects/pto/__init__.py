@@ -15,9 +15,6 @@ from ptopass.dialects.pto.attributes import (
 from ptopass.dialects.pto.definition import OPS, Definition, Kind, Operand, Option, PtoOp, Rule
 from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
 from ptopass.dialects.pto.ops.fifo import (
-    BOTH,
-    C2V,
-    V2C,
     AllocEntryOp,
     Fifo,
     FreeOp,
@@ -30,6 +27,7 @@ from ptopass.dialects.pto.ops.fifo import (
     fifo_of,
     released_by,
 )
+from ptopass.dialects.pto.ops.fifo_rules import BOTH, C2V, V2C
 from ptopass.dialects.pto.ops.memory import (
     AddPtrOp,
     AliasOp,
@@ -85,6 +83,7 @@ from ptopass.dialects.pto.queries import (
     functions_of,
     is_entry,
     is_pure,
+    lacks_scratch,
     name_of,
     omitted_scratch,
     ops_in,
@@ -225,6 +224,7 @@ __all__ = [
     "functions_of",
     "is_entry",
     "is_pure",
+    "lacks_scratch",
     "name_of",
     "omitted_scratch",
     "ops",

@@ -151,8 +151,7 @@ class Rule(NamedTuple):
     text: str
     """What it demands, for the op reference."""
     check: Callable[[Any], str | None]
-    """Says what is wrong with an op, if anything."""
-    arch: Arch | None = None
+    """Takes a `rules.Subject`, and says what is wrong with it, if anything."""
     contextual: bool = False
     """It does look further: at constants, or at other ops."""
 
@@ -188,9 +187,10 @@ class Definition:
     `$x:form` is a cast or a form from `emit/calls.py`. Arguments that are absent are dropped.
     Empty for an op that `legalise` or the emitter itself deals with.
     """
-    lower: Callable[[Any], list[PtoOp]] | None = None
-    """For sugar: the ops that `legalise` puts in its place."""
-    rules: Sequence[Rule] = ()
+    lower: Callable[[Any], list[PtoOp] | None] | None = None
+    """What `legalise` does to it: gives the ops to put in its place, or None if it stays."""
+    rules: Callable[[], list[Rule]] = list
+    """Made on first use, to keep the import quick. Each rule may rely on those before it."""
     pure: bool = False
     core: Core | None = None
     """The only core that has the op, where its pipe does not say."""

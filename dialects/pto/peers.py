@@ -6,14 +6,13 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from ptopass.dialects.pto.ops.fifo import (
-    C2V,
-    V2C,
     ImportBufferOp,
     InitializePipeOp,
     ReserveBufferOp,
     TransferOp,
     fifo_of,
 )
+from ptopass.dialects.pto.ops.fifo_rules import C2V, V2C
 
 
 class Channel(NamedTuple):

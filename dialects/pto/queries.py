@@ -9,14 +9,17 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ptopass.diagnostics import error_at
+from ptopass.dialects.pto.attributes import KernelKindAttr
 from ptopass.dialects.pto.definition import PtoOp
 from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
-from ptopass.dialects.pto.tiles import TileType
+from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.pto.types import MemoryType
 from ptopass.target import PIPES, Arch, Core, Pipe, Space, pipes_of
 
 ARCH = "pto.target_arch"
 KERNEL_KIND = "pto.kernel_kind"
+MAX_NESTING = 100
+"""Of regions, and in text of all brackets. It bounds the recursion of every pass."""
 ARCH_NAMES = {"a2": Arch.A3, "a3": Arch.A3, "a2a3": Arch.A3, "a5": Arch.A5}
 _SECTIONS = {"pto.section.cube": Core.CUBE, "pto.section.vector": Core.VECTOR}
 _ENTRY_MARKS = ("pto.entry", "pto.kernel", "pto.aicore", "hacc.entry")
@@ -33,6 +36,16 @@ def arch_of(op: Operation) -> Arch:
         around = parent
 
 
+def core_named_by(op: Operation) -> Core | None:
+    """The core that a section, function or module itself is for."""
+    kind = op.attributes.get(KERNEL_KIND)
+    if kind is None:
+        return _SECTIONS.get(op.name)
+    if not isinstance(kind, KernelKindAttr):
+        raise error_at(op, f"{KERNEL_KIND} must be #pto.kernel_kind<cube> or #pto.kernel_kind<vector>")
+    return Core(kind.data)
+
+
 def core_of(op: Operation) -> Core | None:
     """The core of the section, function or module that is or holds the op.
 
@@ -40,10 +53,8 @@ def core_of(op: Operation) -> Core | None:
     """
     around: Operation | None = op
     while around is not None:
-        if core := _SECTIONS.get(around.name):
+        if core := core_named_by(around):
             return core
-        if (kind := around.attributes.get(KERNEL_KIND)) is not None:
-            return Core(getattr(kind, "data", None))
         around = around.parent_op()
     return None
 
@@ -93,15 +104,20 @@ def functions_of(module: Operation) -> list[func.FuncOp]:
 
 
 def find_function(user: Operation, name: str) -> func.FuncOp | None:
-    """The function of that name in the nearest module around `user` that has one, defined rather than declared."""
+    """The definition in the nearest module around `user` that has exactly one, or else a declaration.
+
+    A frontend that specialises a function may keep its plain name in `pto.ptodsl.logical_name`.
+    """
     declared = None
     around = user.parent_op()
     while around is not None:
-        for function in functions_of(around) if isinstance(around, ModuleOp) else ():
-            if function.sym_name.data == name:
-                if function.body.blocks:
-                    return function
-                declared = declared or function
+        functions = functions_of(around) if isinstance(around, ModuleOp) else []
+        for key in ("sym_name", "pto.ptodsl.logical_name"):
+            named = [f for f in functions if getattr(f.get_attr_or_prop(key), "data", None) == name]
+            defined = [function for function in named if function.body.blocks]
+            if len(defined) == 1:
+                return defined[0]
+            declared = declared or next((function for function in named if function not in defined), None)
         around = around.parent_op()
     return declared
 
@@ -129,6 +145,12 @@ def omitted_scratch(op: PtoOp, arch: Arch) -> TileType | None:
     """The type of the scratch tile that the op takes and the input leaves out, if there is one."""
     scratch = op.definition.scratch
     return scratch(op, arch) if scratch and op.operand("tmp") is None else None
+
+
+def lacks_scratch(op: PtoOp, arch: Arch) -> bool:
+    """Whether the input leaves out a scratch tile that the op really uses and cannot do without."""
+    type = None if op.definition.scratch_is_optional else omitted_scratch(op, arch)
+    return type is not None and (arch is Arch.A3 or type.nbytes > BLOCK_BYTES)
 
 
 def is_entry(function: func.FuncOp) -> bool:

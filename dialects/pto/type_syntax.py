@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import VectorType, i16
 from xdsl.ir import Attribute
 
 from ptopass.diagnostics import listed, suggestion
+from ptopass.dialects.pto.attributes import LayoutAttr
 from ptopass.dialects.pto.tiles import Compact, MultiTileType, Order, Pad, TileType
 from ptopass.dialects.pto.types import (
     SCALARS,
@@ -158,6 +159,11 @@ def _pointer(parameters: list[str]) -> PointerType:
     return PointerType(parse_type(parameters[0]), _space(_only(parameters[1:])) if parameters[1:] else Space.GM)
 
 
+def _view(parameters: list[str]) -> tuple[list[int | None], Attribute, str]:
+    layouts = {f"#pto.layout<{layout}>": layout for layout in LayoutAttr.cases}
+    return *_shaped(parameters[0]), _one_of("a view's layout", _only(parameters[1:]), layouts) if parameters[1:] else ""
+
+
 def _memref(parameters: list[str]) -> MemRefType:
     if parameters[1:] not in ([], ["#pto.address_space<gm>"]):
         raise ValueError("a memref must be plain global memory; use !pto.tile_buf or !pto.tensor_view")
@@ -168,8 +174,8 @@ _READERS: dict[str, Callable[[list[str]], Attribute]] = {
     "!pto.tile_buf": _tile,
     "!pto.multi_tile_buf": _multi_tile,
     "!pto.ptr": _pointer,
-    "!pto.tensor_view": lambda parameters: TensorViewType(*_shaped(_only(parameters))),
-    "!pto.partition_tensor_view": lambda parameters: PartitionViewType(*_shaped(_only(parameters))),
+    "!pto.tensor_view": lambda parameters: TensorViewType(*_view(parameters)),
+    "!pto.partition_tensor_view": lambda parameters: PartitionViewType(*_view(parameters)),
     "!pto.local_array": lambda parameters: LocalArrayType(*_static(_only(parameters))),
     "!pto.eventid_array": lambda parameters: EventArrayType(_number("the size", _only(parameters), 1 << 16)),
     "!pto.struct": lambda parameters: StructType([parse_type(member) for member in parameters]),

@@ -25,7 +25,17 @@ class PlainMeta(ABCMeta):
     __subclasscheck__ = type.__subclasscheck__
 
 
-class PtoType(Data[str], TypeAttribute, metaclass=PlainMeta):
+class _TypeMeta(PlainMeta):
+    def __call__(cls, *arguments: Any, **named: Any) -> Any:
+        """xDSL's parser makes a type by calling its class with the text that `parse_parameter` gave."""
+        if len(arguments) == 1 and type(arguments[0]) is str:
+            from ptopass.dialects.pto.type_syntax import parse_type
+
+            return parse_type(f"!{cls.name}{arguments[0]}")  # type: ignore[attr-defined]
+        return super().__call__(*arguments, **named)
+
+
+class PtoType(Data[str], TypeAttribute, metaclass=_TypeMeta):
     """A type of the dialect. Its identity is `data`, the canonical text of its parameters."""
 
     def __init__(self, data: str = "", **fields: object) -> None:
@@ -33,12 +43,6 @@ class PtoType(Data[str], TypeAttribute, metaclass=PlainMeta):
 
     def __str__(self) -> str:
         return f"!{self.name}<{self.data}>" if self.data else f"!{self.name}"
-
-    @classmethod
-    def new(cls, params: str) -> Any:
-        from ptopass.dialects.pto.type_syntax import parse_type
-
-        return parse_type(f"!{cls.name}{params}")
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> str:
@@ -58,7 +62,7 @@ class PtoType(Data[str], TypeAttribute, metaclass=PlainMeta):
 
 
 def _simple_type(mnemonic: str) -> PtoType:
-    made: PtoType = PlainMeta(mnemonic, (PtoType,), {"name": f"pto.{mnemonic}", "__module__": __name__})()
+    made: PtoType = _TypeMeta(mnemonic, (PtoType,), {"name": f"pto.{mnemonic}", "__module__": __name__})()
     return made
 
 
@@ -171,9 +175,12 @@ class ViewType(MemoryType):
     """A strided window of global memory. None stands for a run-time extent."""
 
     shape: tuple[int | None, ...]
+    layout: str
+    """Empty unless the type states one."""
 
-    def __init__(self, shape: Sequence[int | None], element: Attribute) -> None:
-        super().__init__(shape_text(shape, element), space=Space.GM, shape=tuple(shape), **element_fields(element))
+    def __init__(self, shape: Sequence[int | None], element: Attribute, layout: str = "") -> None:
+        text = shape_text(shape, element) + (f", #pto.layout<{layout}>" if layout else "")
+        super().__init__(text, space=Space.GM, shape=tuple(shape), layout=layout, **element_fields(element))
 
     @property
     def size(self) -> int | None:
@@ -214,6 +221,13 @@ class StructType(PtoType):
     members: tuple[Attribute, ...]
 
     def __init__(self, members: Sequence[Attribute]) -> None:
+        for member in members:
+            scalar = scalar_of(member)
+            plain = scalar is not None and scalar.dtype != "index" and scalar.bits >= (16 if scalar.is_float else 8)
+            if not plain and not isinstance(member, StructType):
+                raise ValueError(
+                    f"a struct holds integers, floats of 16 bits or more, and structs, not {type_text(member)}"
+                )
         super().__init__(", ".join(map(type_text, members)), members=tuple(members))
 
 

@@ -47,6 +47,8 @@ def layout_of(view: SSAValue) -> str:
     maker = root.owner
     if isinstance(maker, MakeTensorViewOp) and (stated := maker.option("layout")):
         return str(stated)
+    if stated := getattr(view.type, "layout", "") or getattr(root.type, "layout", ""):
+        return str(stated)
     users = [use.operation for use in view.uses if use.operation.name in ("pto.tload", "pto.tstore")]
     for user in users:
         if "layout" in user.properties:

@@ -6,9 +6,8 @@ from xdsl.ir import Operation
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
+from ptopass.dialects.pto.ops.fifo_rules import CROSS_CORE_FLAGS, flags_taken
 from ptopass.dialects.pto.peers import Channel, channels_of
-
-CROSS_CORE_FLAGS = 16
 
 
 def settle_fifos(module: Operation) -> None:
@@ -18,7 +17,7 @@ def settle_fifos(module: Operation) -> None:
         nosplit = _stated(channel, "nosplit")
         if nosplit is None:
             nosplit = bool(channel.transfers) and not any(op.option("split") for op in channel.transfers)
-        width = 4 if any(end.directions == pto.BOTH for end in channel.ends) else 2
+        width = flags_taken(first.directions)
         functions = [pto.function_of(end) for end in channel.ends]
         used = set().union(*(taken[function] for function in functions))
         stated = _stated(channel, "flag_base")

@@ -30,7 +30,7 @@ def render(values: Values, op: pto.PtoOp, template: str) -> str:
         elif (value := op.result if name == "result" else op.operand(name)) is None:
             piece = ""
         elif sigil == "^":
-            piece = value.type.scalar.cpp if how == ":element" else values.type_of(value)
+            piece = values.type_of(value)
         elif how:
             form = _FORMS.get(how[1:])
             piece = form(values, op, name) if form else _converted(values.exprs[value], how[1:])
@@ -136,6 +136,8 @@ _FORMS: dict[str, Callable[[Values, pto.PtoOp, str], str]] = {
     "subscripts": _joined("]["),
     "types": lambda values, op, name: ", ".join(map(values.type_of, op.group(name))),
     "data": lambda values, op, name: values.pointer(op.operand(name)).within(PREFIX),
+    "address": lambda values, op, name: f"&{values.exprs[op.operand(name)].text}",
+    "bytes": lambda values, op, name: cast("__gm__ uint8_t*", values.exprs[op.operand(name)]).text,
     "workspace": _workspace,
     "flipped": _flipped,
     "group": _group,

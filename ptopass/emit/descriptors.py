@@ -187,6 +187,14 @@ def _initialize(values: Values, op: pto.InitializePipeOp) -> None:
     values.fifos[op] = name, type
 
 
+def _set_scale(values: Values, push: pto.PushOp, init: pto.InitializePipeOp) -> None:
+    setter = fifo.quantiser_of(push)
+    if setter is not None and setter.operand("scale"):
+        values.code.line(render(values, setter, f"SET_QUANT_SCALAR<{values.popped_element(init)}>($scale);"))
+    elif setter is not None:
+        values.code.line(render(values, setter, "SET_QUANT_VECTOR($scaling_tile);"))
+
+
 def _transfer(values: Values, op: pto.TransferOp) -> None:
     init, entry = pto.fifo_of(op).init, op.entry
     name, type = values.fifos[init]
@@ -197,6 +205,7 @@ def _transfer(values: Values, op: pto.TransferOp) -> None:
     mode = f"TileSplitAxis::TILE_{_SPLITS[op.option('split')]}"
     if isinstance(op, pto.PushOp) and (epilogue := fifo.epilogue_cpp(init)):
         mode = values.code.alias("Epilogue", epilogue)
+        _set_scale(values, op, init)
     types = [type, *([values.type_of(entry)] if entry else []), mode]
     arguments = [name, *([values.exprs[entry].text] if entry else [])]
     if lane := op.operand("aiv_subblockid"):
@@ -209,7 +218,7 @@ EMITTERS: dict[type, Callable[[Values, Any], None]] = {
     pto.AllocOp: _alloc,
     pto.MultiTileGetOp: _slot,
     pto.SubviewOp: _subview,
-    pto.AliasOp: _alias,
+    **dict.fromkeys((pto.ReshapeOp, pto.BitcastOp), _alias),
     pto.AssignOp: _assign,
     pto.GetValidShapeOp: _valid_shape,
     pto.MakeTensorViewOp: _make_view,
@@ -220,6 +229,7 @@ EMITTERS: dict[type, Callable[[Values, Any], None]] = {
     pto.ImportBufferOp: _buffer,
     pto.InitializePipeOp: _initialize,
     pto.TransferOp: _transfer,
+    fifo.SetQuantOp: lambda values, op: None,
     **dict.fromkeys((pto.DeclareTileOp, pto.DeclareGlobalOp), lambda values, op: _declare_entry(values, op.result)),
     **{pto.OPS[f"pto.get_tensor_view_{what}"]: _view_query for what in ("dim", "stride")},
     **{pto.OPS[f"pto.declare_{what}"]: _declare_local for what in ("local_array", "eventid_array", "struct")},

@@ -62,12 +62,15 @@ class FunctionEmitter(Values):
         template = op.definition.cpp
         if not template:
             raise error_at(op, f"{op.name} has no C++ of its own", ["run legalise before printing C++"])
+        fills_result = isinstance(template, str) and "$result" in template
+        if fills_result:
+            self.declare(op.results)
         *statements, last = render(self, op, template if isinstance(template, str) else template(op, self.arch)).split(
             "; "
         )
         for statement in statements:
             self.code.line(f"{statement};")
-        if not op.results:
+        if fills_result or not op.results:
             self.code.line(f"{last};")
         elif op.definition.pipe is None or op.name in ("pto.load", "pto.load_scalar", "pto.tgetval"):
             self.bind(op.result, Expr(last))

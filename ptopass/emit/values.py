@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
+from ptopass.dialects.pto.peers import channels_of
 from ptopass.dialects.pto.views import MAX_RANK, layout_of
 from ptopass.emit.code import Code
 from ptopass.emit.expressions import ONE, PREFIX, Expr, integer, multiply
@@ -45,6 +46,7 @@ class Values:
         """Of the tiles and multi-tile buffers that stay in one place."""
         self.fifos: dict[Operation, tuple[str, str]] = {}
         """The variable and the type of each initialize op."""
+        self._popped: dict[Operation, str] = {}
 
     def name(self, value: SSAValue) -> str:
         kind = (
@@ -123,6 +125,14 @@ class Values:
         view = self.view(value)
         dynamic = (given for given, extent in zip(view.shape, target.type.shape, strict=True) if extent is None)
         return Expr(f"{type}({view.base.text}, {_braced(dynamic)}, {_braced(view.five_strides())})")
+
+    def popped_element(self, end: pto.InitializePipeOp) -> str:
+        """The element type of the tiles that come out of a FIFO."""
+        if end not in self._popped:
+            for channel in channels_of(end.get_toplevel_object()):
+                tiles = (op.entry.type for op in channel.transfers if isinstance(op, pto.PopOp) and op.entry)
+                self._popped |= dict.fromkeys(channel.ends, next((tile.scalar.cpp for tile in tiles), ""))
+        return self._popped[end]
 
     def pointer(self, value: SSAValue) -> Expr:
         """A pointer, or that to a view's first element."""

@@ -9,10 +9,9 @@ from typing import Any
 from lark.lexer import Lexer
 
 from ptopass.dialects.pto import forms
+from ptopass.dialects.pto.queries import MAX_NESTING
 from ptopass.syntax.source import STRING, Source
 
-MAX_NESTING = 100
-"""Of brackets of every kind, which bounds the recursion of all that follows."""
 MAX_RUN = 4096
 """Tokens in the text of one op."""
 

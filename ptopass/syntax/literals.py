@@ -100,11 +100,11 @@ class Literals:
 
     def dictionary(self, tree: Any) -> dict[str, Attribute]:
         entries: dict[str, Attribute] = {}
-        for key, value in (entry.children for entry in tree.children) if tree else ():
+        for key, *value in (entry.children for entry in tree.children) if tree else ():
             name = unquote(key.text) if key.type == "STRING" else key.text
             if name in entries:
                 raise self.source.error(key.offset, f"the attribute '{name}' is given twice")
-            entries[name] = UnitAttr() if value is None else self.attribute(value)
+            entries[name] = self.attribute(value[0]) if value else UnitAttr()
         return entries
 
     def attribute(self, tree: Any) -> Attribute:

@@ -24,7 +24,7 @@ _STRUCTURED = {"builtin.module": 1, "func.func": 1, "scf.for": 1, "scf.if": 2, "
 """The number of regions of each."""
 _PROPERTIES = ("value", "predicate", "callee", "sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
 _VPTO = re.compile(
-    r"pto\.(v[a-z]|ub\.|mte_|copy_|mad|load_(cbuf|l1)|p(set|ge|lt|ld|st|and|or|xor|not|sel)|simt|section\.simt|"
+    r"pto\.(v[a-z]|ub\.|mte_|copy_(cbuf|gm|ubuf|matrix)|mad|load_(cbuf|l1)|p(set|ge|lt|ld|st|and|or|xor|not|sel)|simt|section\.simt|"
     r"strict_vecscope|fusion_region|yield$|mem_bar|get_tid|syncthreads|atomic_|shuffle_|redux_|(tile_buf|tensor_view)_addr)"
 )
 

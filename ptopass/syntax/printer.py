@@ -25,7 +25,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue, TypeAttribute
 from ptopass.dialects.pto import INDEX, InitializePipeOp, Position, PtoOp, SectionOp, forms, name_of, type_text
 from ptopass.dialects.pto.attributes import EventAttr, PipeAttr
 from ptopass.dialects.pto.definition import SEGMENTS, python_value
-from ptopass.dialects.pto.ops.fifo import ReserveBufferOp, TransferOp
+from ptopass.dialects.pto.ops.fifo import ReserveBufferOp, SetQuantOp, TransferOp
 from ptopass.names import UniqueNames
 from ptopass.syntax.source import quote
 from ptopass.syntax.standard import PREDICATES, STANDARD, number_text
@@ -234,7 +234,7 @@ class _Printer:
             if element.sigil == "@":
                 attributes.pop(element.name, None)
         # ptoas reads the numbers in these ops' dictionaries without types.
-        typed = not isinstance(op, TransferOp | InitializePipeOp | ReserveBufferOp)
+        typed = not isinstance(op, TransferOp | SetQuantOp | InitializePipeOp | ReserveBufferOp)
         dictionary = _dictionary(attributes, typed=typed)
         text, results = "", iter(op.result_types)
         untyped: list[SSAValue] = []

@@ -1,5 +1,16 @@
 """The definitions of the ops, a family to a file. Importing this registers them in `OPS`."""
 
-from ptopass.dialects.pto.ops import fifo, first, memory, scalars, sync
-
-__all__ = ["fifo", "first", "memory", "scalars", "sync"]
+from ptopass.dialects.pto.ops import (  # noqa: F401
+    comm,
+    conversion,
+    elementwise,
+    fifo,
+    indirect,
+    matrix,
+    memory,
+    movement,
+    rearranging,
+    reductions,
+    scalars,
+    sync,
+)

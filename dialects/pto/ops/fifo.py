@@ -13,16 +13,16 @@ from xdsl.dialects.builtin import SymbolRefAttr, i32
 from xdsl.ir import Operation, SSAValue
 
 from ptopass.diagnostics import error_at
+from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import EpilogueAttr, ReluAttr, SpaceAttr
 from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, define
 from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
+from ptopass.dialects.pto.ops import fifo_rules
+from ptopass.dialects.pto.ops.fifo_rules import BOTH, C2V, QUANT_MODES, V2C
 from ptopass.dialects.pto.queries import arch_of, core_of, find_function, function_of
 from ptopass.dialects.pto.tiles import TileType
 from ptopass.dialects.pto.types import Handles, TensorViewType
 from ptopass.target import Arch, Core, Pipe, Space
-
-C2V, V2C, BOTH = 1, 2, 3
-"""The values of `dir_mask`."""
 
 
 class ReserveBufferOp(PtoOp):
@@ -38,6 +38,7 @@ class ReserveBufferOp(PtoOp):
             Option("base", int),
         ),
         results=(i32,),
+        rules=fifo_rules.reserve,
     )
 
     def __init__(self, name: str, size: int, space: Space, base: int | None = None) -> None:
@@ -71,8 +72,12 @@ class ImportBufferOp(PtoOp):
     )
 
     @property
+    def peer(self) -> Operation | None:
+        return find_function(self, self.option("peer_func"))
+
+    @property
     def reserved(self) -> ReserveBufferOp | None:
-        peer, name = find_function(self, self.option("peer_func")), self.option("name")
+        peer, name = self.peer, self.option("name")
         buffers = (op for op in peer.walk() if isinstance(op, ReserveBufferOp)) if peer else ()
         return next((op for op in buffers if op.option("name") == name), None)
 
@@ -130,6 +135,7 @@ for _prefix, _core in (("aic", Core.CUBE), ("aiv", Core.VECTOR)):
         InitializePipeOp,
         forms=_initialize_forms(),
         options=_PIPE_OPTIONS,
+        rules=fifo_rules.frontend_end,
         core=_core,
     )
 define(
@@ -140,6 +146,7 @@ define(
     forms=("{} ($gm_addr : * <<, $local_addr : * <<, $peer_local_addr : *>>>>) -> ^",),
     options=_PIPE_OPTIONS[1:],
     results=(Handles.PIPE,),
+    rules=fifo_rules.handle_end,
 )
 define(
     "initialize_l2l_pipe",
@@ -149,29 +156,8 @@ define(
     forms=("{} ($local_addr : * <<, $peer_local_addr : *>>) -> ^",),
     options=_PIPE_OPTIONS[1:],
     results=(Handles.PIPE,),
+    rules=fifo_rules.handle_end,
 )
-
-
-QUANT_MODES = {
-    "no_convert": ("NoQuant", "", ""),
-    "f32_f16": ("F322F16", "f32", "f16"),
-    "f32_bf16": ("F322BF16", "f32", "bf16"),
-    **{
-        f"{name}_{per}": ("V" * (per == "vec") + name.upper(), source, result)
-        for name, source, result in (
-            ("req8", "i32", "i8 ui8"),
-            ("deqf16", "i32", "f16"),
-            ("qf322b8_pre", "f32", "i8 ui8"),
-            ("qf322f16_pre", "f32", "f16"),
-            ("qf322bf16_pre", "f32", "bf16"),
-            ("qs322bf16_pre", "i32", "bf16"),
-            ("qf322hif8_pre", "f32", "hif8"),
-            ("qf322fp8_pre", "f32", "f8E4M3"),
-        )
-        for per in ("scalar", "vec")
-    },
-}
-"""For each `quant` of an epilogue: its C++, the accumulator's element type, and those that it may give."""
 
 
 def epilogue_cpp(init: InitializePipeOp) -> str:
@@ -265,6 +251,21 @@ def _before(op: Operation) -> Iterator[Operation]:
         earlier = earlier.prev_op
 
 
+class SetQuantOp(PtoOp):
+    """Gives the scale for the pushes on one FIFO that follow in its block."""
+
+
+def quantiser_of(push: TransferOp) -> SetQuantOp | None:
+    """The op that gives the scale of a push's epilogue, if it has one."""
+    epilogue = fifo_of(push).init.option("acc_push_epilogue") or ""
+    setters = (
+        (op for op in _before(push) if isinstance(op, SetQuantOp))
+        if "_scalar" in epilogue or "_vec" in epilogue
+        else ()
+    )
+    return next((op for op in setters if op.option("id") == push.key), None)
+
+
 def released_by(free: FreeOp) -> list[PopOp]:
     """The pops whose slot the op may release: the oldest one outstanding in its block, or else any on its FIFO."""
     key = free.key
@@ -337,6 +338,8 @@ def _transfer_effects(op: TransferOp, arch: Arch, effects: Effects) -> Effects:
     else:
         assert entry is not None
         accesses = (Access(entry, Role.READ),) if op.produces else (Access(entry, Role.WRITE, Part.SOME),)
+    if isinstance(op, PushOp) and (setter := quantiser_of(op)) and (scales := setter.operand("scaling_tile")):
+        accesses += (Access(scales, Role.READ, Part.SOME),)
     return effects._replace(accesses=accesses, remote=Remote.ORDERED)
 
 
@@ -351,6 +354,7 @@ def _transfer(name: str, summary: str, signature: str, base: type[TransferOp], f
         options=(split,) if "pipe_handle" in signature else (Option("id", int, 0), split),
         pipe=_producer_pipe if base.produces else _consumer_pipe,
         refine=_transfer_effects,
+        rules=fifo_rules.transfer,
         **fields,
     )
 
@@ -412,3 +416,20 @@ _transfer(
     AllocEntryOp,
     "($view, $pipe_handle : *)",
 )
+
+for _name, _operand, _rules in (
+    ("scalar", "scale:scalar", lambda: [r.elements("scale", "f32")]),
+    ("vector", "scaling_tile:none", fifo_rules.scaling_tile),
+):
+    define(
+        f"set_quant_{_name}",
+        f"Gives the {_name} scale for a FIFO's epilogue. The chip holds only one, so it is set before each push.",
+        _operand,
+        SetQuantOp,
+        forms=(f"(${_operand.partition(':')[0]} : *)",),
+        options=(Option("id", int, 0),),
+        pipe=Pipe.S,
+        refine=lambda op, arch, effects: effects._replace(remote=Remote.ORDERED),
+        rules=_rules,
+        core=Core.CUBE,
+    )

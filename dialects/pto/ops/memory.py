@@ -1,18 +1,23 @@
 """Ops that declare tiles and views, or alias them. None of them moves data."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
 
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Attribute, SSAValue
 
+from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import LayoutAttr
 from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, define
+from ptopass.dialects.pto.ops import memory_rules
 from ptopass.dialects.pto.queries import constant_of
 from ptopass.dialects.pto.tiles import MultiTileType, TileType
 from ptopass.dialects.pto.types import INDEX, MemoryType, PartitionViewType, PointerType, TensorViewType
 
 Groups = Mapping[str, Sequence[SSAValue]]
 Properties = Mapping[str, Attribute]
+_MAX_USES_SEARCHED = 256
 _PLACED = "addr?:index valid_row?:index valid_col?:index"
 _PLACED_FORM = "<<addr = $addr>> <<valid_row = $valid_row>> <<valid_col = $valid_col>> {} : ^"
 
@@ -52,6 +57,7 @@ class AllocTileOp(AllocOp):
         (_PLACED_FORM,),
         results=(TileType,),
         pure=True,
+        rules=memory_rules.tile,
     )
 
 
@@ -63,6 +69,7 @@ class AllocMultiTileOp(AllocOp):
         (_PLACED_FORM,),
         results=(MultiTileType,),
         pure=True,
+        rules=memory_rules.slots,
     )
 
 
@@ -75,6 +82,7 @@ class MultiTileGetOp(PtoOp):
         results=(TileType,),
         infer=lambda groups, _: [getattr(groups["source"][0].type, "tile", INDEX)],
         pure=True,
+        rules=memory_rules.slot,
     )
     source: SSAValue[MultiTileType]
     slot: SSAValue
@@ -105,6 +113,7 @@ class SubviewOp(PtoOp):
         results=(TileType,),
         infer=_window_type,
         pure=True,
+        rules=memory_rules.subview,
     )
     source: SSAValue[TileType]
     offsets: tuple[SSAValue, ...]
@@ -143,6 +152,41 @@ def physical_type_of(tile: SSAValue) -> TileType:
     return type
 
 
+def _place(tile: SSAValue) -> tuple[object, int]:
+    """What the tile's address is counted from, and its offset from there."""
+    op = tile.owner
+    if isinstance(op, AliasOp):
+        return _place(op.src)
+    if isinstance(op, SubviewOp):
+        (base, start), (row, col) = _place(op.source), map(constant_of, op.offsets)
+        if row is not None and col is not None:
+            return base, start + physical_type_of(op.source).offset_of(row, col)
+    elif isinstance(op, MultiTileGetOp):
+        (base, start), slot = _place(op.source), constant_of(op.slot)
+        return ((base, op.slot), start) if slot is None else (base, start + slot * op.source.type.slot_bytes)
+    elif isinstance(op, AllocOp) and op.addr is not None:
+        address = constant_of(op.addr)
+        return (op.addr, 0) if address is None else (op.tile_type.space, address)
+    return tile, 0
+
+
+def same_place(first: SSAValue, second: SSAValue) -> bool:
+    """Whether two tiles certainly start at the same byte."""
+    return _place(first) == _place(second)
+
+
+def valid_of(tile: SSAValue[Any]) -> tuple[int | None, int | None]:
+    """A tile's valid extents, as far as its type or the constants that it is declared with give them for good."""
+    rows, cols, op = tile.type.valid_rows, tile.type.valid_cols, tile.owner
+    op = op.source.owner if isinstance(op, MultiTileGetOp) else op
+    if None not in (rows, cols) or not isinstance(op, AllocOp):
+        return rows, cols
+    uses = list(islice(tile.uses, _MAX_USES_SEARCHED))
+    if len(uses) == _MAX_USES_SEARCHED or any(isinstance(use.operation, SetValidShapeOp | AssignOp) for use in uses):
+        return rows, cols
+    return constant_of(op.valid_row) if rows is None else rows, constant_of(op.valid_col) if cols is None else cols
+
+
 class AliasOp(PtoOp):
     """The bytes of `src` under another type."""
 
@@ -160,6 +204,7 @@ class ReshapeOp(AliasOp):
         ("$src {} : * -> ^",),
         results=(TileType,),
         pure=True,
+        rules=memory_rules.reshape,
     )
 
 
@@ -171,6 +216,20 @@ class BitcastOp(AliasOp):
         ("$src {} : * -> ^",),
         results=(TileType,),
         pure=True,
+        rules=memory_rules.bitcast,
+    )
+
+
+class CopyDescriptorOp(AliasOp):
+    definition = Definition(
+        "copy_tile_descriptor",
+        "The same tile, under a descriptor of its own.",
+        "src:none",
+        ("$src {} : *",),
+        results=(TileType,),
+        infer=_type_of_first,
+        cpp="$src",
+        rules=lambda: [r.needs("a result of the type of src", lambda op: op.result == op.src)],
     )
 
 
@@ -181,6 +240,7 @@ class SetValidShapeOp(PtoOp):
         "source:none valid_row:index valid_col:index",
         ("$source, $valid_row, $valid_col {} : ^source",),
         cpp="$source.SetValidShape($valid_row, $valid_col)",
+        rules=memory_rules.set_valid_shape,
     )
     source: SSAValue[TileType]
     valid_row: SSAValue
@@ -234,6 +294,7 @@ class AssignOp(PtoOp):
         ("$tile, $addr {} : ^tile -> ^",),
         results=(TileType,),
         infer=_type_of_first,
+        rules=memory_rules.assign,
     )
     tile: SSAValue[TileType]
     addr: SSAValue
@@ -261,6 +322,7 @@ class MakeTensorViewOp(PtoOp):
         results=(TensorViewType,),
         infer=lambda groups, _: [TensorViewType([None] * len(groups["shape"]), _element_of(groups["ptr"][0]))],
         pure=True,
+        rules=memory_rules.make_view,
     )
     ptr: SSAValue[PointerType]
     shape: tuple[SSAValue, ...]
@@ -283,6 +345,7 @@ class PartitionViewOp(PtoOp):
             PartitionViewType([constant_of(size) for size in groups["sizes"]], _element_of(groups["source"][0]))
         ],
         pure=True,
+        rules=memory_rules.partition,
     )
     source: SSAValue
     offsets: tuple[SSAValue, ...]
@@ -300,6 +363,7 @@ for _query, _what in (("dim", "extent"), ("stride", "stride")):
         forms=("$tensor_view, $dim_index {} : ^tensor_view -> ^",),
         results=(INDEX,),
         pure=True,
+        rules=memory_rules.view_query,
     )
 
 
@@ -312,6 +376,7 @@ class AddPtrOp(PtoOp):
         results=(PointerType,),
         infer=_type_of_first,
         pure=True,
+        rules=lambda: [r.needs("a result of the type of ptr", lambda op: op.result == op.ptr)],
     )
     ptr: SSAValue[PointerType]
     offset: SSAValue
@@ -339,4 +404,5 @@ for _name, _summary, _input, _result in (
         forms=("$input {} : * -> ^",),
         results=(_result,),
         pure=True,
+        rules=memory_rules.pointer_cast,
     )

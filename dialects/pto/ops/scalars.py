@@ -1,10 +1,15 @@
 """Work of the scalar pipe: single elements, local variables, and queries of the chip."""
 
+from typing import Any
+
 from xdsl.dialects.builtin import i64
 from xdsl.ir import SSAValue
 
-from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, define
+from ptopass.dialects.pto import rules as r
+from ptopass.dialects.pto.attributes import enum
+from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, Rule, define
 from ptopass.dialects.pto.effects import Effects, Part, Remote
+from ptopass.dialects.pto.ops.memory import physical_type_of
 from ptopass.dialects.pto.types import INDEX, EventArrayType, LocalArrayType, StructType
 from ptopass.target import Arch, Pipe, Space
 
@@ -41,6 +46,7 @@ for _suffix, _index in (("_scalar", ""), ("", ", ^offset")):
         pipe=Pipe.S,
         refine=_one_element,
         cpp="$ptr[$offset]",
+        rules=lambda: [r.same_element("ptr result")],
     )
     define(
         f"store{_suffix}",
@@ -54,7 +60,25 @@ for _suffix, _index in (("_scalar", ""), ("", ", ^offset")):
         pipe=Pipe.S,
         refine=_one_element,
         cpp="$ptr[$offset] = $value",
+        rules=lambda: [r.same_element("ptr value")],
     )
+
+
+def _element_rules(tile: str, scalar: str) -> list[Rule]:
+    def inside(op: Any) -> bool:
+        type = physical_type_of(op.op.operand(tile))
+        return 0 <= (op.constant("offset") or 0) < type.nbytes * 8 // type.element_bits
+
+    def same_kind(op: Any) -> bool:
+        return bool(
+            r.dtype_of(getattr(op, tile)).removeprefix("u") == r.dtype_of(getattr(op, scalar)).removeprefix("u")
+        )
+
+    return [
+        r.in_space(tile, "vec"),
+        r.needs(f"{scalar} to have the element type of {tile}", same_kind),
+        r.needs(f"offset to lie within {tile}", inside, contextual=True),
+    ]
 
 
 class GetValueOp(PtoOp):
@@ -68,6 +92,7 @@ class GetValueOp(PtoOp):
         pipe=Pipe.S,
         refine=_one_element,
         cpp="$src.GetValue($offset)",
+        rules=lambda: _element_rules("src", "result"),
     )
 
 
@@ -79,6 +104,7 @@ class SetValueOp(PtoOp):
         pipe=Pipe.S,
         refine=_one_element,
         cpp="$dst.SetValue($offset, $val)",
+        rules=lambda: _element_rules("dst", "val"),
     )
 
 
@@ -97,6 +123,19 @@ for _name, _summary, _type in (
 ):
     define(f"declare_{_name}", _summary, forms=("{} -> ^",), results=(_type,))
 
+
+def _array_rules(scalar: str) -> list[Rule]:
+    return [
+        r.needs("a !pto.local_array", lambda op: isinstance(op.array, LocalArrayType)),
+        r.needs("an index for each dimension", lambda op: len(op.op.indices) == len(op.array.shape)),
+        r.same_element(f"array {scalar}"),
+    ]
+
+
+def _event_array_rules() -> list[Rule]:
+    return [r.needs("a !pto.eventid_array", lambda op: isinstance(op.array, EventArrayType))]
+
+
 define(
     "local_array_get",
     "Reads an element of a local array.",
@@ -105,6 +144,7 @@ define(
     results=(Kind.SCALAR,),
     infer=lambda groups, _: [getattr(groups["array"][0].type, "element", INDEX)],
     cpp="$array[$indices:subscripts]",
+    rules=lambda: _array_rules("result"),
 )
 define(
     "local_array_set",
@@ -112,6 +152,7 @@ define(
     "array:any:none indices...:index value:scalar",
     forms=("$array[$indices...], $value {} : ^array, ^value",),
     cpp="$array[$indices:subscripts] = $value",
+    rules=lambda: _array_rules("value"),
 )
 define(
     "eventid_array_get",
@@ -120,6 +161,7 @@ define(
     forms=("$array[$index] {} : ^array",),
     results=(INDEX,),
     cpp="$array[$index]",
+    rules=_event_array_rules,
 )
 define(
     "eventid_array_set",
@@ -127,11 +169,27 @@ define(
     "array:any:none index:index value:index",
     forms=("$array[$index], $value {} : ^array",),
     cpp="$array[$index] = $value",
+    rules=_event_array_rules,
 )
 
 
 def _member(op: PtoOp) -> str:
     return "$s" + "".join(f".f{step}" for step in op.option("path"))
+
+
+def _member_rules(scalar: str) -> list[Rule]:
+    def check(op: Any) -> str | None:
+        member = op.s
+        for step in op.option("path"):
+            count = len(member.members) if isinstance(member, StructType) else 0
+            if not 0 <= step < count:
+                return f"has the path index {step}, which is out of range for {r.type_text(member)}"
+            member = member.members[step]
+        if member == op.s or r.scalar_of(member) is None:
+            return f"needs a path that ends at a scalar member, not at {member}"
+        return None if member == getattr(op, scalar) else f"needs {scalar} of the member's type, {r.type_text(member)}"
+
+    return [Rule(f"a path to a scalar member of the type of {scalar}", check)]
 
 
 _PATH = (Option("path", tuple, required=True),)
@@ -143,6 +201,7 @@ define(
     options=_PATH,
     results=(Kind.ANY,),
     cpp=lambda op, arch: _member(op),
+    rules=lambda: _member_rules("result"),
 )
 define(
     "struct_set",
@@ -151,6 +210,7 @@ define(
     forms=("$s[@path...], $value {} : *",),
     options=_PATH,
     cpp=lambda op, arch: f"{_member(op)} = $value",
+    rules=lambda: _member_rules("value"),
 )
 define(
     "print",
@@ -163,3 +223,29 @@ define(
     cpp="cce::printf(@format, $scalar)",
 )
 define("trap", "Aborts the kernel.", forms=("",), pipe=Pipe.S, refine=observable, cpp="trap()")
+define(
+    "tprint",
+    "Prints a tile or a view, for debugging. Tiles outside vec go through `tmp`, a view.",
+    "src:memory tmp?:view",
+    options=(
+        Option(
+            "printFormat",
+            enum(
+                "print_format",
+                "width8_precision4 width8_precision2 width10_precision6",
+                "PrintFormat::",
+                str.title,
+            ),
+            "width8_precision4",
+        ),
+    ),
+    pipe=Pipe.S,
+    scratch_on_a5=True,
+    refine=observable,
+    cpp="TPRINT<@printFormat?>($src, $tmp)",
+    rules=lambda: [
+        r.elements("src", "i8 i16 i32 f16 f32"),
+        r.when("without a tmp", lambda op: op.tmp is None, r.in_space("src", "vec gm")),
+        r.when("with a tmp", lambda op: op.tmp, r.in_space("src", "vec mat acc"), r.same_element("src tmp")),
+    ],
+)

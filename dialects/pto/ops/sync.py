@@ -1,13 +1,17 @@
 """Flags, barriers and fences within a core, signals between cores, and the sections that choose a core."""
 
+from typing import Any
+
 from xdsl.ir import Block, Region, SSAValue
 
+from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import EventAttr, PipeAttr, SpaceAttr, enum
-from ptopass.dialects.pto.definition import Definition, Option, PtoOp, define
+from ptopass.dialects.pto.definition import Definition, Option, PtoOp, Rule, define
 from ptopass.dialects.pto.effects import Effects, Remote
 from ptopass.dialects.pto.ops.scalars import observable
 from ptopass.dialects.pto.queries import arch_of, core_of
-from ptopass.target import Arch, Core, Pipe, has_barrier
+from ptopass.dialects.pto.types import Handles, MemoryType
+from ptopass.target import EVENT_IDS, Arch, Core, Pipe, has_barrier, pipes_of
 
 _WORK = (
     "TLOAD=MTE2 TSTORE_ACC=FIX TSTORE_VEC=MTE3 TMOV_M2L=MTE1 TMOV_M2S=FIX TMOV_M2B=MTE1 TMOV_M2V=V TMOV_V2M=FIX "
@@ -64,13 +68,28 @@ _SETS = "Raises a flag once the source pipe's earlier work is done."
 _WAITS = "Stalls the destination pipe until the flag is up, then lowers it."
 
 
+def _flag_rules(source: str = "src_pipe", sink: str = "dst_pipe") -> list[Rule]:
+    def joins_two(op: Any) -> bool:
+        return len({pipe_option(op.op, source), pipe_option(op.op, sink)} - {Pipe.ALL}) == 2
+
+    return [r.needs("two different pipes, neither of them PIPE_ALL", joins_two)]
+
+
 def _flag(call: str, summary: str, dynamic: bool) -> Definition:
     pipes = (Option("src_pipe", PipeAttr, required=True), Option("dst_pipe", PipeAttr, required=True))
     if dynamic:
         form, cpp = "[@src_pipe, @dst_pipe, $event_id]", f"{call}(@src_pipe, @dst_pipe, $event_id:event_t)"
-        return Definition(f"{call}_dyn", f"{summary} The id is a value.", "event_id:index", (form,), pipes, cpp=cpp)
+        return Definition(
+            f"{call}_dyn",
+            f"{summary} The id is a value.",
+            "event_id:index",
+            (form,),
+            pipes,
+            cpp=cpp,
+            rules=lambda: [*_flag_rules(), r.in_range("event_id", 0, EVENT_IDS - 1)],
+        )
     form, cpp = "[@src_pipe, @dst_pipe, @event_id]", f"{call}(@src_pipe, @dst_pipe, @event_id)"
-    return Definition(call, summary, "", (form,), (*pipes, _EVENT), cpp=cpp)
+    return Definition(call, summary, "", (form,), (*pipes, _EVENT), cpp=cpp, rules=_flag_rules)
 
 
 class SetFlagOp(StaticFlagOp):
@@ -96,10 +115,11 @@ class WaitFlagDynOp(DynamicFlagOp):
 class BarrierOp(PtoOp):
     definition = Definition(
         "barrier",
-        "Later work on the pipe waits for its earlier work; `PIPE_ALL` waits for every pipe.",
+        "Later work on the pipe waits for its earlier work; `PIPE_ALL` waits for every pipe. Dropped where the pipe needs none.",
         forms=("@pipe",),
         options=(Option("pipe", PipeAttr, required=True),),
         cpp="pipe_barrier(@pipe)",
+        lower=lambda op: None if has_barrier(arch_of(op), op.pipe) else [],
     )
 
     def __init__(self, pipe: Pipe) -> None:
@@ -118,22 +138,18 @@ def _event(name: str, plain: type[StaticFlagOp]) -> None:
         forms=("[@src_op, @dst_op, @event_id]",),
         options=(*(Option(end, EventTypeAttr, required=True) for end in ends), _EVENT),
         lower=lambda op: [plain(pipe_option(op, ends[0]), pipe_option(op, ends[1]), int(op.option("event_id")[-1]))],
+        rules=lambda: _flag_rules(*ends),
     )
-
-
-def _barrier_for_work(op: PtoOp) -> list[PtoOp]:
-    pipe = pipe_option(op, "op_type")
-    return [BarrierOp(pipe)] if has_barrier(arch_of(op), pipe) else []
 
 
 _event("record_event", SetFlagOp)
 _event("wait_event", WaitFlagOp)
 define(
     "barrier_sync",
-    "`barrier`, with the pipe named by a kind of work; nothing where that pipe needs none.",
+    "`barrier`, with the pipe named by a kind of work.",
     forms=("[@op_type]",),
     options=(Option("op_type", SyncTypeAttr, required=True),),
-    lower=_barrier_for_work,
+    lower=lambda op: [BarrierOp(pipe_option(op, "op_type"))],
 )
 
 
@@ -165,6 +181,11 @@ def _mutex(call: str, dynamic: bool) -> Definition:
         (f"[@op_type, {id}]", f"[@op_type, {id}, @mode]", f"@op_type, {id} <<, @mode>>"),
         options if dynamic else (*options, Option("buf_id", int, required=True)),
         cpp=f"{call}(@op_type, {id}, @mode)",
+        rules=lambda: [
+            r.needs("a single pipe", lambda op: op.op.pipe is not Pipe.ALL),
+            r.in_range("buf_id", 0, 31),
+            r.in_range("mode", 0),
+        ],
     )
 
 
@@ -202,6 +223,7 @@ class CacheInvalidOp(PtoOp):
             if op.addr
             else "dcci((__gm__ void*)0, cache_line_t::ENTIRE_DATA_CACHE)"
         ),
+        rules=lambda: [r.in_space("addr", "gm"), r.needs("the space gm", lambda op: op.option("space") == "gm")],
     )
     addr: SSAValue | None
 
@@ -223,6 +245,7 @@ class FenceOp(PtoOp):
         pipe=Pipe.S,
         refine=lambda op, arch, effects: effects._replace(drains=core_of(op) is Core.VECTOR, remote=Remote.ORDERED),
         cpp=_fence_cpp,
+        rules=lambda: [r.needs("the scope gm or all", lambda op: op.option("scope") != "local_memory")],
     )
 
     def __init__(self, scope: str = "gm") -> None:
@@ -239,8 +262,9 @@ def _signal(name: str, summary: str, sets: bool, mode: int | None) -> None:
     """`mode` is the default of a cross-core signal, and None for A5's signals within a block."""
 
     def pipe(op: PtoOp, arch: Arch) -> Pipe:
-        named = pipe_option(op, "pipe")
-        return Pipe.S if named is Pipe.ALL or (arch is Arch.A3 and not sets) else named
+        named, core = pipe_option(op, "pipe"), core_of(op)
+        lacking = named is Pipe.ALL or (core is not None and named not in pipes_of(core))
+        return Pipe.S if lacking or (arch is Arch.A3 and not sets) else named
 
     def refine(op: PtoOp, arch: Arch, effects: Effects) -> Effects:
         return effects._replace(remote=Remote.ORDERED if sets else Remote.ORDERED | Remote.ACQUIRES)
@@ -252,6 +276,23 @@ def _signal(name: str, summary: str, sets: bool, mode: int | None) -> None:
         if sets:
             return f"ffts_cross_core_sync(@pipe, getFFTSMsg(@ffts_mode, {id}))"
         return f"wait_flag_dev(@pipe, {id})" if arch is Arch.A5 else f"wait_flag_dev({id})"
+
+    def rules() -> list[Rule]:
+        ids = ("event_id", "event_id_dyn")
+        return [
+            r.needs("one event id", lambda op: (op.event_id_dyn is None) != (op.option("event_id") is None)),
+            *(r.on(Arch.A3, r.in_range(id, 0, 15)) for id in ids),
+            # On A5 the cube core reaches the second vector core at id + 16.
+            *(r.on(Arch.A5, r.in_range(id, 0, 31 if mode is None else 15)) for id in ids),
+            r.in_range("ffts_mode", 0, 0 if mode == 0 else 2),
+            r.when(
+                "on A5" if mode == 2 else "always",
+                lambda op: op.arch is Arch.A5 or mode != 2,
+                r.needs(
+                    "the pipe FIX, MTE1, MTE2, MTE3 or V", lambda op: op.option("pipe")[5:] not in ("S", "M", "ALL")
+                ),
+            ),
+        ]
 
     define(
         name,
@@ -267,6 +308,7 @@ def _signal(name: str, summary: str, sets: bool, mode: int | None) -> None:
         pipe=pipe,
         refine=refine,
         cpp=cpp,
+        rules=rules,
     )
 
 
@@ -285,6 +327,7 @@ define(
     pipe=Pipe.S,
     refine=observable,
     cpp="set_ffts_base_addr($ffts:uint64_t)",
+    rules=lambda: [r.elements("ffts", "i64 i8")],
 )
 define(
     "syncall",
@@ -306,6 +349,16 @@ define(
         if op.option("mode") == "soft"
         else "SYNCALL<@core_type>()"
     ),
+    rules=lambda: [
+        r.needs(
+            "a workspace in soft mode, and no operands in hard mode",
+            lambda op: bool(op.gm_workspace) == (op.option("mode") == "soft") >= bool(op.used_cores),
+        ),
+        *(r.in_space("gm_workspace", "gm"), r.elements("gm_workspace used_cores", "i32")),
+        r.needs(
+            "a workspace of at least 16 elements", lambda op: r.at_least(getattr(op.gm_workspace, "size", None), 16)
+        ),
+    ],
 )
 define(
     "tsync",
@@ -315,6 +368,15 @@ define(
     pipe=Pipe.S,
     refine=observable,
     cpp="TSYNC($events:list)",
+    rules=lambda: [
+        r.needs(
+            "values that C++ can name",
+            lambda op: all(
+                r.scalar_of(type) or isinstance(type, MemoryType) or type in Handles.ALL[1:]
+                for _, type in op.each("events")
+            ),
+        )
+    ],
 )
 
 
@@ -330,9 +392,19 @@ class SectionOp(PtoOp):
         return self.regions[0]
 
 
+def _section(core: Core) -> Definition:
+    def fits(op: Any) -> bool:
+        return core_of(op.op.parent_op()) in (None, core)
+
+    rule = r.needs("to lie outside code for the other core", fits, contextual=True)
+    return Definition(
+        f"section.{core}", f"Code for the {core} core only.", forms=("",), rules=lambda: [rule], regions=1
+    )
+
+
 class CubeSectionOp(SectionOp):
-    definition = Definition("section.cube", "Code for the cube core only.", forms=("",), regions=1)
+    definition = _section(Core.CUBE)
 
 
 class VectorSectionOp(SectionOp):
-    definition = Definition("section.vector", "Code for the vector cores only.", forms=("",), regions=1)
+    definition = _section(Core.VECTOR)

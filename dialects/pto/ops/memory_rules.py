@@ -1,0 +1,216 @@
+"""The constraints on the ops of `memory.py`."""
+
+from typing import Any
+
+from ptopass.dialects.pto import rules as r
+from ptopass.dialects.pto.definition import Rule
+from ptopass.dialects.pto.queries import constant_of
+from ptopass.dialects.pto.tiles import BLOCK_BYTES, MAX_SLOTS, Compact, TileType
+from ptopass.dialects.pto.types import PointerType
+from ptopass.target import Space, alignment
+
+_DIMS = (("valid_row", "valid_rows", "rows"), ("valid_col", "valid_cols", "cols"))
+
+
+def _declared(op: Any) -> TileType:
+    tile: TileType = getattr(op.result, "tile", op.result)
+    return tile
+
+
+def _well_formed() -> Rule:
+    def check(op: Any) -> str | None:
+        tile = _declared(op)
+        if not tile.boxed:
+            line, length = ("row", tile.cols) if tile.row_major else ("column", tile.rows)
+            size, unit = length * tile.element_bits // 8, BLOCK_BYTES // (1 + r.is_one_of(tile, r.FP4))
+            return (
+                f"needs each {line} of a {line}-major tile to be a multiple of {unit} bytes, not {size}"
+                if size % unit
+                else None
+            )
+        box_rows, box_cols = (16, 2) if tile.fractal == 32 else tile.box
+        any_rows = tile.space is Space.VEC or tile.fractal == 32 or tile.rows == 1
+        if tile.cols % box_cols or (tile.rows % box_rows and not any_rows):
+            return f"needs a tile of whole {box_rows}x{box_cols} boxes, not {tile.rows}x{tile.cols}"
+        return None
+
+    return Rule("rows, or columns, of whole 32-byte blocks; or whole boxes", check)
+
+
+def _aligned() -> Rule:
+    def check(op: Any) -> str | None:
+        address, space = op.constant("addr") or 0, _declared(op).space
+        if address >= 0 and address % alignment(space) == 0:
+            return None
+        return f"needs an address in {space} that is {'not negative and ' * (address < 0)}aligned to {alignment(space)} bytes, not {address}"
+
+    return Rule("an aligned address", check, contextual=True)
+
+
+def _extents_within(tile_of: r.Test) -> Rule:
+    def check(op: Any) -> str | None:
+        for operand, _, dim in _DIMS:
+            extent, limit = op.constant(operand) or 0, getattr(tile_of(op), dim)
+            if not 0 <= extent <= limit:
+                return f"needs {operand} to be from 0 to {limit}, not {extent}"
+        return None
+
+    return Rule("valid extents within the tile", check, contextual=True)
+
+
+def tile() -> list[Rule]:
+    def given_where_dynamic(operand: str, field: str) -> Rule:
+        return r.needs(
+            f"{operand} exactly if the type has '?' for it",
+            lambda op: (getattr(op, operand) is None) != (getattr(_declared(op), field) is None),
+        )
+
+    return [_well_formed(), *(given_where_dynamic(operand, field) for operand, field, _ in _DIMS), _aligned()]
+
+
+def slots() -> list[Rule]:
+    return [
+        r.needs(f"a count of 2 to {MAX_SLOTS} slots", lambda op: 2 <= op.result.count <= MAX_SLOTS),
+        r.needs("slots that are not padded by compact=2", lambda op: op.result.tile.compact is not Compact.RowPlusOne),
+        *tile(),
+    ]
+
+
+def slot() -> list[Rule]:
+    def check(op: Any) -> str | None:
+        number, count = op.constant("slot") or 0, op.source.count
+        return None if 0 <= number < count else f"needs a slot from 0 to {count - 1}, not {number}"
+
+    return [
+        r.needs("a result of the slots' type", lambda op: op.result == op.source.tile),
+        Rule("a constant slot below the count; any other is taken modulo the count", check, contextual=True),
+    ]
+
+
+def subview() -> list[Rule]:
+    def same_storage(op: Any) -> bool:
+        shape = {field: getattr(op.result, field) for _, *fields in _DIMS for field in fields}
+        return bool(op.source.replace(**shape) == op.result)
+
+    def valid_as_given(op: Any) -> bool:
+        """Without operands, the type may give any known valid shape."""
+        stated = ((op.op.operand(operand), getattr(op.result, field)) for operand, field, _ in _DIMS)
+        return all(
+            extent is not None
+            if value is None
+            else r.agree(extent, constant_of(value)) and (extent is None or constant_of(value) is not None)
+            for value, extent in stated
+        )
+
+    def placed(op: Any) -> bool:
+        parent, box = (op.source.rows, op.source.cols), op.source.box
+        window = zip((constant_of(at) or 0 for at in op.op.offsets), op.option("sizes"), parent, box, strict=True)
+        return all(at >= 0 and at % step == 0 and at + size <= whole for at, size, whole, step in window)
+
+    return [
+        r.needs("two offsets and two sizes", lambda op: len(op.op.offsets) == 2 == len(op.option("sizes"))),
+        r.needs("a result of the shape in sizes", lambda op: op.option("sizes") == (op.result.rows, op.result.cols)),
+        r.needs("a result with the space, elements and layout of source", same_storage),
+        r.needs("both valid extents or neither", lambda op: (op.valid_row is None) == (op.valid_col is None)),
+        _extents_within(lambda op: op.result),
+        r.needs(
+            "the result's valid shape to match the valid operands, with '?' for a run-time one", valid_as_given, True
+        ),
+        r.needs("a window within source that starts on a box", placed, contextual=True),
+        r.needs(
+            "sizes of whole boxes",
+            lambda op: all(size % step == 0 for size, step in zip(op.option("sizes"), op.source.box, strict=True)),
+        ),
+    ]
+
+
+def _bytes(tile: TileType) -> int:
+    return tile.rows * tile.cols * tile.element_bits // 8
+
+
+def reshape() -> list[Rule]:
+    return [
+        r.needs("src and the result in one space", lambda op: op.src.space is op.result.space),
+        r.needs("src and the result to have as many bytes", lambda op: _bytes(op.src) == _bytes(op.result)),
+        r.needs("boxes in both src and the result, or in neither", lambda op: op.src.boxed == op.result.boxed),
+    ]
+
+
+def bitcast() -> list[Rule]:
+    return [
+        r.needs("another element type", lambda op: op.src.element != op.result.element),
+        r.needs("types that differ in nothing else", lambda op: op.src.replace(element=op.result.element) == op.result),
+        r.needs("elements no wider than those of src", lambda op: op.result.element_bits <= op.src.element_bits),
+    ]
+
+
+def set_valid_shape() -> list[Rule]:
+    return [
+        r.needs("a tile with '?' for both valid extents", lambda op: r.valid(op.source) == (None, None)),
+        _extents_within(lambda op: op.source),
+    ]
+
+
+def assign() -> list[Rule]:
+    return [r.needs("a result of the type of tile", lambda op: op.result == op.tile), _aligned()]
+
+
+def make_view() -> list[Rule]:
+    return [
+        *(r.in_space("ptr", "gm"), r.same_element("ptr result")),
+        r.needs(
+            "an extent and a stride for each dimension",
+            lambda op: len(op.op.shape) == len(op.op.strides) == len(op.result.shape),
+        ),
+    ]
+
+
+def partition() -> list[Rule]:
+    def sizes_as_typed(op: Any) -> bool:
+        sizes = [constant_of(size) for size in op.op.sizes]
+        return len(sizes) != len(op.result.shape) or all(map(r.agree, sizes, op.result.shape))
+
+    def inside(op: Any) -> bool:
+        window = zip(op.op.offsets, op.op.sizes, op.source.shape, strict=True)
+        return all(
+            whole is None or (constant_of(at) or 0) + (constant_of(size) or 0) <= whole for at, size, whole in window
+        )
+
+    return [
+        r.same_element("source result"),
+        r.needs(
+            "an offset and a size for each dimension",
+            lambda op: len(op.op.offsets) == len(op.op.sizes) == len(op.source.shape),
+        ),
+        *(r.in_range("offsets", 0), r.in_range("sizes", 1)),
+        r.needs("sizes that match the result's shape", sizes_as_typed, contextual=True),
+        r.needs("a window within source", inside, contextual=True),
+    ]
+
+
+def view_query() -> list[Rule]:
+    def inside(op: Any) -> bool:
+        return 0 <= (op.constant("dim_index") or 0) < len(op.tensor_view.shape)
+
+    return [r.needs("a dimension that the view has", inside, contextual=True)]
+
+
+def pointer_cast() -> list[Rule]:
+    def castable(op: Any) -> bool:
+        ends = (op.input, op.result)
+        pointers = [end for end in ends if isinstance(end, PointerType)]
+        addresses = [end for end in ends if not isinstance(end, PointerType) and r.is_one_of(end, "i64 index")]
+        return len({pointer.space for pointer in pointers}) == 1 and len(pointers + addresses) == 2
+
+    def only_scalar_uses(op: Any) -> bool:
+        return all(use.operation.name.startswith(("pto.load", "pto.store")) for use in op.op.result.uses)
+
+    return [
+        r.needs("pointers into one space, or a pointer and a 64-bit address", castable),
+        r.when(
+            "as inttoptr",
+            lambda op: op.op.name == "pto.inttoptr",
+            r.elements("result", f"{r.ALL_NUMBERS} i64 f64 {r.LOW_PRECISION}"),
+            r.needs("its result to be used only by scalar loads and stores", only_scalar_uses, contextual=True),
+        ),
+    ]

@@ -1,0 +1,101 @@
+"""Turns a function of several blocks into structured control flow."""
+
+from xdsl.dialects import cf, func, scf
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from ptopass.diagnostics import error_at
+from ptopass.dialects.pto.queries import MAX_NESTING
+
+_MAX_GROWTH = 16
+
+
+def structure(function: func.FuncOp) -> None:
+    """Each branch becomes an `scf.if` whose arms run up to the first block that both must reach."""
+    first = function.body.blocks[0]
+    body = Block(arg_types=first.arg_types)
+    for new, old in zip(body.args, first.args, strict=True):
+        new._name = old._name
+    returned = _Structurer(function).run(first, list(body.args), None, body, {}, 0)
+    body.add_op(func.ReturnOp(*returned))
+    for block in list(function.body.blocks):
+        block.drop_all_references()
+    function.regions = ()
+    function.add_region(Region(body))
+
+
+class _Structurer:
+    def __init__(self, function: func.FuncOp) -> None:
+        self.budget = _MAX_GROWTH * sum(1 for _ in function.walk())
+        self.function = function
+        # For each block, those that every path from it passes, nearest first.
+        self.passes: dict[Block, list[Block]] = {}
+        for block in reversed(function.body.blocks):
+            last = block.last_op
+            assert last is not None
+            if any(successor not in self.passes for successor in last.successors):
+                raise error_at(last, "a branch must go to a later block; write a loop with scf.for or scf.while")
+            if len(self.passes) >= MAX_NESTING:
+                raise error_at(function, f"a function may have at most {MAX_NESTING} blocks")
+            paths = [[successor, *self.passes[successor]] for successor in last.successors]
+            self.passes[block] = [later for later in paths[0] if later in paths[-1]] if paths else []
+
+    def run(
+        self,
+        block: Block,
+        arguments: list[SSAValue],
+        stop: Block | None,
+        into: Block,
+        values: dict[SSAValue, SSAValue],
+        depth: int,
+    ) -> list[SSAValue]:
+        """Copies the code from `block` up to `stop`, and gives what is passed there, or else returned."""
+        while block is not stop:
+            values |= zip(block.args, arguments, strict=True)
+            *ops, last = block.ops
+            self.budget -= len(ops) + 1
+            if self.budget < 0 or depth > MAX_NESTING // 2:
+                raise error_at(self.function, "these branches are too tangled; write them with scf.if")
+            for op in (*ops, last):
+                self.check_dominance(op, values)
+                if op is not last:
+                    into.add_op(op.clone(values))
+            arguments = [values[operand] for operand in last.operands]
+            if isinstance(last, cf.ConditionalBranchOp):
+                join = next(iter(self.passes[block]), None)
+                arguments = self.branch(last, arguments, join, into, values, depth)
+                if join is None:
+                    break
+                block = join
+            elif last.successors:
+                block = last.successors[0]
+            else:
+                break
+        return arguments
+
+    def branch(
+        self,
+        op: Operation,
+        operands: list[SSAValue],
+        join: Block | None,
+        into: Block,
+        values: dict[SSAValue, SSAValue],
+        depth: int,
+    ) -> list[SSAValue]:
+        condition, *passed = operands
+        arms = []
+        for successor in op.successors:
+            arm, count = Block(), len(successor.args)
+            results = self.run(successor, passed[:count], join, arm, dict(values), depth + 1)
+            arm.add_op(scf.YieldOp(*results))
+            arms.append(Region(arm))
+            passed = passed[count:]
+        choice = scf.IfOp(condition, [result.type for result in results], *arms)
+        choice.location = op.location
+        into.add_op(choice)
+        return list(choice.results)
+
+    def check_dominance(self, op: Operation, values: dict[SSAValue, SSAValue]) -> None:
+        for inner in op.walk():
+            for operand in inner.operands:
+                if operand not in values and not op.is_ancestor(operand.owner):
+                    raise error_at(inner, f"{inner.name} uses a value that is not defined on every path to it")

@@ -1,0 +1,1 @@
+"""The parts of `verify`: the dialect's ops, the standard ones, and FIFOs."""

@@ -1,0 +1,142 @@
+"""Checks that each FIFO is declared once, used in its direction, and that its two ends agree."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from xdsl.ir import Operation
+
+from ptopass.diagnostics import error_at, listed
+from ptopass.dialects import pto
+from ptopass.dialects.pto.ops.fifo import quantiser_of
+from ptopass.dialects.pto.ops.fifo_rules import QUANT_MODES
+from ptopass.dialects.pto.peers import Channel, channels_of
+from ptopass.dialects.pto.rules import is_one_of
+from ptopass.target import Arch, Core
+
+_ODD_SPLITS = (3, 4)
+
+
+def check_fifos(module: Operation) -> None:
+    declared: dict[Hashable, Operation] = {}
+    for op in pto.ops_in(module):
+        if isinstance(op, pto.ReserveBufferOp) or (isinstance(op, pto.InitializePipeOp) and not op.results):
+            what = f"the buffer {op.option('name')!r}" if op.results else f"the FIFO with id = {op.option('id')}"
+            first = declared.setdefault((pto.function_of(op), op.definition.core, what), op)
+            if first is not op:
+                raise error_at(op, f"{what} is declared twice", [("it is first declared here", first)])
+        elif isinstance(op, pto.ImportBufferOp) and op.reserved is None:
+            peer, name = op.option("peer_func"), op.option("name")
+            reason = f"reserves no buffer {name!r}" if op.peer else "is not one function that this module can see"
+            raise error_at(op, f"the peer_func @{peer} {reason}")
+    for channel in channels_of(module):
+        _check_ends(channel)
+        for transfer in channel.transfers:
+            _check_transfer(transfer)
+        _check_splits(channel)
+        if "acc_push_epilogue" in channel.ends[0].properties:
+            _check_epilogue(channel)
+
+
+def _check_ends(channel: Channel) -> None:
+    first, *others = channel.ends
+    addresses = [address for direction in (pto.C2V, pto.V2C) if (address := first.ring_address(direction))]
+    reserved = [isinstance(address.owner, pto.ReserveBufferOp | pto.ImportBufferOp) for address in addresses]
+    if first.option("flag_base") is None and not all(reserved):
+        raise error_at(
+            first, "the FIFO's ring must come from reserve_buffer or import_reserved_buffer, or flag_base be given"
+        )
+    cores = [pto.core_of(end) for end in channel.ends]
+    if any(reserved) and (len(cores) != 2 or (cores[0] is cores[1] and cores[0] is not None)):
+        notes = [("it is also opened here", other) for other in others]
+        raise error_at(first, "a FIFO needs exactly one end on the cube core and one on the vector core", notes)
+    for other in others:
+        mine, theirs = _contract(first), _contract(other)
+        for name, value in mine.items():
+            if None not in (value, theirs[name]) and value != theirs[name]:
+                message = f"the ends of this FIFO differ in {name}: {value} and {theirs[name]}".replace("True", "true")
+                raise error_at(first, message.replace("False", "false"), [("the other end is here", other)])
+
+
+def _contract(end: pto.InitializePipeOp) -> dict[str, Any]:
+    contract = {name: end.option(name) for name in ("dir_mask", "slot_size", "flag_base", "nosplit")}
+    return contract | {"slot_num": end.slots, "acc_push_epilogue": end.option("acc_push_epilogue") or "none"}
+
+
+def _check_transfer(op: pto.TransferOp) -> None:
+    fifo, entry = pto.fifo_of(op), op.entry
+    init, opened = fifo.init, [("the FIFO is opened here", fifo.init)]
+    if init.parent is None or not _precedes(init, op):
+        raise error_at(op, f"{op.name} comes before its FIFO is opened, or outside the block that opens it", opened)
+    if not init.directions & fifo.direction:
+        way = "cube to vector" if fifo.direction == pto.C2V else "vector to cube"
+        raise error_at(op, f"{op.name} goes from {way}, which dir_mask = {init.directions} does not allow", opened)
+    if op.option("split") in _ODD_SPLITS and not (init.directions == pto.C2V and fifo.in_gm and fifo.base):
+        raise error_at(op, "an odd split needs a FIFO of tiles from cube to vector through global memory", opened)
+    if entry is not None and isinstance(entry.type, pto.ViewType):
+        slots: Any = init.gm_ring.type if init.gm_ring else None
+        if (
+            not isinstance(slots, pto.ViewType)
+            or slots.dtype != entry.type.dtype
+            or len(slots.shape) != len(entry.type.shape)
+        ):
+            raise error_at(
+                op, f"{op.name} needs a FIFO whose gm_slot_tensor has the entry's element type and rank", opened
+            )
+        if any(None not in pair and pair[0] != pair[1] for pair in zip(slots.shape, entry.type.shape, strict=True)):
+            raise error_at(op, f"{op.name} needs an entry of the slots' shape, {slots}", opened)
+    elif isinstance(op, pto.PopOp) and fifo.base is None:
+        raise error_at(op, f"{op.name} of a tile needs a FIFO with a consumer buffer", opened)
+
+
+def _precedes(init: Operation, op: Operation) -> bool:
+    around: Operation | None = op
+    while around is not None and around.parent is not init.parent:
+        around = around.parent_op()
+    return around is not None and init.is_before_in_block(around)
+
+
+def _check_splits(channel: Channel) -> None:
+    by_split = {bool(op.option("split")): op for op in reversed(channel.transfers)}
+    if len(by_split) == 2:
+        notes = [("this has split = 0", by_split[False])]
+        raise error_at(by_split[True], "a FIFO cannot carry both split tiles and whole ones", notes)
+    for end in channel.ends:
+        if (op := by_split.get(end.option("nosplit"))) is not None:
+            message = f"nosplit = {str(end.option('nosplit')).lower()} contradicts split = {op.option('split')}"
+            raise error_at(end, message, [("the split is given here", op)])
+
+
+def _check_epilogue(channel: Channel) -> None:
+    """The fixpipe converts each tile on its way, so the two ends' types differ by that conversion."""
+    epilogue: Any = channel.ends[0].properties["acc_push_epilogue"]
+    quant, layout = epilogue.fields["quant"], epilogue.fields["layout"][-2:].upper()
+    _, source, results = QUANT_MODES[quant]
+    pushes, pops = ([op for op in channel.transfers if isinstance(op, kind)] for kind in (pto.PushOp, pto.PopOp))
+    if not pops:
+        consumer = next((end for end in channel.ends if pto.core_of(end) is Core.VECTOR), channel.ends[0])
+        raise error_at(consumer, "a FIFO with an epilogue needs a pop, whose type says what the epilogue gives")
+    popped: Any = pops[0].entry and pops[0].entry.type
+    for pop in pops:
+        if not isinstance(popped, pto.TileType) or pop.entry is None or pop.entry.type != popped:
+            raise error_at(
+                pop, "all pops on a FIFO with an epilogue need one tile type", [("the first is here", pops[0])]
+            )
+    if popped.dtype not in results.split() or popped.layout != layout:
+        wanted = f"a tile of {listed(results.split())} laid out {layout}"
+        raise error_at(pops[0], f"the epilogue {quant} gives {wanted}, not {popped.dtype} laid out {popped.layout}")
+    for push in pushes:
+        pushed: Any = push.entry and push.entry.type
+        wanted = source or popped.dtype
+        if pushed.space != "acc" or not is_one_of(pushed, wanted):
+            message = f"the epilogue {quant} takes an acc tile of {wanted}, not {pushed.dtype} in {pushed.space}"
+            raise error_at(push, message, [("the other end pops it here", pops[0])])
+        _check_quantiser(push, quant)
+
+
+def _check_quantiser(push: pto.TransferOp, quant: str) -> None:
+    wanted = {"scalar": "pto.set_quant_scalar", "vec": "pto.set_quant_vector"}.get(quant.rpartition("_")[2])
+    setter = quantiser_of(push)
+    if wanted and (setter is None or setter.name != wanted):
+        raise error_at(push, f"the epilogue {quant} needs a {wanted} with the FIFO's id earlier in this block")
+    if quant.startswith(("qs322", "qf322hif8", "qf322fp8")) and pto.arch_of(push) is Arch.A3:
+        raise error_at(push, f"the epilogue {quant} exists only on A5")
