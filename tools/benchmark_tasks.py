@@ -92,6 +92,14 @@ def growing_cache(size: int) -> Iterator[Step]:
         yield Step(1, (cache[:, : row + 1],), (state,))
 
 
+def stencil(size: int) -> Iterator[Step]:
+    """Each of 1,000 rows is made from three of the step before, so no two tasks have the same ancestors."""
+    grids = tensor(0, 1002, 64), tensor(1, 1002, 64)
+    for step in count():
+        old, new = grids[step % 2], grids[1 - step % 2]
+        yield from (Step(0, (old[row : row + 3],), (new[row + 1],)) for row in range(1000))
+
+
 def layers(size: int) -> Iterator[Step]:
     """One layer repeated: 200 row writers, a join, 200 column readers, a reduction."""
     x, y, z = tensor(0, 200), tensor(1, 200, 200), tensor(2, 200)
@@ -143,7 +151,7 @@ SHAPES = {
     shape.__name__: shape
     for shape in (
         *(chain, chain_without_edges, writer_reader, many_readers, row_slices, column_slices, tiles, tiles_in_order),
-        *(growing_cache, layers, dense_edges, random_buffers, random_windows, heap_reuse, manual_scope),
+        *(growing_cache, stencil, layers, dense_edges, random_buffers, random_windows, heap_reuse, manual_scope),
     )
 }
 

@@ -125,6 +125,7 @@ def test_a_fault_of_ours_is_a_clean_error(ptopass, monkeypatch):
     [("--version", "xdsl lark"), ("add.pto", "ptopass.check.explore ptopass.passes.optimize multiprocessing")],
 )
 def test_a_run_imports_only_what_it_needs(ptopass, argv, unwanted):
-    script = "import sys, ptopass.cli.main as m, ptopass.cli.failure as f; f.status_of(m.run, sys.argv[1:]); print(*sys.modules)"
+    script = "import sys; from ptopass.cli import main, failure; failure.status_of(main.run, sys.argv[1:])"
+    script += "; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script, argv], text=True).splitlines()[-1].split()
     assert "ptopass.cli.compile" in imported and not set(imported) & set(unwanted.split())
