@@ -14,10 +14,10 @@ from ptopass.check.aim import inputs_for
 from ptopass.check.equivalence import Behaviour, difference
 from ptopass.check.findings import Finding, Kind
 from ptopass.check.interpreter import Kernel, kernels_of
-from ptopass.check.order import Order
+from ptopass.check.order import MAX_FINDINGS, Order
 from ptopass.check.spare import FlagUse, TracedOrder
 from ptopass.check.trace import Run
-from ptopass.dialects.pto import arch_of, effects_of
+from ptopass.dialects.pto import FlagOp, arch_of, effects_of, ops_in
 from ptopass.target import Core
 
 
@@ -29,7 +29,7 @@ class Effort(NamedTuple):
     ops_per_run: int
 
 
-THOROUGH = Effort(runs=30, ops=400_000, ops_per_run=600_000)
+THOROUGH = Effort(runs=30, ops=300_000, ops_per_run=600_000)
 QUICK = Effort(runs=12, ops=40_000, ops_per_run=40_000)
 _FIRST_FEW = 3
 
@@ -78,11 +78,14 @@ def check(module: ModuleOp, pinned: Mapping[str, int | float] = {}, effort: Effo
 def explore(kernel: Kernel, pinned: Mapping[str, int | float], effort: Effort, find_spare: bool = False) -> Verdict:
     verdict, use, executed = Verdict(kernel.function, kernel.core), FlagUse(), 0
     witnesses: dict[object, Witness] = {}
+    sets = {op for op in ops_in(kernel.function) if isinstance(op, FlagOp) and op.sets} if find_spare else set()
     for inputs in inputs_for(kernel, effort.runs):
         run = kernel.run(inputs._replace(pinned=pinned), effort.ops_per_run)
-        for finding in (TracedOrder(run, use) if find_spare else Order(run)).findings():
+        may_have_spare = not verdict.faults and not sets <= use.relied_on
+        for finding in (TracedOrder(run, use) if may_have_spare else Order(run)).findings():
             step = finding.step or finding.earlier
             witnesses.setdefault((finding.kind, step and step.op, finding.source), Witness(finding, run))
+        verdict.witnesses = list(witnesses.values())
         verdict.runs += 1
         verdict.steps += len(run.steps)
         verdict.loads_scalars |= bool(run.loaded)
@@ -91,9 +94,9 @@ def explore(kernel: Kernel, pinned: Mapping[str, int | float], effort: Effort, f
             verdict.values.setdefault(name, set()).add(value)
         executed += run.executed
         is_only_run = not run.loaded and run.arguments.keys() <= pinned.keys()
-        if is_only_run or (executed > effort.ops and verdict.runs >= _FIRST_FEW):
+        if is_only_run or len(verdict.faults) >= MAX_FINDINGS or (executed > effort.ops and verdict.runs >= _FIRST_FEW):
             break
-    verdict.witnesses, verdict.unreached = list(witnesses.values()), kernel.unreached()
+    verdict.unreached = kernel.unreached()
     verdict.short_loops = kernel.short_loops(2) if verdict.runs > 1 else []
     # Code that no run reached may be what needs a flag.
     if not (verdict.faults or verdict.unreached or verdict.short_loops) and verdict.stopped.total() < verdict.runs:

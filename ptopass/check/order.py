@@ -17,6 +17,7 @@ from ptopass.target import EVENT_IDS, PIPES, Arch, Core, Pipe, Space, capacity, 
 from ptopass.target.chip import ACCUMULATE_BOXES, CHAIN_BYTES
 
 MUTEX_IDS = 32
+MAX_FINDINGS = 100
 _BOX_BYTES = 16 * 16 * 4
 _S, _GM, _ACC, _ATOMIC = Pipe.S, Space.GM, Space.ACC, Role.ATOMIC
 
@@ -38,11 +39,15 @@ class Conflict(NamedTuple):
 
 
 class Order:
+    hindsight = 0
+    """How many of the accesses that a pipe knows to be complete are looked at all the same."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
         self.now = 0
         self.clocks = [[-1] * len(PIPES) for _ in PIPES]
         self._findings: dict[object, Finding] = {}
+        self._faults = 0
         self._raised: dict[Flag, tuple[int, Clock]] = {}
         self._lowered: dict[Flag, int] = {}
         self._locked: dict[int, Sync] = {}
@@ -63,6 +68,8 @@ class Order:
                 self._sync(step)
             elif type(step) is Invalidate:
                 self._invalidate(step)
+            if self._faults >= MAX_FINDINGS:
+                return list(self._findings.values())
         if not self.run.stopped:
             self.now += 1
             self._finish_stores(None, _S)
@@ -80,6 +87,7 @@ class Order:
     ) -> None:
         key = kind, step and step.op, earlier and earlier.op
         if key not in self._findings:
+            self._faults += kind is not Kind.EARLY_REUSE
             self._findings[key] = Finding(kind, step, earlier, *pipes, clash)
 
     # Clocks
@@ -87,10 +95,6 @@ class Order:
     def knows(self, pipe: Pipe, other: Pipe, moment: int) -> bool:
         """Asked of each order that the run needs."""
         return self.clocks[pipe][other] >= moment
-
-    def horizon(self, pipe: Pipe, other: Pipe) -> int:
-        """Steps up to this one need no look."""
-        return self.clocks[pipe][other]
 
     def learn(self, pipe: Pipe, news: Clock, teller: int | None = None) -> None:
         """`teller` is the step that took the news from its own pipe's clock, if a flag or a mutex brings it."""
@@ -205,16 +209,17 @@ class Order:
                     self._last_store[pipe] = self.now
 
     def _conflicts(self, step: Work, number: int, pipe: Pipe) -> Iterator[Conflict]:
-        """The latest on each pipe beyond the horizon."""
+        """The latest on each pipe."""
         use, footprint = step.uses[number], step.footprints[number]
         for (other, wrote, was_atomic), ledger in self._ledgers[footprint.memory].items():
             if not (wrote or use.writes or (footprint.memory.space is _ACC and other is not pipe)):
                 continue
             if (was_atomic and use.role is _ATOMIC) or (other is pipe and not has_barrier(self.run.arch, pipe)):
                 continue
-            horizon = self.horizon(pipe, other)
+            horizon, hindsight = self.clocks[pipe][other], self.hindsight
             for touched, (moment, earlier, its_number) in reversed(ledger.items()):
-                if moment <= horizon:
+                if moment <= horizon and (hindsight := hindsight - 1) < 0:
+                    self.knows(pipe, other, moment)  # It stands for any conflict further back.
                     break
                 shared = shared_bytes(touched, footprint)
                 if shared and not (other is pipe and _is_chained(earlier, step, footprint, pipe)):

@@ -8,6 +8,7 @@ from xdsl.ir import Operation
 from ptopass.check.describe import describe, place_json
 from ptopass.check.explore import Verdict
 from ptopass.check.findings import Kind
+from ptopass.check.order import MAX_FINDINGS
 from ptopass.check.wording import line_of
 from ptopass.diagnostics import CompileError, Note, listed, location_of
 from ptopass.dialects.pto import FlagOp
@@ -75,7 +76,11 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     if verdict.difference:
         yield f"{location_of(verdict.function)}: error: {name} no longer does what the input does: {verdict.difference}"
     if faults:
-        outcome = _counted(len(faults), "fault") + f" ({_FAULTS_SHOWN} shown)" * (len(faults) > _FAULTS_SHOWN)
+        outcome = (
+            "at least " * (len(faults) >= MAX_FINDINGS)
+            + _counted(len(faults), "fault")
+            + f" ({_FAULTS_SHOWN} shown)" * (len(faults) > _FAULTS_SHOWN)
+        )
     else:
         outcome = "no race or hang found"
     core = f" ({verdict.core} core)" if verdict.core else ""

@@ -37,14 +37,13 @@ class FlagUse:
 
 
 class TracedOrder(Order):
+    hindsight = 32
+
     def __init__(self, run: Run, use: FlagUse) -> None:
         super().__init__(run)
         self._use = use
         self._moments: list[list[list[int]]] = [[[-1] for _ in PIPES] for _ in PIPES]
         self._carriers: list[list[list[Carriers]]] = [[[()] for _ in PIPES] for _ in PIPES]
-
-    def horizon(self, pipe: Pipe, other: Pipe) -> int:
-        return -1
 
     def knows(self, pipe: Pipe, other: Pipe, moment: int) -> bool:
         known = super().knows(pipe, other, moment)

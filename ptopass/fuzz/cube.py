@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ptopass.fuzz.buffers import ACC_LAYOUT, Arena, Form, alike, draw_buffers
+from ptopass.fuzz.buffers import ACC_LAYOUT, Arena, Buffer, Form, alike, draw_buffers
 from ptopass.fuzz.generator import Generator, Tile
 from ptopass.target import Arch, Core, Pipe, Space, capacity
 
@@ -35,10 +35,13 @@ class CubeGenerator(Generator):
             (Form(Space.ACC, "f32", side, side, ACC_LAYOUT), self.pick(1, 2)),
         )
         dynamic = "dynamic shapes" in self.features
-        self.buffers = {
-            form.space: draw_buffers(self, Arena(self, form.space, capacity(self.arch, form.space)), form, n, dynamic)
-            for form, n in forms
-        }
+        arenas = {form.space: Arena(self, form.space, capacity(self.arch, form.space)) for form, _ in forms}
+        arenas[Space.MAT].size //= 2  # Leaves room for the panel.
+        self.buffers = {form.space: draw_buffers(self, arenas[form.space], form, n, dynamic) for form, n in forms}
+        self.panel = None
+        if "subviews" in self.features:
+            self.panel = Buffer(self, arenas[Space.MAT], forms[0][0]._replace(rows=2 * side), 1, dynamic)
+            self.load(self.panel.get(), side)
         self.carried = self.pick(*self.buffers[self.pick(Space.MAT, Space.ACC, Space.LEFT)])
         if self.chance(0.5):
             self.fill_everything()
@@ -96,9 +99,19 @@ class CubeGenerator(Generator):
             self.op("tmov", [source], tile)
         return tile
 
+    def from_panel(self, panel: Tile, space: Space) -> Tile:
+        if self.chance(0.4):
+            self.load(panel, self.side)
+        row = self.out.arith("muli", self.slot(2), self.side)
+        self.op("textract", [panel, (row, "index"), (self.out.index(0), "index")], tile := self.tile(space))
+        return tile
+
     def operands(self, left: Tile | None = None) -> list[Tile]:
         operands = []
         for source, space in ((left, Space.LEFT), (None, Space.RIGHT)):
+            if source is None and self.panel and self.chance(0.4):
+                operands.append(self.from_panel(self.panel.get(), space))
+                continue
             if source is None:
                 self.load(source := self.tile(Space.MAT), self.side)
             operands.append(self.move(source, space))
@@ -133,6 +146,11 @@ class CubeGenerator(Generator):
         if self.chance(0.2):
             self.op("tmov", [result], staged := self.tile(Space.MAT))
             self.multiply(self.operands(staged), result := self.tile(Space.ACC), accumulates=False)
+        if self.side > 16 and self.may("subviews", 0.3):
+            type = self.buffers[Space.ACC][0].form._replace(rows=16).type(False)
+            corner = f"{self.out.index(self.pick(0, 16))}, {self.out.index(0)}"
+            window = f"pto.subview {result.name}[{corner}] sizes [16, {self.side}] : {result.type} -> {type}"
+            result = result._replace(name=self.out.define("rows", window), type=type, rows=16)
         self.store(result, self.side)
 
     def prefetch(self) -> None:

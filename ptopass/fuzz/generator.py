@@ -84,6 +84,7 @@ class Generator(ABC):
         self.held: set[Flag] = set()
         self.views: dict[str, str] = {}
         self.width = 0
+        self.has_negatives = False
 
     @abstractmethod
     def declare(self) -> None:
@@ -177,6 +178,9 @@ class Generator(ABC):
 
     def choice_of_tile(self) -> None:
         first, second, name = self.carriable(), self.carriable(), self.out.name("chosen")
+        if self.chance(0.25):
+            selected = self.out.select(self.condition(), first.name, second.name, first.type)
+            return self.tiles.append(_any_of(selected, [first, second]))
         opening = f"{name} = scf.if {self.condition()} -> ({first.type}) {{"
         for tile, line, closes in ((first, opening, False), (second, "} else {", True)):
             with self.out.region(line, closes), self.scope():
@@ -209,7 +213,8 @@ class Generator(ABC):
         start: Index = 0
         step: Index = 1
         if self.may("odd bounds", 0.6):
-            start = self.pick_index(0, 1, 2, 3, self.pick(*self.indices))
+            start = self.pick_index(0, 1, 2, 3, -2, self.pick(*self.indices))
+            self.has_negatives |= start == -2
             step = self.pick(1, 2, 3, 4, 64, self.out.arith("addi", "%k", 1) if self.chance(0.3) else 2)
         if self.chance(0.3):
             trips: Index = self.pick(2, 0, 1, 3, 4, 5)
@@ -289,7 +294,7 @@ class Generator(ABC):
     def modulo(self, value: Index, period: int) -> str:
         if period & (period - 1) == 0 and self.chance(0.15):
             return self.out.arith("andi", value, period - 1)
-        return self.out.arith(self.pick("remui", "remsi"), value, period)
+        return self.out.arith("remui" if self.has_negatives else self.pick("remui", "remsi"), value, period)
 
     def slot(self, period: int) -> str:
         """A value in 0..period-1, which most often rotates with the innermost loop."""
@@ -373,6 +378,18 @@ class Generator(ABC):
             type = f"!pto.tensor_view<?x?x{self.element_of(name)}>"
             self.views[name] = out.define(name, f"pto.make_tensor_view %{name}, {extents} : {type}")
 
+        if self.may("round trips", 0.3):
+            self.views["work, shifted"] = self.second_view()
+
+    def second_view(self) -> str:
+        """Of the same memory as `work`, from another start and perhaps with other strides."""
+        out, pointer = self.out, f"!pto.ptr<{self.element}>"
+        start = out.arith("muli", self.pick_index(8, 16, "%k"), self.width)
+        shifted = out.define("shifted", f"pto.addptr %work, {start} : {pointer} -> {pointer}")
+        pitch = out.index(self.width * self.pick(1, 2))
+        extents = f"shape = [{out.index(_GM_ROWS)}, {pitch}], strides = [{pitch}, {out.index(1)}]"
+        return out.define("work", f"pto.make_tensor_view {shifted}, {extents} : !pto.tensor_view<?x?x{self.element}>")
+
     def element_of(self, tensor: str) -> str:
         return "f32" if tensor == "out" else self.element
 
@@ -388,6 +405,8 @@ class Generator(ABC):
     def window(self, tensor: str, height: int, tile: Tile, block: str | None = None) -> str:
         """A typed operand: a part of a tensor, which is cut into blocks of `height` rows, that fits the tile."""
         out, element = self.out, self.element_of(tensor)
+        if f"{tensor}, shifted" in self.views and self.chance(0.4):
+            tensor += ", shifted"
         row = out.affine(height, block or self.position(), height // 2 if self.chance(0.1) else 0)
         column = self.pick(0, 0, self.width - tile.cols)
         type = f"!pto.partition_tensor_view<{tile.rows if isinstance(tile.rows, int) else '?'}x{tile.cols}x{element}>"

@@ -170,7 +170,9 @@ class VectorGenerator(Generator):
 
     def compute(self, tile: Tile) -> Tile:
         whole = tile.rows == self.form.rows
-        kinds = ["scale", "binary", "binary", "unary", "copy"] + (["reduce", "convert", "reshape"] if whole else [])
+        kinds = ["scale", "binary", "binary", "unary", "copy"] + (
+            ["reduce", "convert", "reshape", "columns", "window", "update"] if whole else []
+        )
         match self.pick(*kinds):
             case "scale":
                 self.op(self.pick("tmuls", "tadds"), [tile, self.scalar()], result := self.destination([tile]))
@@ -191,6 +193,14 @@ class VectorGenerator(Generator):
                 narrow = self.temporary([tile], self.form._replace(element="f16"))
                 self.op("tcvt", [tile], narrow)
                 self.op("tcvt", [narrow], result := self.destination([narrow], in_place=False))
+            case "columns":
+                self.op("tcolmax", [tile], row := self.temporary([tile], self.form._replace(rows=1)))
+                self.op("tcolexpandmul", [tile, row], result := self.destination([tile], live=[row]))
+            case "window":
+                result = self.windowed(tile)
+            case "update":
+                result = self.produce(self.destination([tile], in_place=False))
+                self.op("taxpy", [tile, self.scalar()], result)
             case _:
                 result = self.reshaped(tile)
         return result
@@ -202,6 +212,14 @@ class VectorGenerator(Generator):
         self.op(self.pick("trowsum", "trowmax"), [tile, scratch], sums)
         self.op("trowexpandmul", [tile, sums], result := self.destination([tile], live=[sums]))
         return result
+
+    def windowed(self, tile: Tile) -> Tile:
+        """Move half of the rows to either half of the tile."""
+        half = self.form.rows // 2
+        corners = [[(self.out.arith("muli", self.slot(2), half), "index"), (self.out.index(0), "index")] for _ in "ab"]
+        self.op("textract", [tile, *corners[0]], part := self.temporary([tile], self.form._replace(rows=half)))
+        self.op("tinsert", [part, *corners[1]], tile)
+        return tile
 
     def reshaped(self, tile: Tile) -> Tile:
         """Scale a copy through an alias of another shape."""

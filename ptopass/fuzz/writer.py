@@ -28,6 +28,7 @@ class Writer:
 
     def constant(self, value: int, type: str = "index") -> str:
         name = f"%c{value}" if type == "index" else f"%c{value}_{type}"
+        name = name.replace("-", "n")
         self._constants[name] = f"{value}.0 : {type}" if type.startswith("f") else f"{value} : {type}"
         return name
 
