@@ -6,7 +6,7 @@ margin before and after, because an address that is reused too soon makes one pi
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
@@ -19,6 +19,9 @@ Span = tuple[int, int]
 """From and including, up to but without."""
 
 FOREVER = (0, 1 << 40)
+OUTLIVING = ("pto.comm.build_async_session", "pto.set_quant_vector", "pto.tget_scale_addr")
+"""The ops whose tiles go on being used, by ops that do not name them."""
+
 _COMPUTING = (Pipe.V, Pipe.M)
 _COMPUTED_SHARE = 16
 """A margin matters this much less between ops of one pipe."""
@@ -32,6 +35,8 @@ class Buffer:
         self.uses: list[Use] = []
         self.held: Loop | None = None
         """The outermost loop from one trip of which to the next it keeps its bytes."""
+        self.untouched = False
+        """It may be read where it was never written, so nothing else may have been there before."""
         self.slots = 1
         self.address = 0
 
@@ -57,11 +62,16 @@ class Buffer:
             self.held = loop
 
     def lifetime(self) -> Span:
-        if not self.uses:
+        if not self.uses or any(use.step.op.name in OUTLIVING for use in self.uses):
             return FOREVER
-        if self.held and self.held.body.depth < self.body.depth:
-            return self.held.order, self.held.last_order + 1
-        depth, spans = self.body.depth, []
+        body = self.body
+        if self.untouched:
+            last = max((use.step for use in self.uses), key=lambda step: step.order)
+            return 0, (last.body.loop.outermost if last.body.loop else last).last_order + 1
+        loop = self.held if self.held and self.held.body.depth < body.depth else body.loop if self.slots > 1 else None
+        if loop:
+            return loop.order, loop.last_order + 1
+        depth, spans = body.depth, []
         for use in self.uses:
             # What is used both in and outside a loop lives through all its trips.
             node: Loop | None = None
@@ -75,18 +85,13 @@ class Buffer:
 class Planner:
     def __init__(self, program: Program, space: Space, taken: Iterable[Span] = ()) -> None:
         self.space, self.capacity = space, plannable(program.arch, space)
-        self.taken = list(taken)
-        for node in program.body.walk():
-            if isinstance(op := node.op, pto.ReserveBufferOp) and op.space is space and op.base is not None:
-                self.taken.append((op.base, op.base + op.size))
-            if (
-                space is Space.VEC
-                and node.effects
-                and node.effects.library_scratch
-                and LIBRARY_SCRATCH not in self.taken
-            ):
-                self.taken.append(LIBRARY_SCRATCH)
-        self.taken.sort()
+        reserved = (step.op for step in program.other_steps if isinstance(step.op, pto.ReserveBufferOp))
+        rings = [(op.base, op.base + op.size) for op in reserved if op.space is space and op.base is not None]
+        scratch = space is Space.VEC and any(step.effects and step.effects.library_scratch for step in program.steps)
+        self.taken = sorted([*taken, *rings, *[LIBRARY_SCRATCH] * scratch])
+
+    def take(self, span: Span) -> None:
+        insort(self.taken, span)
 
     @property
     def room(self) -> int:

@@ -68,8 +68,12 @@ class Addresses(Scalars):
         if isinstance(op, pto.SetValidShapeOp):
             tile = _named(op.source)
             owner, sources = tile.owner, origins(tile)
-            if sources != [tile] or op.parent is not (owner if isinstance(owner, Block) else owner.parent):
-                self.reshaped_elsewhere.update((tile, *sources))
+            if (
+                sources != [tile]
+                or op.source is not tile
+                or op.parent is not (owner if isinstance(owner, Block) else owner.parent)
+            ):
+                self.reshaped_elsewhere.update((op.source, tile, *sources))
         elif isinstance(op, pto.AssignOp):
             self._rebinders.setdefault(_named(op.tile), []).append(op)
         elif isinstance(op, pto.PopOp):

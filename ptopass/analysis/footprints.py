@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
-from xdsl.dialects import scf
+from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 
 from ptopass.analysis.addresses import Addresses, Tile
@@ -14,6 +14,7 @@ from ptopass.analysis.linear import ZERO, Atom, Linear
 from ptopass.analysis.overlap import FAR, Footprint, Guard
 from ptopass.analysis.program import Body, Branch, Loop, Program, Step
 from ptopass.analysis.regions import EMPTY, Region
+from ptopass.analysis.scalars import FIRST_UNSIGNED_COMPARISON, fold, is_foldable
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Access, Effects, Part, Role, TileType
 from ptopass.target import LIBRARY_SCRATCH, Space, capacity
@@ -31,6 +32,8 @@ class Use:
         """None for the library's own scratch memory."""
         self.role = access.role if access else Role.SCRATCH
         self.tile: Tile | None = None
+        self.shaped_by: pto.SetValidShapeOp | None = None
+        """What last changed the tile's valid shape, if that is known."""
         self._footprints = footprints
         self._guards: tuple[Guard, ...] = ()
 
@@ -51,10 +54,22 @@ class Footprints(Addresses):
         self._footprints: dict[Hashable, Footprint] = {}
         self._windows: dict[Hashable, Region] = {}
         self._reshaped: dict[SSAValue, Tile] = {}
+        self._shaped_by: dict[SSAValue, pto.SetValidShapeOp] = {}
         self._walk(program.body, ())
 
     def tick_of(self, loop: Loop) -> Atom | None:
         return self.tick(loop.op).terms[0][0] if isinstance(loop.op, scf.ForOp) else None
+
+    def on_first_trip(self, branch: Branch) -> bool | None:
+        """For a branch that every trip of a loop passes: which way the first goes, if that is known."""
+        loop, test = branch.body.loop, branch.op.operands[0].owner
+        if not (loop and loop.inner is branch.body and isinstance(test, arith.CmpiOp) and is_foldable(test)):
+            return None
+        first, second = (self.of(side) for side in test.operands)
+        gap, tick = first.plus(second, -1), self.tick_of(loop)
+        if not gap.terms or any(atom is not tick for atom, _ in gap.terms):
+            return None
+        return bool(fold(test, (gap.constant, 0))) if test.predicate.value.data < FIRST_UNSIGNED_COMPARISON else None
 
     def root_of(self, value: SSAValue) -> Atom | None:
         """The pointer argument behind a view or pointer, if that is known."""
@@ -86,16 +101,17 @@ class Footprints(Addresses):
 
     def _visit(self, step: Step, guards: tuple[Guard, ...]) -> None:
         op, effects = step.op, step.effects
-        if isinstance(op, pto.SetValidShapeOp) and self.tile(op.source).rows is not None:
+        if isinstance(op, pto.SetValidShapeOp) and op.source not in self.reshaped_elsewhere:
             rows, cols = self.of(op.valid_row), self.of(op.valid_col)
             self._reshaped[op.source] = self.tile(op.source)._replace(rows=rows, cols=cols)
+            self._shaped_by[op.source] = op
         if effects:
             accesses = (*effects.accesses, None) if effects.library_scratch else effects.accesses
             step.uses = [Use(self, step, effects, access) for access in accesses]
             for use in step.uses:
                 use._guards = guards
                 if use.access and isinstance(use.access.value.type, TileType):
-                    use.tile = self._current(use.access.value)
+                    use.tile, use.shaped_by = self._current(use.access.value), self._shaped_by.get(use.access.value)
                     if use.access.like:
                         use.footprint = self.of_use(use, guards)  # the other tile's valid shape may change
 

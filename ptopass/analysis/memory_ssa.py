@@ -49,7 +49,9 @@ class Definition:
         self.writes = role.writes
         self.body = body
         """The innermost body that holds all its accesses."""
-        self.last_order: int = use.step.order if use else max(other.last_order for other in inputs)
+        self.last_order: int = use.step.order if use else max((other.last_order for other in inputs), default=0)
+        self.undefined: bool = not use and (not inputs or any(other.undefined for other in inputs))
+        """It is, or may be, what memory held when the function was entered."""
 
     def accesses(self) -> Iterator[Definition]:
         seen, pending = {self}, [self]
@@ -135,6 +137,11 @@ class MemorySSA:
         for origin, members in overlapping([use for use in uses if use.space is not Space.GM]):
             areas[members[0].space, origin] = members
             self._origin.update((use.footprint, origin // _BLOCK) for use in members)
+            if self.values:
+                area = self.footprints.hull([use.footprint for use in members])
+                self._origin.setdefault(area, origin // _BLOCK)
+                at_entry = Definition(area, Pipe.ALL, Role.WRITE, self.program.body, None)
+                self._state[area.space, origin] = (_Entry(at_entry, self._blocks_of(area)[0]),)
         if not self.values:
             roots = {
                 use: self.footprints.root_of(use.access.value) for use in uses if use.access and use.space is Space.GM
@@ -163,26 +170,47 @@ class MemorySSA:
                     for use in sorted(uses, key=lambda use: use.role.writes):
                         self._define(use)
             elif isinstance(node, Branch):
-                self._join(body, [self._changes(arm, record) for arm in node.bodies])
+                self._branch(node, record)
             elif isinstance(node, Loop):
                 changes = self._changes(node.inner, record, self._loop_phis(node) if record else {})
                 left = {area: tuple(e for e in entries if e.loop is not node) for area, entries in changes.items()}
                 self._join(body, [left] if node.least_trips else [left, {}])
 
+    def _branch(self, branch: Branch, record: bool) -> None:
+        loop = branch.body.loop
+        taken = self.footprints.on_first_trip(branch) if self.values else None
+        if taken is None or loop is None:
+            self._join(branch.body, [self._changes(arm, record) for arm in branch.bodies])
+            return
+        # What the first trip overwrites cannot reach the other arm, as with `tmatmul` and then `tmatmul.acc`.
+        first = self._changes(branch.bodies[not taken], record)
+
+        def from_outside(entry: _Entry) -> bool:
+            return entry.loop is not loop if entry.loop else not loop.inner.holds(entry.definition.body)
+
+        later = {
+            area: (*filter(from_outside, entries), *(e for e in self._state.get(area, ()) if not from_outside(e)))
+            for area, entries in first.items()
+        }
+        self._join(branch.body, [first, self._changes(branch.bodies[taken], record, later)])
+
     def _loop_phis(self, loop: Loop) -> dict[Hashable, _Entries]:
-        """What a trip leaves for the next."""
+        """What enters the loop, with what a trip leaves for the next."""
         state, self._state = self._state, {}
         left = self._changes(loop.inner, record=False)
         self._state = state
-        return {area: tuple(entry._replace(loop=loop) for entry in entries) for area, entries in left.items()}
+        return {
+            area: (*state.get(area, ()), *(entry._replace(loop=loop) for entry in entries))
+            for area, entries in left.items()
+        }
 
     def _changes(
-        self, body: Body, record: bool, extra: dict[Hashable, _Entries] | None = None
+        self, body: Body, record: bool, start: dict[Hashable, _Entries] | None = None
     ) -> dict[Hashable, _Entries]:
         """The areas that the body touches, as it leaves them. The state itself is put back."""
         outer, self._undo = self._undo, {}
-        for area, entries in (extra or {}).items():
-            self._set(area, self._state.get(area, ()) + entries)
+        for area, entries in (start or {}).items():
+            self._set(area, entries)
         self._walk(body, record)
         changes = {area: self._state[area] for area in self._undo}
         self._state.update(self._undo)

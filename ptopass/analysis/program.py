@@ -76,6 +76,9 @@ class Body:
             node = node.body.owner
         return node if node.body is self else None
 
+    def holds(self, other: Body) -> bool:
+        return self.holder_of(other.nodes[0]) is not None
+
     def shared_with(self, other: Body) -> Body:
         """The innermost body that is or holds both."""
         body = self
@@ -113,6 +116,7 @@ class Program:
         self.core = core or core_of(function) or Core.VECTOR
         self.steps: list[Step] = []
         """Those that have effects."""
+        self.other_steps: list[Step] = []
         self.loops: list[Loop] = []
         """Each before those inside it."""
         self.in_sections = False
@@ -151,8 +155,7 @@ class Program:
                     self._fill(body, op.regions[0].block)
             elif kind is not scf.YieldOp and kind is not func.ReturnOp and not is_pure(op):
                 body.add(step := Step(op, effects_of(op, self.arch)))
-                if step.effects:
-                    self.steps.append(step)
+                (self.steps if step.effects else self.other_steps).append(step)
 
 
 def cores_of(function: func.FuncOp) -> list[Core]:

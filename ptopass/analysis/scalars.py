@@ -17,7 +17,7 @@ _MAX_TERMS = 16
 _CASTS = frozenset({"arith.index_cast", "arith.extsi", "arith.trunci", "builtin.unrealized_conversion_cast"})
 _UNSIGNED_CASTS = frozenset({"arith.extui", "arith.index_castui"})
 _COMPARISONS = (operator.eq, operator.ne, *(operator.lt, operator.le, operator.gt, operator.ge) * 2)
-_FIRST_UNSIGNED_COMPARISON = 6
+FIRST_UNSIGNED_COMPARISON = 6
 
 
 def _truncating_division(a: int, b: int) -> int:
@@ -75,7 +75,7 @@ def fold(op: Operation, operands: Sequence[int]) -> int:
     """The result of a foldable op. Raises ArithmeticError where it is undefined or has wrapped."""
     if isinstance(op, arith.CmpiOp):
         predicate = op.predicate.value.data
-        compute, signed = _COMPARISONS[predicate], predicate < _FIRST_UNSIGNED_COMPARISON
+        compute, signed = _COMPARISONS[predicate], predicate < FIRST_UNSIGNED_COMPARISON
     else:
         compute, signed = _SIGNED.get(op.name) or _NOT_NEGATIVE[op.name], op.name in _SIGNED
     if not signed and min(operands) < 0:

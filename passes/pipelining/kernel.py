@@ -1,0 +1,265 @@
+"""A function with its tiles renamed: each web of writes and the reads that see them is a buffer of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from xdsl.dialects import func
+from xdsl.ir import Block, Operation, SSAValue
+
+from ptopass.analysis.footprints import Footprints, Use
+from ptopass.analysis.memory_ssa import Definition, MemorySSA
+from ptopass.analysis.program import Program, Step, cores_of
+from ptopass.analysis.regions import Region, overlaps
+from ptopass.dialects import pto
+from ptopass.dialects.pto import MultiTileType, TileType
+from ptopass.passes.memory.planner import OUTLIVING, Buffer, Planner, peak
+from ptopass.passes.sync.reasons import mention
+from ptopass.target import Arch, Space
+
+_HANDLES = (pto.SubviewOp, pto.AliasOp, pto.MultiTileGetOp)
+
+
+class LeftAlone(Exception):
+    """The function cannot be renamed. The message says why."""
+
+
+class Web(Buffer):
+    def __init__(self, space: Space) -> None:
+        super().__init__(space, 0)
+        self.shifts: dict[Use, int] = {}
+        """For each use: what turns its old addresses into offsets in this web."""
+        self.rigid = False
+        """Its declarations carry state, so they are given a new address and otherwise kept."""
+        self.pinned = False
+        """It stays where it is."""
+
+    @property
+    def writes(self) -> list[Use]:
+        return [use for use in self.uses if use.role.writes]
+
+    @property
+    def movable(self) -> bool:
+        """Whether it is a plain value, born and dead within one trip of the loops around it."""
+        held = self.held and self.held.body.depth < self.body.depth
+        return not (self.rigid or self.pinned or self.untouched or held)
+
+    def region(self, use: Use) -> Region:
+        footprint = use.footprint
+        whole = Region.contiguous(footprint.low, footprint.high - footprint.low)
+        return (whole if footprint.base.terms else footprint.region).shifted(self.shifts[use])
+
+    def meet(self, first: Use, second: Use) -> bool:
+        return overlaps(self.region(first), self.region(second))
+
+
+def declaration_of(tile: SSAValue) -> SSAValue:
+    while isinstance(op := tile.owner, _HANDLES):
+        tile = op.operands[0]
+    return tile
+
+
+class Kernel:
+    def __init__(self, function: func.FuncOp) -> None:
+        """The function must have passed `check_supported`."""
+        self.program = Program(function)
+        self.footprints = Footprints(self.program)
+        self.web_of: dict[Use, Web] = {}
+        self.readers: dict[Use | Definition, set[Use | Definition]] = {}
+        """For each write or phi, the reads and phis that may see it."""
+        self.done: dict[str, int] = {}
+        """What has been changed, and how often."""
+        self.planners = {space: Planner(self.program, space) for space in Space if space is not Space.GM}
+        self.guards: dict[Block, Block] = {}
+        """The arms that hold what was hoisted out of a loop that may not run, and the block around each."""
+        self.stateful: set[SSAValue] = set()
+        self._drop_self_copies()
+        self._rename()
+        shapes = [
+            (step, step.op.source) for step in self.program.other_steps if isinstance(step.op, pto.SetValidShapeOp)
+        ]
+        # Each use states its valid shape anew.
+        self.remove(step for step, tile in shapes if self.is_plain(declaration_of(tile)))
+
+    def is_plain(self, declaration: SSAValue) -> bool:
+        """Whether it can be made again wherever its tile is used."""
+        return isinstance(declaration.owner, pto.AllocTileOp) and declaration not in self.stateful
+
+    def note(self, what: str, count: int = 1) -> None:
+        self.done[what] = self.done.get(what, 0) + count
+
+    def webs(self, space: Space | None = None) -> list[Web]:
+        return [web for web in dict.fromkeys(self.web_of.values()) if space in (None, web.space)]
+
+    def renumber(self) -> None:
+        self.program.renumber()
+        self.program.steps.sort(key=lambda step: step.order)
+
+    def forget(self, step: Step) -> None:
+        """Takes the step's uses out of their webs, ahead of its removal."""
+        for use in step.uses:
+            if web := self.web_of.pop(use, None):
+                web.uses.remove(use)
+                del web.shifts[use]
+
+    def remove(self, steps: Iterable[Step]) -> None:
+        gone = set(steps)
+        for step in gone:
+            self.forget(step)
+        for body in {step.body for step in gone}:
+            body.nodes = [node for node in body.nodes if node not in gone]
+        self.program.steps = [step for step in self.program.steps if step not in gone]
+
+    def merge(self, keeper: Web, other: Web, shift: int = 0) -> None:
+        """`shift` turns the other's offsets into the keeper's."""
+        keeper.uses += other.uses
+        keeper.shifts.update((use, own + shift) for use, own in other.shifts.items())
+        keeper.hold_through(other.held)
+        self.web_of.update(dict.fromkeys(other.uses, keeper))
+        other.uses, other.shifts = [], {}
+        self.measure(keeper)
+
+    def measure(self, web: Web) -> None:
+        """Sizes a web to hold the tiles that its uses are declared as, from offset 0."""
+        extents = [(at + web.shifts[use], nbytes) for use in web.uses for at, nbytes in [self.declared(use)]]
+        if extents:
+            first = min(at for at, _ in extents)
+            spill = max(use.footprint.high + web.shifts[use] for use in web.uses)
+            web.nbytes = max(spill, *(at + nbytes for at, nbytes in extents)) - first
+            if first:
+                web.shifts = {use: shift - first for use, shift in web.shifts.items()}
+
+    def declared(self, use: Use) -> tuple[int, int]:
+        """The old address and the size of the declaration behind a use."""
+        assert use.access and use.tile
+        root = declaration_of(use.access.value)
+        if not isinstance(root.owner, pto.AllocOp):
+            return use.tile.low, use.tile.high - use.tile.low
+        return self.footprints.of(root).constant, root.owner.result.type.nbytes
+
+    def spare(self, space: Space) -> int:
+        """The bytes that are free when most are live."""
+        webs = [web for web in self.webs(space) if not web.pinned]
+        return self.planners[space].room - peak(webs, [web.lifetime() for web in webs])[0]
+
+    def place(self, space: Space) -> bool:
+        return self.planners[space].place([web for web in self.webs(space) if not web.pinned])
+
+    def _drop_self_copies(self) -> None:
+        copies = [step for step in self.program.steps if step.effects and step.effects.copies]
+        same = [step for step in copies if _same_place(*step.uses[:2])]
+        self.remove(same)
+        self.note("copies dropped", len(same))
+
+    def _rename(self) -> None:
+        ssa = MemorySSA(self.program, self.footprints, values=True)
+        uses = [use for step in self.program.steps for use in step.uses if use.tile and use in ssa.definitions]
+        self._find_stateful()
+        seen = {use: ssa.reaching(use) for use in uses if use.role.reads}
+        groups = _Groups()
+        for use in uses:
+            assert use.access is not None
+            root = declaration_of(use.access.value)
+            if not self.is_plain(root):
+                groups.join(use, root)
+            groups.join(use, (use.step, use.access.value))  # one operand has one address
+            if use.access.value is use.effects.tied:
+                groups.join(use, use.step.uses[0])
+            for dependence in seen.get(use, ()):
+                self._see(use, dependence.source, groups)
+        webs: dict[object, Web] = {}
+        for use in uses:
+            key = groups.find(use)
+            web = self.web_of[use] = webs[key] = webs.get(key) or Web(use.space)
+            web.uses.append(use)
+            web.shifts[use] = 0
+        for use, dependences in seen.items():
+            web = self.web_of[use]
+            for dependence in dependences:
+                web.hold_through(dependence.loop)
+                web.untouched |= dependence.source.undefined
+        for web in webs.values():
+            self._classify(web)
+
+    def _see(self, read: Use, definition: Definition, groups: _Groups) -> None:
+        """Ties a read to a definition, and each phi behind that to its inputs."""
+        pending: list[tuple[Use | Definition, Definition]] = [(read, definition)]
+        while pending:
+            reader, source = pending.pop()
+            if key := source.use or (source.inputs and source):
+                if key not in self.readers:
+                    pending += [(source, other) for other in source.inputs]
+                self.readers.setdefault(key, set()).add(reader)
+                groups.join(reader, key)
+
+    def _find_stateful(self) -> None:
+        """The declarations whose valid shape cannot simply be stated anew at each use."""
+        for node in self.program.other_steps:
+            if not isinstance(node.op, pto.SetValidShapeOp):
+                continue
+            tile = node.op.source
+            users = [use.operation for use in tile.uses]
+            if any(isinstance(user, pto.BitcastOp) for user in users):
+                raise LeftAlone(f"the {mention(node.op)} changes a tile that is also bitcast")
+            simple = isinstance(tile.owner, pto.AllocTileOp) and tile not in self.footprints.reshaped_elsewhere
+            if not simple or any(
+                not isinstance(user, (pto.SetValidShapeOp, *_HANDLES)) and not pto.effects_of(user, self.program.arch)
+                for user in users
+            ):
+                self.stateful.add(declaration_of(tile))
+
+    def _classify(self, web: Web) -> None:
+        roots = {declaration_of(use.access.value) for use in web.uses if use.access}
+        web.rigid = not all(map(self.is_plain, roots))
+        # What is only ever read was put there by something else.
+        web.pinned = not web.writes or any(not isinstance(root.owner, pto.AllocOp) for root in roots)
+        self.measure(web)
+        web.address = -web.shifts[web.uses[0]]
+        if web.pinned:
+            self.planners[web.space].take((web.address, web.address + web.nbytes))
+
+
+class _Groups:
+    """Union-find."""
+
+    def __init__(self) -> None:
+        self._parent: dict[object, object] = {}
+
+    def find(self, item: object) -> object:
+        parent = self._parent
+        while (above := parent.setdefault(item, item)) != item:
+            parent[item] = parent[above]
+            item = above
+        return item
+
+    def join(self, first: object, second: object) -> None:
+        self._parent[self.find(first)] = self.find(second)
+
+
+def _same_place(first: Use, second: Use) -> bool:
+    a, b = first.footprint, second.footprint
+    return a is b and bool(a.exact or a.extent)
+
+
+def check_supported(function: func.FuncOp) -> bool:
+    """Raises LeftAlone, or says whether there are tiles."""
+    if len(cores := cores_of(function)) != 1:
+        raise LeftAlone("it has code for both kinds of core" if cores else "it has no body")
+    on_a5 = pto.arch_of(function) is Arch.A5
+    if any(isinstance(argument.type, TileType | MultiTileType) for argument in function.args):
+        raise LeftAlone("it takes tiles, whose addresses are its caller's")
+    for op in (ops := pto.ops_in(function)):
+        if isinstance(op, pto.FlagOp | pto.MutexOp):
+            raise LeftAlone(f"it has sync of its own: {mention(op)}")
+        if isinstance(op, pto.AllocOp):
+            if pto.constant_of(op.addr) is None:
+                raise LeftAlone(f"the address of the {mention(op)} is not a constant")
+        elif isinstance(op, pto.SectionOp) or op.name in OUTLIVING or (on_a5 and isinstance(op, pto.SignalOp)):
+            raise LeftAlone(f"the {mention(op)} may use tiles that it does not name")
+        elif isinstance(op, pto.AssignOp | pto.DeclareTileOp) or _passes_tiles(op):
+            raise LeftAlone(f"the {mention(op)} gives a tile its address at run time")
+    return any(isinstance(op, pto.AllocOp) for op in ops)
+
+
+def _passes_tiles(op: Operation) -> bool:
+    return not isinstance(op, pto.PtoOp) and any(isinstance(v.type, TileType | MultiTileType) for v in op.operands)

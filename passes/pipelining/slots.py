@@ -1,0 +1,99 @@
+"""Gives the tiles that pass between pipes in a loop several slots, where the memory gains most.
+
+A trip can start every `interval` cycles, the work of its busiest pipe, only if a tile that is occupied for `t` cycles
+has t / interval slots.
+"""
+
+from __future__ import annotations
+
+from math import ceil
+
+from xdsl.dialects import scf
+
+from ptopass.analysis.program import Loop
+from ptopass.passes.pipelining.estimate import Estimate, assumed_trips
+from ptopass.passes.pipelining.kernel import Kernel, Web
+from ptopass.passes.pipelining.occupancy import Occupancy
+from ptopass.target import EVENT_IDS, Space
+from ptopass.target.costs import Table
+
+_DEPTHS = (2, 3, 4, EVENT_IDS)
+_SLACK = 1.1
+"""Flags cost a little too, and the order within a pipe is fixed."""
+
+
+class Slots:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.short = False
+        """Whether memory, and not need, set the number of some web's slots."""
+        self._granted: list[tuple[Web, int]] = []
+        """Each web with the slots that it had before, in the order of their worth."""
+        candidates: dict[Loop, list[Web]] = {}
+        for web in kernel.webs():
+            loop = web.body.loop
+            if loop and web.movable and len({use.effects.pipe for use in web.uses}) > 1 and _is_counted(loop):
+                candidates.setdefault(loop, []).append(web)
+        if candidates:
+            self._grant(candidates)
+
+    def _grant(self, candidates: dict[Loop, list[Web]]) -> None:
+        occupancy, estimates = Occupancy(self.kernel), [Estimate(self.kernel, table) for table in Table]
+        requests = []
+        for loop, webs in candidates.items():
+            needs = {web: max(each.occupied(web) / each.interval(loop) for each in estimates) * _SLACK for web in webs}
+            runs = _runs(loop)
+            wanted = min(ceil(max(needs.values())), EVENT_IDS, runs)
+            weight = runs * estimates[0].interval(loop)
+            for had, depth in zip((1, *_DEPTHS), _DEPTHS, strict=False):
+                if had >= max(wanted, min(2, runs)):
+                    break
+                for space in dict.fromkeys(web.space for web in webs):
+                    group = sorted(
+                        (web for web in webs if web.space is space), key=lambda web: web.slot_bytes / needs[web]
+                    )
+                    gain = weight * max(needs[web] for web in group) * (1 / had - 1 / depth)
+                    requests.append((gain, loop, depth, had, group))
+        for _, loop, depth, had, group in sorted(requests, key=lambda request: -request[0]):
+            group = [web for web in group if web.slots == had]
+            if group and not occupancy.extend_all(group, loop, depth):
+                self.short |= depth <= _DEPTHS[1]
+                # Deep rings of some tiles are no use while others hold the loop back.
+                group = [web for web in group[:_MAX_TRIES] if depth == 2 and occupancy.extend(web, loop, depth)]
+            for web in group:
+                self._granted.append((web, web.slots))
+                web.slots = depth
+
+    def place(self) -> bool:
+        """Places every web, taking back the least useful slots where what is free lies in pieces."""
+        for space in dict.fromkeys(web.space for web in self.kernel.webs()):
+            if not self._place(space):
+                return False
+        self.kernel.note("tiles multi-buffered", sum(web.slots > 1 for web in self.kernel.webs()))
+        return True
+
+    def _place(self, space: Space) -> bool:
+        granted, step = [entry for entry in self._granted if entry[0].space is space], 1
+        while not self.kernel.place(space):
+            if not granted:
+                return False
+            self.short = True
+            for web, slots in reversed(granted[-step:]):
+                web.slots = slots
+            del granted[-step:]
+            step *= 2
+        return True
+
+
+_MAX_TRIES = 32
+
+
+def _is_counted(loop: Loop | None) -> bool:
+    while loop and isinstance(loop.op, scf.ForOp):
+        loop = loop.body.loop
+    return loop is None
+
+
+def _runs(loop: Loop | None) -> int:
+    """How often the loop's body is taken to run."""
+    return assumed_trips(loop) * _runs(loop.body.loop) if loop else 1
