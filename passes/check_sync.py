@@ -7,9 +7,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.diagnostics import CompileError
-from ptopass.dialects.pto import FlagOp, MutexOp, arch_of, core_of, effects_of, ops_in
+from ptopass.dialects.pto import BarrierOp, FlagOp, MutexOp, arch_of, core_of, effects_of, ops_in
+from ptopass.target import Pipe
 
 _WAYS_OUT = "--enable-insert-sync adds missing sync; --no-check compiles the function as it is"
 
@@ -30,6 +32,9 @@ class CheckSync(ModulePass):
 
     name = "check-sync"
 
+    may_drain: bool = True
+    """Whether to end a function with a barrier if it would return during a store."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not has_own_sync(op):
             return
@@ -38,6 +43,11 @@ class CheckSync(ModulePass):
         from ptopass.check.interpreter import kernels_of
 
         for kernel in kernels_of(op):
-            for witness in explore(kernel, {}, QUICK).faults if _is_judged(kernel.function) else ():
-                error = describe(witness).error()
-                raise CompileError(error.message, error.location, [*error.notes, _WAYS_OUT])
+            faults = explore(kernel, {}, QUICK).faults if _is_judged(kernel.function) else []
+            for witness in faults:
+                if witness.finding.step is not None:
+                    error = describe(witness).error()
+                    raise CompileError(error.message, error.location, [*error.notes, _WAYS_OUT])
+            # What is left are stores in flight at the return. Kernels that the host launches often leave them so.
+            if faults and self.may_drain and (last := kernel.function.body.blocks[-1].last_op):
+                Rewriter.insert_op(BarrierOp(Pipe.ALL), InsertPoint.before(last))

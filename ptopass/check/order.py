@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ptopass.check.findings import Clash, Finding, Kind
 from ptopass.check.footprint import Footprint, Memory, shared_bytes
 from ptopass.check.trace import Invalidate, Run, Step, Sync, Verb, Work
-from ptopass.dialects.pto import FenceOp, Remote, Role
+from ptopass.dialects.pto import FenceOp, PushOp, Remote, Role
 from ptopass.target import EVENT_IDS, PIPES, Arch, Core, Pipe, Space, capacity, has_barrier, has_flag
 from ptopass.target.chip import ACCUMULATE_BOXES, CHAIN_BYTES
 
@@ -197,6 +197,8 @@ class Order:
                 conflicts += self._conflicts(step, number, pipe)
         if conflicts:
             self._require(step, conflicts)
+        if isinstance(step.op, PushOp):
+            self._last_store[effects.pipe] = self.now
         for pipe in effects.ends:
             if pipe not in effects.starts:
                 self.learn(pipe, self._done_on(effects.pipe))
