@@ -6,7 +6,7 @@ which tasks touched them. A search skips a node whose bytes lie elsewhere, or wh
 """
 
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import count
 from operator import attrgetter
@@ -17,6 +17,7 @@ from ptopass.tasks.order import Ancestors, TaskSet
 
 _FAN_OUT = 10
 _KEY_AXES = 4
+_MAX_TREES = 16  # Per buffer, since a search asks each in turn.
 _NO_PHASES: list[tuple[int, int]] = []
 _Key = tuple[int, Region]
 _key = attrgetter("key")
@@ -38,12 +39,12 @@ class _Node(TaskSet):
 
     __slots__ = ("children", "end", "key", "phases", "region", "start")
 
-    def __init__(self, task: int, region: Region, key: _Key) -> None:
+    def __init__(self, task: int, region: Region, key: _Key, strides: Sequence[int]) -> None:
         super().__init__(task)
         self.region = region
         self.key = key  # The least of its leaves.
         self.start, self.end = region.start, region.end
-        self.phases = [_phase(region, stride) for _, stride in region.dims] if region.dims else _NO_PHASES
+        self.phases = [_phase(region, stride) for stride in strides] if strides else _NO_PHASES
         self.children: list[_Node] | None = None
 
     def enclose(self, other: "_Node") -> None:
@@ -60,7 +61,8 @@ class _Node(TaskSet):
 
 
 def _parent(children: list[_Node]) -> _Node:
-    node = _Node(-1, children[0].region, children[0].key)
+    node = _Node(-1, children[0].region, children[0].key, ())
+    node.phases = children[0].phases.copy()
     node.children = children
     for child in children:
         node.enclose(child)
@@ -78,14 +80,14 @@ def _phase(region: Region, stride: int) -> tuple[int, int]:
 
 
 class _Tree:
-    """The regions of one buffer that have the same strides."""
+    """The regions of one buffer that have the same strides. The tree without strides can hold any region."""
 
     __slots__ = ("first", "root", "strides")
 
     def __init__(self, task: int, region: Region, strides: tuple[int, ...]) -> None:
         self.first = region
         self.strides = strides
-        self.root = _Node(task, region, self._key_of(region))
+        self.root = _Node(task, region, self._key_of(region), strides)
 
     def record(self, task: int, region: Region) -> None:
         node = self.root
@@ -102,7 +104,7 @@ class _Tree:
             node = node.children[max(position - 1, 0)]
         if node.region == region:
             return node.add(task)
-        leaf = _Node(task, region, key)
+        leaf = _Node(task, region, key, self.strides)
         path[-1][1].insert(position, leaf)
         halves = None
         for node, children, position in reversed(path):
@@ -166,6 +168,8 @@ class History:
             if region.run:
                 trees = (self._writes if writes else self._reads).setdefault(buffer, [])
                 strides = tuple([stride for _, stride in region.dims]) if region.dims else ()
+                if len(trees) >= _MAX_TREES and all(tree.strides != strides for tree in trees):
+                    strides = ()
                 for tree in trees:
                     if tree.strides == strides:
                         tree.record(task, region)

@@ -25,6 +25,7 @@ def structure_sizes(request):
         patch.setattr(order, "BLOCK", block)
         patch.setattr(order, "_FULL", (1 << block) - 1)
         patch.setattr(history, "_FAN_OUT", fan_out)
+        patch.setattr(history, "_MAX_TREES", fan_out)
         yield
 
 
