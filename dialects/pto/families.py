@@ -13,6 +13,9 @@ from ptopass.target import Arch, Pipe, Space
 
 Refinement = Callable[[Any, Arch, Effects], Effects]
 Scratch = Callable[[Any, Arch], TileType | None]
+_NEWER_DIVISIONS = " intrinsic=DEFAULT diff_compensation=HIGH_PRECISION" + "".join(
+    f" precision_{ulp}ulp_ftz_{ftz}=HIGH_PRECISION" for ulp in (0, 1) for ftz in ("true", "false")
+)
 
 
 def tile_op(name: str, summary: str, signature: str, precision: str = "", **fields: Any) -> type[PtoOp]:
@@ -21,10 +24,8 @@ def tile_op(name: str, summary: str, signature: str, precision: str = "", **fiel
     `precision` names the enumeration of its `precisionType`.
     """
     if precision:
-        kind = f"{precision}_precision"
-        cases = ENUMS.get(kind) or enum(
-            kind, "default high_precision", f"{precision.capitalize()}Algorithm::", str.upper
-        )
+        kind, names = f"{precision}_precision", "default high_precision" + _NEWER_DIVISIONS * (precision == "div")
+        cases = ENUMS.get(kind) or enum(kind, names, f"{precision.capitalize()}Algorithm::", str.upper)
         fields["options"] = (Option("precisionType", cases, "default"),)
     if "cpp" not in fields:
         sources = (word.partition(":")[0].rstrip("?") for word in signature.split())

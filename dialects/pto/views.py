@@ -56,7 +56,7 @@ def layout_of(view: SSAValue) -> str:
     tiles = (value.type for user in users for value in user.operands if isinstance(value.type, TileType))
     preferred = "dn" if any(tile.layout == "DN" for tile in tiles) else "nd"
     if not isinstance(maker, MakeTensorViewOp):
-        return preferred
+        return preferred if 1 in extents_of(view)[-2:] else "nd"
     shape, strides = extents_of(root), [constant_of(stride) for stride in maker.strides]
     return _layout_by_strides(shape, strides, maker.ptr.type.element_bits, preferred)
 

@@ -12,7 +12,7 @@ from ptopass.dialects.pto.peers import Channel, channels_of
 
 def settle_fifos(module: Operation) -> None:
     taken: dict[Operation | None, set[int]] = defaultdict(set)
-    for channel in sorted(channels_of(module), key=lambda channel: _stated(channel, "flag_base") is None):
+    for channel in sorted(channels_of(module), key=_turn):
         first = channel.ends[0]
         nosplit = _stated(channel, "nosplit")
         if nosplit is None:
@@ -34,6 +34,12 @@ def settle_fifos(module: Operation) -> None:
             taken[function].update(range(base, base + width))
             end.set_option("flag_base", base)
             end.set_option("nosplit", bool(nosplit))
+
+
+def _turn(channel: Channel) -> tuple[bool, bool, int, int]:
+    """Stated flags come first, then FIFOs by id; ptoas does the same, so either compiler may build the other end."""
+    ids = [end.option("id") for end in channel.ends if not end.results]
+    return _stated(channel, "flag_base") is None, not ids, min(ids, default=0), channel.ends[0].directions * bool(ids)
 
 
 def _stated(channel: Channel, option: str) -> int | None:

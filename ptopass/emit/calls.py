@@ -8,9 +8,10 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from ptopass.dialects import pto
-from ptopass.emit.expressions import ATOM, PREFIX, Expr, cast
-from ptopass.emit.types import tile_type, view_type
-from ptopass.emit.values import Values
+from ptopass.dialects.pto.views import layout_of
+from ptopass.emit.expressions import ATOM, ONE, PREFIX, Expr, cast, integer, scaled
+from ptopass.emit.types import packing, tile_type
+from ptopass.emit.values import Values, View
 
 _PLACEHOLDER = re.compile(r"(, )?([$^@])(\w+)(\?|:\w+)?")
 
@@ -71,10 +72,27 @@ def _workspace(values: Values, op: pto.PtoOp, name: str) -> str:
     value = op.operand(name)
     if isinstance(value.type, pto.ViewType):
         return values.exprs[value].text
-    type = values.code.alias(*view_type(value.type.dtype, value.type.scalar.cpp, [16], [16, 16, 16, 16, 1], "nd"))
     variable = values.code.name("workspace")
-    values.code.line(f"{type} {variable}({values.exprs[value].text});")
+    values.tensor(variable, value.type, View(values.exprs[value], [integer(16)], [ONE]), "nd")
     return variable
+
+
+def _unpacked(values: Values, op: pto.PtoOp, name: str) -> str:
+    """A view that counts elements as the op's tile does."""
+    value, tile = op.operand(name), op.type_of("src" if name == "dst" else "dst")
+    if packing(tile) == (1, 1):
+        return values.exprs[value].text
+    base, shape, strides = values.view(value)
+    packed = max(len(shape) - 2 + tile.row_major, 0)
+    shape = [scaled(extent, 1 + (dim == packed)) for dim, extent in enumerate(shape)]
+    strides = [scaled(stride, 1 + (dim != packed)) for dim, stride in enumerate(strides)]
+    variable = values.code.name(f"{values.exprs[value].text}_unpacked")
+    values.tensor(variable, value.type, View(base, shape, strides), layout_of(value))
+    return variable
+
+
+def _valid_extent(values: Values, op: pto.PtoOp, name: str) -> str:
+    return scaled(values.exprs[op.operand(name)], packing(op.type_of("source"))[name == "valid_col"]).text
 
 
 def _flipped(values: Values, op: pto.PtoOp, name: str) -> str:
@@ -139,6 +157,8 @@ _FORMS: dict[str, Callable[[Values, pto.PtoOp, str], str]] = {
     "address": lambda values, op, name: f"&{values.exprs[op.operand(name)].text}",
     "bytes": lambda values, op, name: cast("__gm__ uint8_t*", values.exprs[op.operand(name)]).text,
     "workspace": _workspace,
+    "unpacked": _unpacked,
+    "extent": _valid_extent,
     "flipped": _flipped,
     "group": _group,
     "key": _array("TRandomKey"),

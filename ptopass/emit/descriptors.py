@@ -9,10 +9,11 @@ from xdsl.ir import SSAValue
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto.ops import fifo
+from ptopass.dialects.pto.rules import valid
 from ptopass.dialects.pto.views import extents_of, layout_of, slot_view_of
 from ptopass.emit.calls import render
 from ptopass.emit.expressions import ONE, ZERO, Expr, add, binary, cast, choice, integer, offset
-from ptopass.emit.types import struct_type
+from ptopass.emit.types import packing, struct_type
 from ptopass.emit.values import Values, View
 from ptopass.target import Arch
 
@@ -63,8 +64,8 @@ def _subview(values: Values, op: pto.SubviewOp) -> None:
                 (binary(index, "/", integer(box)), integer(stride)),
                 (binary(index, "%", integer(box)), integer(inside)),
             ]
-    valid = [_at_most(given, size) for given, size in zip(_valid(values, op), op.option("sizes"), strict=True)]
-    values.place_tile(op.result, offset(values.address(op.source), terms), valid)
+    extents = [_at_most(given, size) for given, size in zip(_valid(values, op), op.option("sizes"), strict=True)]
+    values.place_tile(op.result, offset(values.address(op.source), terms), extents)
 
 
 def _at_most(extent: Expr | None, size: int) -> Expr | None:
@@ -75,11 +76,10 @@ def _at_most(extent: Expr | None, size: int) -> Expr | None:
 
 def _alias(values: Values, op: pto.AliasOp) -> None:
     source, old, new = values.exprs[op.src].text, pto.physical_type_of(op.src), op.result.type
-    valid: list[Expr | None] = [None, None]
     if isinstance(op, pto.BitcastOp):
-        valid = [Expr(f"{source}.GetValidRow()"), Expr(f"{source}.GetValidCol()")]
-    if isinstance(op, pto.BitcastOp) or old.nbytes != new.nbytes or old.boxed != new.boxed:
-        values.place_tile(op.result, values.address(op.src), valid)
+        values.place_tile(op.result, values.address(op.src), _valid_extents(values, op.src))
+    elif old.nbytes != new.nbytes or packing(old) != packing(new):
+        values.place_tile(op.result, values.address(op.src))
     else:
         name = values.declare_tile(op.result)
         values.code.line(f"TRESHAPE({name}, {source});", name)
@@ -90,10 +90,20 @@ def _assign(values: Values, op: pto.AssignOp) -> None:
     values.exprs[op.result], values.types[op.result] = values.exprs[op.tile], values.type_of(op.tile)
 
 
-def _valid_shape(values: Values, op: pto.GetValidShapeOp) -> None:
-    type, tile = op.source.type, values.exprs[op.source].text
-    for result, known, getter in zip(op.results, (type.valid_rows, type.valid_cols), ("Row", "Col"), strict=True):
-        values.bind(result, Expr(f"{tile}.GetValid{getter}()", low=0) if known is None else integer(known))
+def _valid_extents(values: Values, tile: SSAValue[Any]) -> list[Expr]:
+    extents = []
+    for known, getter, packed in zip(valid(tile.type), ("Row", "Col"), packing(tile.type), strict=True):
+        asked = Expr(f"{values.exprs[tile].text}.GetValid{getter}()", low=0)
+        extents.append(
+            integer(known) if known is not None else asked if packed == 1 else binary(asked, "/", integer(packed))
+        )
+    return extents
+
+
+def _valid_shape(values: Values, op: pto.PtoOp) -> None:
+    extents = _valid_extents(values, op.operands[0])
+    for result, extent in zip(op.results, extents[op.name.endswith("cols") :], strict=False):
+        values.bind(result, extent)
 
 
 def _shape(values: Values, view: SSAValue, given: tuple[SSAValue, ...]) -> list[Expr]:
@@ -220,7 +230,7 @@ EMITTERS: dict[type, Callable[[Values, Any], None]] = {
     pto.SubviewOp: _subview,
     **dict.fromkeys((pto.ReshapeOp, pto.BitcastOp), _alias),
     pto.AssignOp: _assign,
-    pto.GetValidShapeOp: _valid_shape,
+    **{pto.OPS[f"pto.{name}"]: _valid_shape for name in ("get_validshape", "tile_valid_rows", "tile_valid_cols")},
     pto.MakeTensorViewOp: _make_view,
     pto.PartitionViewOp: _partition,
     pto.AddPtrOp: lambda values, op: values.bind(op.result, add(values.exprs[op.ptr], values.index(op.offset))),

@@ -105,6 +105,10 @@ def multiply(left: Expr, right: Expr) -> Expr:
     return binary(left, "*", right, 0 if left.low >= 0 and right.low >= 0 else -inf)
 
 
+def scaled(index: Expr, factor: int) -> Expr:
+    return index if factor == 1 else multiply(index, integer(factor))
+
+
 def offset(base: Expr, terms: Iterable[tuple[Expr, Expr]]) -> Expr:
     """`base` plus each product, with the constant ones gathered."""
     constant = 0

@@ -47,13 +47,22 @@ def _extents(extents: Extents) -> str:
     return ", ".join("-1" if extent is None else str(extent) for extent in extents)
 
 
+def packing(tile: TileType) -> tuple[int, int]:
+    """How many rows and columns of pto-isa's tile one element is: in vec, it counts 4-bit floats singly."""
+    if tile.space is not Space.VEC or not tile.dtype.startswith("f4"):
+        return 1, 1
+    return (1, 2) if tile.row_major else (2, 1)
+
+
 @lru_cache(maxsize=1024)
 def tile_type(tile: TileType, role: str = "") -> tuple[str, str]:
     """A short name, and the full type. `role` replaces the tile's space."""
     role = role or tile.space.capitalize()
-    valid = _extents((tile.valid_rows, tile.valid_cols))
+    down, across = packing(tile)
+    shape = _extents((tile.rows * down, tile.cols * across))
+    valid = _extents((tile.valid_rows and tile.valid_rows * down, tile.valid_cols and tile.valid_cols * across))
     full = (
-        f"Tile<TileType::{role}, {tile.scalar.cpp}, {tile.rows}, {tile.cols}, BLayout::{camel(tile.blayout)}, {valid}, "
+        f"Tile<TileType::{role}, {tile.scalar.cpp}, {shape}, BLayout::{camel(tile.blayout)}, {valid}, "
         f"SLayout::{camel(tile.slayout)}, {tile.fractal}, PadValue::{tile.pad.name}, CompactMode::{tile.compact.name}>"
     )
     return f"{role}{tile.dtype.upper()}_{tile.rows}x{tile.cols}", full

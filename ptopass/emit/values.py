@@ -12,8 +12,8 @@ from ptopass.dialects import pto
 from ptopass.dialects.pto.peers import channels_of
 from ptopass.dialects.pto.views import MAX_RANK, layout_of
 from ptopass.emit.code import Code
-from ptopass.emit.expressions import ONE, PREFIX, Expr, integer, multiply
-from ptopass.emit.types import plain_type, tile_type, view_type
+from ptopass.emit.expressions import ONE, PREFIX, Expr, integer, multiply, scaled
+from ptopass.emit.types import packing, plain_type, tile_type, view_type
 from ptopass.target import Arch, Space
 
 _MAX_INLINED = 72
@@ -92,15 +92,20 @@ class Values:
         return "", plain
 
     def declare_view(self, value: SSAValue[Any], view: View, layout: str | None = None) -> str:
+        self.views[value], name = view, self.name(value)
+        self.types[value] = self.tensor(name, value.type, view, layout or layout_of(value))
+        return name
+
+    def tensor(self, name: str, type: pto.MemoryType, view: View, layout: str) -> str:
+        """Declares a GlobalTensor, and gives its type."""
         shape, strides = view.shape, view.five_strides()
         known = [extent.constant for extent in shape], [stride.constant for stride in strides]
-        alias = view_type(value.type.dtype, value.type.scalar.cpp, *known, layout or layout_of(value))
-        self.types[value], self.views[value], name = self.code.alias(*alias), view, self.name(value)
+        alias = self.code.alias(*view_type(type.dtype, type.scalar.cpp, *known, layout))
         arguments = [view.base.text]
         if None in known[0] or None in known[1]:
             arguments += (_braced(each for each in group if each.constant is None) for group in (shape, strides))
-        self.code.line(f"{self.types[value]} {name}({', '.join(arguments)});", name)
-        return name
+        self.code.line(f"{alias} {name}({', '.join(arguments)});", name)
+        return alias
 
     def view(self, value: SSAValue[Any]) -> View:
         if value in self.views:
@@ -145,7 +150,7 @@ class Values:
         """Run-time valid extents that are not given are those of the whole tile."""
         type, name = tile.type, self.name(tile)
         static, whole = (type.valid_rows, type.valid_cols), (type.rows, type.cols)
-        extents = [(valid[n] or integer(whole[n])).text for n in (0, 1) if static[n] is None]
+        extents = [scaled(valid[n] or integer(whole[n]), packing(type)[n]).text for n in (0, 1) if static[n] is None]
         arguments = f"({', '.join(extents)})" if extents else ""
         self.code.line(f"{self.type_of(tile)} {name}{arguments};", name)
         return name

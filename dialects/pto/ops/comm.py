@@ -106,7 +106,7 @@ _staged(
     "($members:group, $dst, $acc, $ping, $pong, @reduceOp)",
     options=(Option("reduceOp", enum("reduce_op", "sum max min", "comm::ReduceOp::"), required=True), _ROOT),
     refine=_reduce_effects,
-    rules=lambda: [*_group_rules("dst"), r.in_space("acc", "vec"), r.same_element("acc dst")],
+    rules=lambda: [*_group_rules("dst"), r.needs("acc and ping of one type", lambda op: op.acc == op.ping)],
 )
 
 

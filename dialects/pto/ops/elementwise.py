@@ -73,7 +73,7 @@ def _apart() -> list[Rule]:
     return [r.distinct("src dst")]
 
 
-_unary("tabs", "`dst = |src|`", FLOATS, "i8 i16 i32 bf16")
+_unary("tabs", "`dst = |src|`", FLOATS, "i8 i16 i32")
 _unary("tneg", "`dst = -src`", NUMBERS, "i8 bf16", any_order=True)
 _unary("tnot", "`dst = ~src`", "i16", "i8 i32")
 _unary("trelu", "`dst = max(src, 0)`", "i32 f16 f32")
@@ -89,7 +89,10 @@ _elementwise(
     precision="rsqrt",
     in_place="",
     scratch_on_a5=True,
-    more=lambda: [r.needs("a tmp for high precision", lambda op: op.tmp or op.option("precisionType") == "default")],
+    more=lambda: [
+        r.row_major("tmp"),
+        r.needs("a tmp for high precision", lambda op: op.tmp or op.option("precisionType") == "default"),
+    ],
 )
 
 for _name, _formula in (
@@ -105,7 +108,13 @@ for _name, _formula in (
 _binary("tdiv", "`dst = src0 / src1`", FLOATS, "i16 i32", precision="div")
 _binary("tfmod", "The remainder of `src0 / src1`, with the sign of `src0`.", NUMBERS, precision="fmod", in_place="")
 _with_scalar(
-    "tfmods", "The remainder of `src / scalar`, with the sign of `src`.", NUMBERS, in_place="", more=_scalar_is_element
+    "tfmods",
+    "The remainder of `src / scalar`, with the sign of `src`.",
+    NUMBERS,
+    "bf16",
+    in_place="",
+    any_order=False,
+    more=_scalar_is_element,
 )
 _with_scalar("tlrelu", "`dst = src > 0 ? src : src * scalar`", FLOATS)
 
@@ -165,6 +174,7 @@ _with_scalar(
     "i32 f32",
     "i16 f16",
     in_place="",
+    any_order=False,
     scratch=placeholder_on_a5(lambda op: scratch_tile(op.dst.type.element, 1, 2 * op.dst.type.cols + 64)),
     more=lambda: [*_scalar_is_element(), *_scratch_rules("a row of dst", lambda op: _row_bytes(op.dst))],
 )
@@ -230,7 +240,14 @@ _with_scalar(
 )
 for _name, _symbol in (("shl", "<<"), ("shr", ">>")):
     _binary(f"t{_name}", f"`dst = src0 {_symbol} src1`", INTEGERS, refine=scalar_steps_on_a3)
-    _with_scalar(f"t{_name}s", f"`dst = src {_symbol} scalar`", "i16 i32", "i8", more=lambda: [r.in_range("scalar", 0)])
+    _with_scalar(
+        f"t{_name}s",
+        f"`dst = src {_symbol} scalar`",
+        "i16 i32",
+        "i8 i64",
+        any_order=False,
+        more=lambda: [r.in_range("scalar", 0)],
+    )
 
 
 def _mask_cols(tile: TileType) -> int:
@@ -317,7 +334,7 @@ def _partial_rules(indexed: bool) -> list[Rule]:
     ]
     indices = "src0Idx src1Idx dstIdx"
     pairs = (r.same_valid(f"{tile} {tile}Idx") for tile in ("src0", "src1", "dst"))
-    return [*rules, r.elements(indices, "i16 i32"), r.same_element(indices), *pairs] if indexed else rules
+    return [*rules, r.elements(indices, "i32"), r.same_element(indices), *pairs] if indexed else rules
 
 
 for _name, _what in (("add", "sum"), ("mul", "product"), ("max", "maximum"), ("min", "minimum")):
@@ -350,7 +367,7 @@ tile_op(
             r.same_element("src0 src1"),
             r.elements("src0", "i32 f16 f32", "i8 i16 bf16"),
         ),
-        *(r.elements("dst", "i8", "i32"), r.same_valid("src0 src1"), r.on(A3, r.same_rows("src0 dst"))),
+        *(r.elements("dst", "i8"), r.on(A3, r.same_valid("src0 src1")), r.same_rows("src0 dst")),
     ],
 )
 tile_op(
@@ -360,7 +377,12 @@ tile_op(
     forms=("ins($src, $scalar {} : *) outs($dst : *)",),
     options=_COMPARISON,
     cpp="TCMPS($dst, $src, $scalar, @cmpMode)",
-    rules=lambda: [r.in_space("src dst", "vec"), r.elements("src", NUMBERS, "i8 bf16"), r.same_rows("src dst")],
+    rules=lambda: [
+        r.in_space("src dst", "vec"),
+        r.elements("src", NUMBERS, "i8 bf16"),
+        r.elements("dst", r.ALL_NUMBERS),
+        r.same_rows("src dst"),
+    ],
 )
 tile_op(
     "tsel",
@@ -375,6 +397,7 @@ tile_op(
             r.row_major("src0 src1 tmp dst"),
         ),
         r.elements("dst", f"{NUMBERS} bf16", "i8"),
+        r.elements("mask", INTEGERS),
         r.on(A3, r.holds_bytes("tmp", "a bit for each element of a repeat", lambda op: 256 // op.dst.element_bits)),
     ],
 )
@@ -391,7 +414,7 @@ tile_op(
             r.same_valid("src dst"),
             r.row_major("src dst"),
         ),
-        r.elements("dst", NUMBERS, "i8 bf16"),
+        r.elements("dst", NUMBERS, "i8 i64 bf16"),
         r.on(A5, r.row_major("mask")),
         *_scratch_rules("one block", lambda op: BLOCK_BYTES),
     ],

@@ -102,7 +102,12 @@ def _product_rules(is_vector: bool, scaled: bool, variant: str) -> list[Rule]:
         rules += [r.same_element("acc_in dst"), r.same_valid("acc_in dst")]
     elif variant == "bias":
         rules += [r.in_space("bias", "bias"), r.same_element("bias dst"), r.on(A5, r.row_major("bias"))]
-        rules += [r.needs("bias to have one row", lambda op: op.bias.rows == 1)]
+        rules += [
+            r.needs(
+                "bias to be one row, with a value for each column",
+                lambda op: op.bias.rows == 1 and r.at_least(op.bias.cols, op.dst.valid_cols),
+            )
+        ]
     return rules
 
 

@@ -239,7 +239,7 @@ class SetValidShapeOp(PtoOp):
         "Changes a tile's valid extents for the ops that follow.",
         "source:none valid_row:index valid_col:index",
         ("$source, $valid_row, $valid_col {} : ^source",),
-        cpp="$source.SetValidShape($valid_row, $valid_col)",
+        cpp="$source.SetValidShape($valid_row:extent, $valid_col:extent)",
         rules=memory_rules.set_valid_shape,
     )
     source: SSAValue[TileType]
@@ -257,14 +257,13 @@ class GetValidShapeOp(PtoOp):
     source: SSAValue[TileType]
 
 
-for _extent, _getter in (("rows", "GetValidRow"), ("cols", "GetValidCol")):
+for _extent in ("rows", "cols"):
     define(
         f"tile_valid_{_extent}",
         f"A tile's valid {_extent}.",
         "src:none",
         forms=("$src {} : * <<-> ^>>",),
         results=(INDEX,),
-        cpp=f"$src.{_getter}()",
     )
 
 

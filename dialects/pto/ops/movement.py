@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from xdsl.ir import SSAValue
+
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import AtomicAttr, GroupAxisAttr, LayoutAttr, ReluAttr, enum
 from ptopass.dialects.pto.definition import OPS, Option, PtoOp, Rule, define
 from ptopass.dialects.pto.effects import Access, Effects, Part, Role
 from ptopass.dialects.pto.families import SCALAR_STEPS, atomic_if_asked, ceil_div, partly_written, tile_op, with_access
-from ptopass.dialects.pto.ops.memory import valid_of
+from ptopass.dialects.pto.ops.memory import physical_type_of, same_place, valid_of
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP8, LOW_PRECISION
 from ptopass.target import Arch, Pipe, Space
 
@@ -21,6 +23,7 @@ _QUANTISED = {
     A3: {"f32": "i8", "i32": "i8 i16 f16"},
     A5: {"f32": f"i8 f16 bf16 f32 hif8 {FP8}", "i32": "i8 f16 bf16"},
 }
+_FULL_BOXES = r.needs("dst with fractal=512", lambda op: op.dst.fractal == 512)
 
 
 def _is_quantised(op: Any) -> bool:
@@ -51,6 +54,7 @@ def _routes(on_a3: str, more_on_a5: str) -> Rule:
 
 def _fixpipe_rules() -> list[Rule]:
     return [
+        r.elements("preQuantScalar", "i64"),
         r.needs("at most one of fp and preQuantScalar", lambda op: op.fp is None or op.preQuantScalar is None),
         r.when(
             "with fp, preQuantScalar or a relu",
@@ -91,6 +95,7 @@ tile_op(
     "src:view dst",
     options=(_LAYOUT,),
     pipe=Pipe.MTE2,
+    cpp="TLOAD($dst, $src:unpacked)",
     rules=lambda: [
         *_load_rules(),
         r.on(
@@ -119,7 +124,7 @@ def _store_cpp(op: Any, arch: Arch) -> str:
     modes = (
         ", ^src, ^dst, @atomicType, @reluPreMode" if relu or op.preQuantScalar else ", ^src, ^dst, @atomicType" * atomic
     )
-    return f"TSTORE<@stPhase?{modes}>($dst, $src, $preQuantScalar:uint64_t)"
+    return f"TSTORE<@stPhase?{modes}>($dst:unpacked, $src, $preQuantScalar:uint64_t)"
 
 
 def _stores_all(op: Any) -> bool:
@@ -190,6 +195,14 @@ def _regroups(fp: Any) -> bool:
     return fp is not None and fp.space is not Space.SCALING
 
 
+def _alike(src: SSAValue, dst: SSAValue) -> bool:
+    """Whether the same element lies at the same offset in both."""
+    old, new = physical_type_of(src), physical_type_of(dst)
+    return all(
+        getattr(old, field) == getattr(new, field) for field in ("space", "dtype", "layout", "strides", "compact")
+    )
+
+
 def _move_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     src, dst = op.src.type, op.dst.type
     if _regroups(op.type_of("fp")):
@@ -199,7 +212,7 @@ def _move_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
         return partly_written(effects) if op.option("accToVecMode") else _paired_tiles(op, effects)
     if not all(map(r.agree, valid_of(op.src), valid_of(op.dst))):
         return partly_written(effects)  # only what is valid in both is copied
-    alike = all(getattr(src, field) == getattr(dst, field) for field in ("dtype", "layout", "rows", "cols", "compact"))
+    alike = _alike(op.src, op.dst)
     return effects._replace(copies=alike, in_place=(op.src,) * alike)
 
 
@@ -259,20 +272,21 @@ def _move_rules() -> list[Rule]:
             lambda op: not _is_quantised(op) or not (op.option("accToVecMode") or "").startswith("dual"),
         ),
         r.when("with fp or a relu", lambda op: op.fp or op.option("reluPreMode") != "no_relu", r.laid_out("src", "NZ")),
-        r.on(A3, _between("acc", "mat", r.needs("dst with fractal=512", lambda op: op.dst.fractal == 512))),
+        r.on(A3, _between("acc", "mat", _FULL_BOXES, r.when("with fp", lambda op: op.fp, r.laid_out("dst", "NZ")))),
     )
     return [regrouping, plain]
 
 
 tile_op(
     "tmov",
-    "Copies a tile to another, in the same or another memory.",
+    "Copies a tile to another, in the same or another memory. A copy onto itself is dropped.",
     f"src dst {_QUANTISERS}",
     forms=("ins($src : * <<, $fp : *>>) outs($dst : *)", "ins($src : *, $preQuantScalar : *) outs($dst : *)"),
     options=(_TO_VECTOR, _RELU, _PHASE, Option("grpAxis", GroupAxisAttr, "axis1")),
     pipe=_copy_pipe,
     refine=_move_effects,
     cpp=_move_cpp,
+    lower=lambda op: [] if op.fp is None and same_place(op.src, op.dst) and _alike(op.src, op.dst) else None,
     rules=_move_rules,
 )
 
@@ -292,7 +306,7 @@ def _window_cpp(op: Any, arch: Arch) -> str:
     call, at = op.name[4:].upper(), "$indexRow:uint16_t, $indexCol:uint16_t"
     if "tinsertMode" in op.properties:
         return f"{call}<@tinsertMode>($dst, $src, {at})"
-    modes = _fixpipe_modes(op, always_relu=op.preQuantScalar is not None)
+    modes = _fixpipe_modes(op, always_relu=op.preQuantScalar is not None and call == "TINSERT")
     template = f"<^dst, ^src, ^fp{modes}>" if modes else ""
     suffix = "_FP" if op.fp and not op.option("accToVecMode") else ""
     return f"{call}{suffix}{template}($dst, $src, $fp, $preQuantScalar:uint64_t, {at})"
@@ -316,7 +330,7 @@ def _window_rules(small: str, large: str, *more: Rule) -> list[Rule]:
             "acc",
             "mat",
             r.laid_out("dst", "NZ"),
-            r.on(A3, r.needs("dst with fractal=512", lambda op: op.dst.fractal == 512)),
+            r.on(A3, _FULL_BOXES),
         ),
         *(r.in_range("indexRow", 0), r.in_range("indexCol", 0)),
         r.needs(f"the window to lie within {large}", fits, contextual=True),
@@ -347,6 +361,7 @@ _window_op(
         "dst",
         "src",
         _routes("vec>vec mat>left mat>right acc>mat", "mat>scaling vec>mat acc>vec"),
+        _between("mat", "left right", r.elements("dst", "i8 f16 bf16 f32", LOW_PRECISION)),
         _between(
             "mat",
             "left",

@@ -6,9 +6,10 @@ from xdsl.dialects.builtin import f32
 
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import CmpAttr, enum
-from ptopass.dialects.pto.definition import OPS, Option, Rule, define
+from ptopass.dialects.pto.definition import OPS, Option, PtoOp, Rule, define
 from ptopass.dialects.pto.effects import Effects
 from ptopass.dialects.pto.families import (
+    ceil_div,
     ends_on_scalar_pipe,
     inner_flags,
     partly_written,
@@ -17,7 +18,7 @@ from ptopass.dialects.pto.families import (
     scratch_tile,
     tile_op,
 )
-from ptopass.dialects.pto.ops.memory import same_place, valid_of
+from ptopass.dialects.pto.ops.memory import AllocTileOp, same_place, valid_of
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FLOATS, FP8, NUMBERS
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.pto.type_syntax import MERGE_COUNTS
@@ -208,10 +209,17 @@ tile_op(
 )
 
 
+def _box_rows(tile: TileType) -> int:
+    return 32 if tile.element_bits == 8 else 16
+
+
+def _transposed_scratch(src: TileType) -> TileType:
+    """It holds the result, whose rows are padded to whole boxes."""
+    return scratch_tile(src.element, ceil_div(src.rows, _box_rows(src)) * _box_rows(src), src.cols)
+
+
 def _transposes_through_scratch(src: TileType, dst: TileType) -> bool:
-    return (
-        dst.cols % (32 if src.element_bits == 8 else 16) == 0 and src.cols * src.element_bits <= 255 * 8 * BLOCK_BYTES
-    )
+    return dst.cols % _box_rows(src) == 0 and src.cols * src.element_bits <= 255 * 8 * BLOCK_BYTES
 
 
 tile_op(
@@ -220,10 +228,7 @@ tile_op(
     "src tmp? dst",
     refine=scalar_steps_on_a3,
     scratch_on_a5=True,
-    # The scratch holds the result, with its rows padded to whole boxes.
-    scratch=placeholder_on_a5(
-        lambda op: scratch_tile(op.src.type.element, -(-op.src.type.rows // 32) * 32, op.src.type.cols)
-    ),
+    scratch=placeholder_on_a5(lambda op: _transposed_scratch(op.src.type)),
     rules=lambda: [
         *(r.in_space("src tmp dst", "vec"), r.same_element("src tmp dst"), r.elements("src", ALL_NUMBERS)),
         r.on(
@@ -269,8 +274,18 @@ def _whole_rows(name: str) -> Rule:
 def _gather_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     if op.cdst is None:
         return effects
-    effects = partly_written(effects)
-    return ends_on_scalar_pipe(effects, "V>S S>V") if arch is A3 else effects
+    # The scalar pipe reads each row's threshold, and on A3 writes its count.
+    return ends_on_scalar_pipe(partly_written(effects), "V>S S>V" * (arch is A3))._replace(starts=(Pipe.V, Pipe.S))
+
+
+def _threshold_in_tile(op: Any) -> list[PtoOp] | None:
+    """The call takes a threshold for each row."""
+    if op.kValue is None or isinstance(op.kValue.type, TileType):
+        return None
+    tile = AllocTileOp(scratch_tile(op.src.type.element, 1, op.src.type.rows))
+    fill, gather = OPS["pto.texpands"].build(scalar=op.kValue, dst=tile.result), op.clone()
+    gather.set_operand("kValue", tile.result)
+    return [tile, fill, gather]
 
 
 def _gather_cpp(op: Any, arch: Arch) -> str:
@@ -305,7 +320,13 @@ def _gather_rules() -> list[Rule]:
                 r.elements("indices", "i32", "i16"),
             ),
             *(_whole_rows("dst"), _whole_rows("indices")),
-            r.on(A3, r.needs("a tmp", lambda op: op.tmp), r.same_element("indices tmp"), r.same_valid("indices tmp")),
+            r.on(
+                A3,
+                r.needs("a tmp", lambda op: op.tmp),
+                r.same_element("indices tmp"),
+                r.same_valid("indices tmp dst"),
+                r.row_major("indices tmp dst"),
+            ),
         ),
         r.when(
             "with kValue",
@@ -317,6 +338,10 @@ def _gather_rules() -> list[Rule]:
                 r.same_element("dst cdst"),
             ),
             r.elements("src", "i32 f16 f32", "i16"),
+            r.needs(
+                "kValue to be a scalar of the element type of src, or a tile",
+                lambda op: isinstance(op.kValue, TileType) or op.kValue == op.src.element,
+            ),
             r.needs("cmpMode eq or gt", lambda op: op.option("cmpMode") in ("eq", "gt")),
             r.on(
                 A3,
@@ -329,7 +354,7 @@ def _gather_rules() -> list[Rule]:
 tile_op(
     "tgather",
     "Picks elements of `src` by flat indices or by a pattern; or lists and counts those that compare with `kValue`.",
-    "src:some dst cdst?:write:some indices? tmp? kValue?:scalar",
+    "src:some dst cdst?:write:some indices? tmp? kValue?:any:some",
     forms=(
         "ins($src, $indices <<, $tmp>> : *) outs($dst : *)",
         "ins($src, $kValue, $tmp : *) outs($dst, $cdst : *)",
@@ -337,6 +362,7 @@ tile_op(
     ),
     options=(*_BY_PATTERN, Option("cmpMode", CmpAttr, "eq"), Option("offset", int, 0)),
     refine=_gather_effects,
+    lower=_threshold_in_tile,
     scratch=lambda op, arch: scratch_tile(op.indices.type.element, 1, 1) if op.indices else None,
     cpp=_gather_cpp,
     rules=_gather_rules,
@@ -345,7 +371,11 @@ tile_op(
     "tgatherb",
     "Picks 32-byte blocks of `src` by their byte offsets.",
     "src:some offsets:some dst:some",
-    rules=lambda: [r.in_space("src offsets dst", "vec"), r.elements("dst", ALL_NUMBERS), r.on(A3, r.row_major("dst"))],
+    rules=lambda: [
+        r.in_space("src offsets dst", "vec"),
+        r.elements("dst", ALL_NUMBERS),
+        r.on(A3, r.row_major("offsets dst"), r.elements("offsets", "i32"), r.same_rows("offsets dst")),
+    ],
 )
 tile_op(
     "tscatter",
@@ -391,7 +421,7 @@ tile_op(
     "src idx:some tmp? dst:some",
     scratch_on_a5=True,
     scratch=lambda op, arch: (
-        scratch_tile(op.src.type.element, op.src.type.rows, -(-op.src.type.cols // 32) * 32)
+        scratch_tile(op.src.type.element, op.src.type.rows, ceil_div(op.src.type.cols, 32) * 32)
         if (valid_of(op.src)[1] or 1) % 32
         else None
     ),

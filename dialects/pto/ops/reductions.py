@@ -37,7 +37,7 @@ def _does_work(op: Any) -> bool:
     return not r.is_empty(op.dst)
 
 
-def _row_rules(*more: Rule, skippable: bool = True) -> list[Rule]:
+def _row_rules(*more: Rule, finds_index: bool = False) -> list[Rule]:
     extents = (
         r.not_empty("src"),
         r.same_rows("src dst"),
@@ -46,8 +46,8 @@ def _row_rules(*more: Rule, skippable: bool = True) -> list[Rule]:
     return [
         *(r.in_space("src tmp dst", "vec"), r.laid_out("src", "ND"), r.laid_out("dst", "ND DN")),
         r.needs("a column-major dst to have one column", lambda op: op.dst.row_major or op.dst.cols == 1),
-        *([r.when("unless dst is valid 0x0,", _does_work, *extents)] if skippable else extents),
-        r.elements("src", NUMBERS, "i8"),
+        *(extents if finds_index else [r.when("unless dst is valid 0x0,", _does_work, *extents)]),
+        r.elements("src", NUMBERS, "bf16" if finds_index else "i8"),
         r.on(A3, r.same_element("src tmp")),
         *more,
     ]
@@ -113,7 +113,7 @@ for _name, _what in (("max", "maximum"), ("min", "minimum")):
         "src tmp? dst",
         refine=_into_column,
         scratch=_LIKE_SOURCE,
-        rules=lambda: _row_rules(r.elements("dst", "i32"), _arg_scratch_rule(_fits_row_arg_scratch), skippable=False),
+        rules=lambda: _row_rules(r.elements("dst", "i32"), _arg_scratch_rule(_fits_row_arg_scratch), finds_index=True),
     )
     tile_op(
         f"tcolarg{_name}",
