@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ptopass.diagnostics import error_at
-from ptopass.dialects.pto import AllocOp, AssignOp, PtoOp, ReserveBufferOp, arch_of, omitted_scratch, ops_in
+from ptopass.dialects.pto import AllocOp, AssignOp, PtoOp, ReserveBufferOp, arch_of, lacks_scratch, ops_in
 from ptopass.target import Arch
 
 
@@ -48,7 +48,4 @@ def _missing_address(op: PtoOp, arch: Arch) -> str | None:
         return "an 'addr' operand"
     if isinstance(op, ReserveBufferOp) and op.option("auto"):
         return "'auto = false' and an explicit 'base'"
-    definition = op.definition
-    if definition.scratch and not definition.scratch_is_optional and (arch is Arch.A3 or definition.scratch_on_a5):
-        return "an explicit tmp tile" if omitted_scratch(op, arch) else None
-    return None
+    return "an explicit tmp tile" if lacks_scratch(op, arch) else None

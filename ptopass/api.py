@@ -14,7 +14,7 @@ from ptopass import pipeline
 from ptopass.diagnostics import CompileError, listed
 from ptopass.dialects.pto import name_of, set_name
 from ptopass.options import ARCHS, LEVELS, Options, Sync
-from ptopass.syntax import parse, print_ir
+from ptopass.syntax import print_ir
 from ptopass.target import EVENT_IDS
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def compile(
         strict_vector_barriers=strict_vector_barriers,
         annotate=annotate,
     )
-    module = parse(kernel, filename, options.arch) if isinstance(kernel, str) else _copy(kernel)
+    module = pipeline.read(kernel, filename, options.arch) if isinstance(kernel, str) else _copy(kernel)
     lowered = pipeline.run(module, options, passes)
     return Result(pipeline.emit(module, options, lowered), module, tuple(lowered.reasons), lowered.report)
 

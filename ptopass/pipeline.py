@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -12,8 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ptopass.diagnostics import error_at
-from ptopass.dialects.pto import arch_of
+from ptopass.diagnostics import CompileError, Location, error_at
+from ptopass.dialects.pto import BarrierOp, arch_of, ops_in
 from ptopass.options import Options, Sync
 from ptopass.passes.check_fifos import CheckFifos
 from ptopass.passes.legalise import Legalise
@@ -43,10 +44,18 @@ def unobserved(name: str, module: ModuleOp) -> AbstractContextManager[object]:
     return nullcontext()
 
 
+def read(text: str, filename: str = "<input>", arch: Arch | None = None) -> ModuleOp:
+    """Parse a whole file. One with nothing in it is what a failed export leaves, so it is refused."""
+    module = parse(text, filename, arch)
+    if not module.ops and not re.search(r"(?m)^[^/\n]*module", text):
+        raise CompileError("the input holds no module or function", Location(filename, 1, 1))
+    return module
+
+
 def load(text: str, filename: str = "<input>", arch: Arch | None = None) -> ModuleOp:
     """A verified, legal module of any level, for the tools that look at a kernel as it is written."""
-    module = parse(text, filename, arch)
-    _apply([SetTarget(arch), Verify(), Legalise(), CheckFifos()], module, unobserved)
+    module = read(text, filename, arch)
+    _apply([SetTarget(arch), Verify(), Legalise()], module, unobserved)
     return module
 
 
@@ -69,6 +78,11 @@ def lower(module: ModuleOp, options: Options, observe: Observer = unobserved) ->
     if options.sync is Sync.MUTEXES and arch_of(module) is not Arch.A5:
         raise error_at(module, "--enable-bufid_sync needs --pto-arch=a5: only A5 has buffer ids")
     if options.optimize >= 2:
+        for op in ops_in(module) if options.sync is Sync.NONE else ():
+            if isinstance(op, BarrierOp):
+                raise error_at(
+                    op, "-O2 moves tiles and ops, so this barrier may no longer suffice; drop --no-insert-sync"
+                )
         from ptopass.passes.optimize import optimize
 
         with observe("optimize", module):

@@ -21,9 +21,9 @@ class Job:
 
         # Only now, so that --help and a mistyped name are answered at once.
         from ptopass import pipeline
-        from ptopass.syntax import parse, print_ir
+        from ptopass.syntax import print_ir
 
-        module = parse(text, name_of(source), self.options.arch)
+        module = pipeline.read(text, name_of(source), self.options.arch)
         observe = self.dumps.observer() if self.dumps else pipeline.unobserved
         lowered = pipeline.run(module, self.options, observe=observe)
         write_output(output, print_ir(module) if self.emit_ir else pipeline.emit(module, self.options, lowered))

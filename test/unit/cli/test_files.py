@@ -29,12 +29,13 @@ def test_a_file_as_people_save_it(ptopass, resave):
     "spoil",
     [
         lambda data: data[: len(data) // 2],
+        lambda data: data[:20],
         lambda data: bytes(range(256)),
         lambda data: data.replace(b"ins(%x, %y", b"ins(%x, %z"),
         lambda data: data.replace(b"step %c16", b"step %c0"),
         lambda data: b"module {" * 20_000,
     ],
-    ids=["truncated", "binary", "undefined", "zero step", "deep"],
+    ids=["truncated", "only a comment", "binary", "undefined", "zero step", "deep"],
 )
 def test_bad_input_leaves_the_output_alone(ptopass, spoil):
     Path("add.pto").write_bytes(spoil(Path("add.pto").read_bytes()))

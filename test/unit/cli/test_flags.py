@@ -74,6 +74,12 @@ def test_sync_can_be_left_out(ptopass, flag):
     assert "TADD" in out and "wait_flag" not in out
 
 
+def test_hand_written_barriers_are_not_trusted_after_optimisation(ptopass):
+    Path("barriers.pto").write_text(ptopass("add.pto", "--enable-inject-barrier-all-sync", "--emit-pto-ir").out)
+    status, _, err = ptopass("barriers.pto", "--pto-level=level3", "-O2", "--no-insert-sync")
+    assert status == 1 and "this barrier may no longer suffice" in err
+
+
 def test_the_environment_wins(ptopass, monkeypatch):
     expected = ptopass("add.pto", "--enable-inject-barrier-all-sync")
     monkeypatch.setenv("PTOPASS_FLAGS", " '--enable-inject-barrier-all-sync' ")
