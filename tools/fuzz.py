@@ -24,7 +24,7 @@ def failure_of(text: str, args: argparse.Namespace) -> Failure | None:
 
 
 def try_seed(args: argparse.Namespace, seed: int) -> Failure | None:
-    return failure_of(draw_kernel(Random(seed)), args)
+    return failure_of(draw_kernel(Random(seed), args.optimize), args)
 
 
 def report(seed: int, kind: str, args: argparse.Namespace) -> None:
@@ -32,7 +32,7 @@ def report(seed: int, kind: str, args: argparse.Namespace) -> None:
         failure = failure_of(smaller, args)
         return failure is not None and failure.kind == kind
 
-    text = draw_kernel(Random(seed))
+    text = draw_kernel(Random(seed), args.optimize)
     small = text if kind == INVALID else shrink(text, still_fails)
     path = args.out_dir / f"seed_{seed}.pto"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -60,7 +60,7 @@ def main() -> int:
     args, start = parse_arguments(), time.monotonic()
     seeds, failures = range(args.first, args.end or args.first + 1), Counter[str]()
     if args.print:
-        print(*(draw_kernel(Random(seed)) for seed in seeds), sep="\n", end="")
+        print(*(draw_kernel(Random(seed), args.optimize) for seed in seeds), sep="\n", end="")
         return 0
     gc.set_threshold(100_000)
     with Pool(args.jobs) as pool:

@@ -20,6 +20,7 @@ DESCRIPTOR_OPS: dict[str, Builder] = {}
 _ARGUMENT_SHIFT = 48
 """As an integer, a pointer has its argument's number above this bit."""
 _UNKNOWN_EXTENT = 64
+_BYTES_PER_SCALE = 16
 
 
 class Unplaced(int):
@@ -142,6 +143,15 @@ def _alias(frame: Frame, op: pto.AliasOp) -> Action:
 @_executes("copy_tile_descriptor")
 def _copy(frame: Frame, op: pto.PtoOp) -> Action:
     return frame.computing(op, Tile.copy, op.operands[0])
+
+
+@_executes("tget_scale_addr")
+def _bind_scales(frame: Frame, op: pto.PtoOp) -> Action:
+    def bind(tile: Tile, scales: Tile) -> None:
+        memory = Memory(Space.SCALING, f"the scales of {tile.memory.name}", placed=False)
+        scales.memory, scales.address = frame.scales.setdefault(tile.memory, memory), tile.address // _BYTES_PER_SCALE
+
+    return frame.computing(op, bind, *op.operands)
 
 
 @_executes("set_validshape")

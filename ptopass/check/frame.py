@@ -42,6 +42,8 @@ class Frame:
         self.memories = {space: Memory(space, space.value) for space in Space}
         self.pointers: dict[int, Memory] = {}
         """What lies behind each pointer argument."""
+        self.scales: dict[Memory, Memory] = {}
+        """The memory for MX scales that goes with the left and the right one."""
         self._slots: dict[SSAValue | None, int] = {None: 0}
 
     def start(self, run: Run, inputs: Inputs, dataflow: Dataflow | None) -> None:

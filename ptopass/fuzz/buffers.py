@@ -90,7 +90,7 @@ class Buffer:
         if self.slots == 1:
             return ["plain", "per use"] if generator.placed else ["plain"]
         spellings = ["multi", "multi"] if space in (Space.VEC, Space.MAT, Space.ACC) else []
-        if generator.placed:
+        if _computes_addresses(generator):
             spellings += ["computed", "selected"]
         if "subviews" in generator.features and space is Space.VEC:
             spellings += ["rows", "rows", "columns"]
@@ -140,6 +140,10 @@ class Buffer:
             fill(self.get(counter))
 
 
+def _computes_addresses(generator: Generator) -> bool:
+    return generator.placed and "computed addresses" in generator.features
+
+
 def alike(buffer: Buffer, others: list[Buffer]) -> list[Buffer]:
     """Those whose tiles have the same type."""
     return [other for other in others if other.has_dynamic_tiles == buffer.has_dynamic_tiles]
@@ -148,7 +152,7 @@ def alike(buffer: Buffer, others: list[Buffer]) -> list[Buffer]:
 def draw_buffers(generator: Generator, arena: Arena, form: Form, count: int, dynamic: bool) -> list[Buffer]:
     """At least one buffer, and as many of `count` as fit."""
     buffers: list[Buffer] = []
-    can_rotate = generator.placed or form.space in (Space.VEC, Space.MAT, Space.ACC)
+    can_rotate = _computes_addresses(generator) or form.space in (Space.VEC, Space.MAT, Space.ACC)
     for left in reversed(range(count)):
         room = (arena.size - arena.top) // form.size - left
         wants_ring = generator.may("rings", 0.5) or ("prefetch" in generator.features and not buffers)

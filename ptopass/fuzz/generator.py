@@ -4,7 +4,7 @@ Each kernel first draws which features it may use, since a few features used den
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
@@ -20,6 +20,7 @@ FEATURES = (
     "branches",
     "carried tiles",
     "comm",
+    "computed addresses",
     "dynamic shapes",
     "few ids",
     "fifo",
@@ -71,10 +72,11 @@ class Generator(ABC):
     directions: Sequence[tuple[Pipe, Pipe]]
     """Where flags are written by hand."""
 
-    def __init__(self, random: Random, arch: Arch, placed: bool) -> None:
+    def __init__(self, random: Random, arch: Arch, placed: bool, avoided: Collection[str] = ()) -> None:
         self.random, self.arch, self.placed = random, arch, placed
         self.out = Writer()
         self.features = {feature for feature in FEATURES if self.chance(0.15 if feature in _RARE else 0.45)}
+        self.features.difference_update(avoided)
         self.budget = random.randint(1, self.pick(4, 8, 14))
         self.loops: list[Loop] = []
         self.indices = ["%n", "%m", "%k"]

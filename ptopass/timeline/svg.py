@@ -190,10 +190,10 @@ def picture(groups: Sequence[Sequence[Chart]]) -> str:
                 f'</svg></g><g transform="translate(0 {height + 32})">{maps}</g></g>',
             ]
             y += height + maps_height + 52
-    size = f"{WIDTH + 2 * _MARGIN} {y + 2 * _MARGIN}"
+    width, height = WIDTH + 2 * _MARGIN, y + 2 * _MARGIN
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {size}" width="{WIDTH + 2 * _MARGIN}">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" height="{height}">',
             f'<style>{STYLE}</style>{DEFINITIONS}<rect width="100%" height="100%" fill="#fff"/>',
             f'<g transform="translate({_MARGIN} {_MARGIN})">',
             *parts,

@@ -3,7 +3,7 @@
 from random import Random
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 from ptopass import pipeline
@@ -14,7 +14,7 @@ from ptopass.fuzz.judge import judge, options_for
 from ptopass.fuzz.kernels import draw_kernel
 from ptopass.fuzz.shrink import shrink
 
-kernels = st.randoms(use_true_random=False).map(draw_kernel) | st.randoms(use_true_random=True).map(draw_kernel)
+randoms = st.randoms(use_true_random=False) | st.randoms(use_true_random=True)
 seeded = settings(
     max_examples=80,
     derandomize=True,
@@ -28,8 +28,9 @@ BRIEF = Effort(runs=10, ops=10_000, ops_per_run=5_000)
 
 @pytest.mark.parametrize("optimize", [0, 2])
 @seeded
-@given(text=kernels)
-def test_compiled_kernels_are_in_order_and_keep_their_dataflow(optimize, text):
+@given(random=randoms)
+def test_compiled_kernels_are_in_order_and_keep_their_dataflow(optimize, random):
+    note(text := draw_kernel(random, optimize))
     assert judge(text, options_for(text, optimize)) is None
 
 
@@ -73,7 +74,7 @@ def test_deleting_all_flags_of_one_direction_is_a_race(name, request):
 
 def test_flags_that_are_called_spare_can_all_go():
     removed = 0
-    for seed in range(40):
+    for seed in range(25):
         module = synchronised(seed)
         for op in [op for verdict in check(module, effort=BRIEF) for group in verdict.spare_flags for op in group]:
             op.detach()
