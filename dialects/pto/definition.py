@@ -114,7 +114,8 @@ class Option(NamedTuple):
             return value
         if self.kind is tuple:
             return ArrayAttr(IntegerAttr(item, i64) for item in value)
-        return _attribute(self.kind, f"PIPE_{value.name}" if isinstance(value, Pipe) else value)
+        kind: Any = self.kind
+        return _attribute(kind, f"PIPE_{value.name}" if isinstance(value, Pipe) else value)
 
     def accepts(self, attribute: Attribute) -> bool:
         if self.kind is tuple:
@@ -125,7 +126,7 @@ class Option(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _attribute(kind: type[Any], value: Any) -> Attribute:
+def _attribute(kind: Any, value: Any) -> Attribute:
     if kind is int or kind is bool:
         return IntegerAttr(int(value), i1 if kind is bool else i32 if -(2**31) <= value < 2**31 else i64)
     if issubclass(kind, EnumAttr):
@@ -142,7 +143,7 @@ def python_value(attribute: Any) -> Any:
         return bool(attribute.value.data) if is_bool else attribute.value.data
     if isinstance(attribute, ArrayAttr):
         return tuple(map(python_value, attribute.data))
-    return attribute.string_value() if isinstance(attribute, SymbolRefAttr) else attribute.data
+    return attribute.root_reference.data if isinstance(attribute, SymbolRefAttr) else attribute.data
 
 
 class Rule(NamedTuple):

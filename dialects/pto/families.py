@@ -6,7 +6,7 @@ from typing import Any
 from xdsl.ir import Attribute
 
 from ptopass.dialects.pto.attributes import ENUMS, enum
-from ptopass.dialects.pto.definition import Option, PtoOp, define
+from ptopass.dialects.pto.definition import OPS, Option, PtoOp, define
 from ptopass.dialects.pto.effects import Effects, Part, Role
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.target import Arch, Pipe, Space
@@ -31,7 +31,20 @@ def tile_op(name: str, summary: str, signature: str, precision: str = "", **fiel
         sources = (word.partition(":")[0].rstrip("?") for word in signature.split())
         arguments = "".join(f", ${source}" for source in sources if source != "dst")
         fields["cpp"] = f"{name.upper()}{'<@precisionType?>' * bool(precision)}($dst{arguments})"
-    return define(name, summary, signature, **{"pipe": Pipe.V} | fields)
+    fields.setdefault("pipe", Pipe.V)
+    return define(name, summary, signature, **fields)
+
+
+def spelling(name: str, plain: str, signature: str) -> None:
+    """Defines another name for an op, which `legalise` replaces."""
+    op_class = OPS[f"pto.{plain}"]
+
+    def lower(op: PtoOp) -> list[PtoOp]:
+        operands = {operand.name: op.operand(operand.name) for operand in op.definition.operands}
+        return [op_class.build(**operands, **op.properties)]
+
+    options, rules = op_class.definition.options, op_class.definition.rules
+    define(name, f"`{plain}`, as some frontends spell it.", signature, options=options, rules=rules, lower=lower)
 
 
 def inner_flags(directions: str, ids: int = 1) -> tuple[tuple[Pipe, Pipe, int], ...]:

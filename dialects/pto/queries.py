@@ -123,7 +123,7 @@ def find_function(user: Operation, name: str) -> func.FuncOp | None:
 
 
 def callee_of(call: func.CallOp) -> func.FuncOp | None:
-    return find_function(call, call.callee.string_value())
+    return find_function(call, call.callee.root_reference.data)
 
 
 def callees_first(module: Operation) -> list[func.FuncOp]:
@@ -156,6 +156,10 @@ def lacks_scratch(op: PtoOp, arch: Arch) -> bool:
 def is_entry(function: func.FuncOp) -> bool:
     """Whether the host launches it."""
     return any(mark in function.attributes for mark in _ENTRY_MARKS)
+
+
+def is_private(function: func.FuncOp) -> bool:
+    return function.sym_visibility is not None and function.sym_visibility.data == "private"
 
 
 def constant_of(value: SSAValue | None) -> int | None:

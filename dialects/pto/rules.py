@@ -24,7 +24,8 @@ class Subject:
     """An op as rules see it: each operand's name gives its type, or None if it is absent."""
 
     def __init__(self, op: PtoOp, arch: Arch) -> None:
-        self.op, self.arch, self.option = op, arch, op.option
+        self.op: Any = op
+        self.arch, self.option = arch, op.option
 
     def __getattr__(self, name: str) -> Any:
         return self.op.type_of(name)

@@ -26,6 +26,7 @@ from ptopass.dialects.pto.types import (
 from ptopass.target import Space
 
 MAX_TILE_EXTENT = 1 << 20
+_MAX_BRACKETS = 64
 MERGE_COUNTS = VectorType(i16, [4])
 """The one vector type: in it a merge sort counts the elements that it took from each list."""
 _NAMED: dict[str, Attribute] = {text: scalar.type for text, scalar in SCALARS.items()}
@@ -38,6 +39,8 @@ _T = TypeVar("_T")
 @lru_cache(maxsize=4096)
 def parse_type(text: str) -> Attribute:
     """Raises ValueError with a message for the user."""
+    if text.count("<") > _MAX_BRACKETS:
+        raise ValueError(f"a type may hold at most {_MAX_BRACKETS} others")
     head, bracket, body = "".join(re.sub(r"//.*", "", text).split()).partition("<")
     if not bracket and head in _NAMED:
         return _NAMED[head]

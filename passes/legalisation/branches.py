@@ -89,7 +89,7 @@ class _Structurer:
             arm.add_op(scf.YieldOp(*results))
             arms.append(Region(arm))
             passed = passed[count:]
-        choice = scf.IfOp(condition, [result.type for result in results], *arms)
+        choice = scf.IfOp(condition, [result.type for result in results], arms[0], arms[1])
         choice.location = op.location
         into.add_op(choice)
         return list(choice.results)

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Operation
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
+from ptopass.dialects.pto.ops.fifo import ONE_AT_A_TIME, most_held
 from ptopass.dialects.pto.ops.fifo_rules import CROSS_CORE_FLAGS, flags_taken
 from ptopass.dialects.pto.peers import Channel, channels_of
 
@@ -34,6 +36,14 @@ def settle_fifos(module: Operation) -> None:
             taken[function].update(range(base, base + width))
             end.set_option("flag_base", base)
             end.set_option("nosplit", bool(nosplit))
+            _note_pairing(end, channel)
+
+
+def _note_pairing(end: pto.InitializePipeOp, channel: Channel) -> None:
+    ops = [op for op in channel.transfers if not op.produces and pto.fifo_of(op).init is end]
+    end.attributes.pop(ONE_AT_A_TIME, None)
+    if most_held(ops) == 1:
+        end.attributes[ONE_AT_A_TIME] = UnitAttr()
 
 
 def _turn(channel: Channel) -> tuple[bool, bool, int, int]:

@@ -6,9 +6,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
+from ptopass.dialects.pto.queries import MAX_NESTING
 
 MAX_INLINED_OPS = 200_000
-MAX_DEPTH = 100
 
 
 def inline_tile_code(module: Operation) -> None:
@@ -22,15 +22,15 @@ def inline_tile_code(module: Operation) -> None:
             if callee is None or not tile_code.get(callee) or _launches(call, callee):
                 continue
             budget -= sum(1 for _ in callee.walk())
-            if budget < 0 or _depth(call) + max(map(_depth, callee.walk())) > MAX_DEPTH:
-                limits = f"{MAX_INLINED_OPS} ops or {MAX_DEPTH} levels of nesting"
+            if budget < 0 or _depth(call) + max(map(_depth, callee.walk())) > MAX_NESTING:
+                limits = f"{MAX_INLINED_OPS} ops or {MAX_NESTING} levels of nesting"
                 raise error_at(call, f"inlining the calls of tile code would pass {limits}")
             _inline(call, callee)
             inlined.add(callee)
         tile_code[function] = any(map(_is_tile_work, function.walk()))
-    for function in reversed(pto.callees_first(module)):
-        private = function.sym_visibility is not None and function.sym_visibility.data == "private"
-        if function in inlined and private and not _is_called(function, module):
+    called = {op.callee.root_reference.data for op in pto.ops_in(module) if isinstance(op, func.CallOp)}
+    for function in inlined:
+        if pto.is_private(function) and function.sym_name.data not in called:
             Rewriter.erase_op(function)
 
 
@@ -47,11 +47,6 @@ def _launches(call: func.CallOp, callee: func.FuncOp) -> bool:
     has_fifos = any(isinstance(op, pto.InitializePipeOp | pto.ReserveBufferOp) for op in callee.walk())
     takes_tiles = any(isinstance(value.type, pto.TileType) for value in call.arguments)
     return has_fifos or (there is not None and there is not here and not (here is None and takes_tiles))
-
-
-def _is_called(function: func.FuncOp, module: Operation) -> bool:
-    name = function.sym_name.data
-    return any(isinstance(op, func.CallOp) and op.callee.string_value() == name for op in module.walk())
 
 
 def _depth(op: Operation) -> int:

@@ -18,7 +18,8 @@ _ODD_SPLITS = (3, 4)
 
 def check_fifos(module: Operation) -> None:
     declared: dict[Hashable, Operation] = {}
-    for op in pto.ops_in(module):
+    order = {op: position for position, op in enumerate(pto.ops_in(module))}
+    for op in order:
         if isinstance(op, pto.ReserveBufferOp) or (isinstance(op, pto.InitializePipeOp) and not op.results):
             what = f"the buffer {op.option('name')!r}" if op.results else f"the FIFO with id = {op.option('id')}"
             first = declared.setdefault((pto.function_of(op), op.definition.core, what), op)
@@ -31,7 +32,7 @@ def check_fifos(module: Operation) -> None:
     for channel in channels_of(module):
         _check_ends(channel)
         for transfer in channel.transfers:
-            _check_transfer(transfer)
+            _check_transfer(transfer, order)
         _check_splits(channel)
         if "acc_push_epilogue" in channel.ends[0].properties:
             _check_epilogue(channel)
@@ -49,6 +50,9 @@ def _check_ends(channel: Channel) -> None:
     if any(reserved) and (len(cores) != 2 or (cores[0] is cores[1] and cores[0] is not None)):
         notes = [("it is also opened here", other) for other in others]
         raise error_at(first, "a FIFO needs exactly one end on the cube core and one on the vector core", notes)
+    for end in channel.ends:
+        if not end.results and end.gm_ring is None and pto.arch_of(end) is Arch.A3:
+            raise error_at(end, f"{end.name} on A3 needs a gm_slot_buffer or a gm_slot_tensor for its ring")
     for other in others:
         mine, theirs = _contract(first), _contract(other)
         for name, value in mine.items():
@@ -62,10 +66,10 @@ def _contract(end: pto.InitializePipeOp) -> dict[str, Any]:
     return contract | {"slot_num": end.slots, "acc_push_epilogue": end.option("acc_push_epilogue") or "none"}
 
 
-def _check_transfer(op: pto.TransferOp) -> None:
+def _check_transfer(op: pto.TransferOp, order: dict[Operation, int]) -> None:
     fifo, entry = pto.fifo_of(op), op.entry
     init, opened = fifo.init, [("the FIFO is opened here", fifo.init)]
-    if init.parent is None or not _precedes(init, op):
+    if init.parent is None or not init.parent.is_ancestor(op) or order[op] < order[init]:
         raise error_at(op, f"{op.name} comes before its FIFO is opened, or outside the block that opens it", opened)
     if not init.directions & fifo.direction:
         way = "cube to vector" if fifo.direction == pto.C2V else "vector to cube"
@@ -86,13 +90,6 @@ def _check_transfer(op: pto.TransferOp) -> None:
             raise error_at(op, f"{op.name} needs an entry of the slots' shape, {slots}", opened)
     elif isinstance(op, pto.PopOp) and fifo.base is None:
         raise error_at(op, f"{op.name} of a tile needs a FIFO with a consumer buffer", opened)
-
-
-def _precedes(init: Operation, op: Operation) -> bool:
-    around: Operation | None = op
-    while around is not None and around.parent is not init.parent:
-        around = around.parent_op()
-    return around is not None and init.is_before_in_block(around)
 
 
 def _check_splits(channel: Channel) -> None:

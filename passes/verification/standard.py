@@ -229,7 +229,7 @@ def _jump(op: Any) -> None:
 
 def _call(op: Any) -> None:
     _require(op, isinstance(op.properties.get("callee"), SymbolRefAttr), "needs the @name of a function")
-    name, callee = op.callee.string_value(), pto.callee_of(op)
+    name, callee = op.callee.root_reference.data, pto.callee_of(op)
     if callee is None:
         known = (function.sym_name.data for function in pto.functions_of(op.get_toplevel_object()))
         raise error_at(op, f"there is no function @{name[:80]}{suggestion(name, known)}")

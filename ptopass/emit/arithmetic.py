@@ -9,6 +9,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr
 from xdsl.ir import Operation
 
+from ptopass.dialects.arith import SCALAR_OPS
 from ptopass.dialects.pto.types import Scalar, scalar_of
 from ptopass.emit.expressions import (
     ATOM,
@@ -26,9 +27,8 @@ from ptopass.emit.expressions import (
 )
 
 REPEAT_OPERANDS = frozenset(
-    f"arith.{name}"
-    for name in "minsi minui maxsi maxui minimumf maximumf minnumf maxnumf ceildivsi ceildivui floordivsi cmpf".split()
-) | {"math.absi", "math.absf"}
+    name for name in SCALAR_OPS if any(word in name for word in ("min", "max", "ceil", "floor", "abs", "cmpf"))
+)
 """The ops whose C++ names an operand twice."""
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^"}
@@ -192,7 +192,8 @@ def _unary(name: str, operand: Expr, source: Scalar, type: Scalar) -> Expr:
         if wide is not operand and type.cpp == "float":
             return wide
         return cast(type.cpp, cast(f"uint{max(type.bits, 8)}_t", wide) if name == "fptoui" else wide)
-    if name != "trunci" and name != "bitcast":
+    given = operand
+    if name not in ("trunci", "bitcast"):
         unsigned = name in ("extui", "uitofp", "index_castui") or (name.endswith("_cast") and source.dtype[0] == "u")
         operand = _as(operand, source, unsigned)
     if type.is_float:
@@ -201,7 +202,7 @@ def _unary(name: str, operand: Expr, source: Scalar, type: Scalar) -> Expr:
         return typed_integer(operand.constant, type)
     if type.bits == 1:
         return binary(binary(operand, "&", integer(1)), "!=", ZERO)
-    if source.cpp == type.cpp and not operand.text.startswith("(uint"):
+    if source.cpp == type.cpp and operand is given:
         return operand
     widens = type.bits > source.bits and type.dtype[0] != "u"
     return cast(type.cpp, operand)._replace(low=operand.low, high=operand.high) if widens else cast(type.cpp, operand)

@@ -38,7 +38,8 @@ class FunctionEmitter(Values):
             if self.comments and op in self.comments:
                 for line in self.comments[op].splitlines():
                     self.code.comment(line)
-            _emitter_for(type(op))(self, op)
+            op_class: Any = type(op)
+            _emitter_for(op_class)(self, op)
 
     def scalar(self, op: Operation) -> None:
         result = op.results[0]
@@ -88,7 +89,7 @@ class FunctionEmitter(Values):
             self.converted(value, parameter, self.full_type(parameter))
             for value, parameter in zip(op.arguments, parameters, strict=True)
         )
-        call = f"{op.callee.string_value()}({', '.join(argument.text for argument in arguments)})"
+        call = f"{op.callee.root_reference.data}({', '.join(argument.text for argument in arguments)})"
         if op.results:
             self.result_of_call(op.results[0], call)
         else:

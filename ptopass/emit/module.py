@@ -42,7 +42,7 @@ def _linkage(function: func.FuncOp) -> str:
         return 'extern "C" AICORE'
     if pto.is_entry(function):
         return 'extern "C" __global__ AICORE'
-    if function.sym_visibility and function.sym_visibility.data == "private":
+    if pto.is_private(function):
         return "static AICORE inline"
     return (
         'extern "C" AICORE'

@@ -71,5 +71,6 @@ def tile_type(tile: TileType, role: str = "") -> tuple[str, str]:
 def view_type(dtype: str, element: str, shape: Extents, strides: Extents, layout: str) -> tuple[str, str]:
     """A short name, and the full type. `strides` has all five dimensions."""
     padded: Sequence[int | None] = [*[1] * (MAX_RANK - len(shape)), *shape]
-    full = f"GlobalTensor<{element}, pto::Shape<{_extents(padded)}>, pto::Stride<{_extents(strides)}>, {LayoutAttr.cases[layout]}>"
+    extents = f"pto::Shape<{_extents(padded)}>, pto::Stride<{_extents(strides)}>"
+    full = f"GlobalTensor<{element}, {extents}, {LayoutAttr.cases[layout]}>"
     return f"Gm{dtype.upper()}_{'x'.join('N' if extent is None else str(extent) for extent in shape)}", full

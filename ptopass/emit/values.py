@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from xdsl.ir import Operation, SSAValue
 
@@ -134,7 +134,7 @@ class Values:
     def popped_element(self, end: pto.InitializePipeOp) -> str:
         """The element type of the tiles that come out of a FIFO."""
         if end not in self._popped:
-            for channel in channels_of(end.get_toplevel_object()):
+            for channel in channels_of(cast(Operation, end.get_toplevel_object())):
                 tiles = (op.entry.type for op in channel.transfers if isinstance(op, pto.PopOp) and op.entry)
                 self._popped |= dict.fromkeys(channel.ends, next((tile.scalar.cpp for tile in tiles), ""))
         return self._popped[end]

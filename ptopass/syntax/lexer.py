@@ -8,9 +8,10 @@ from typing import Any
 
 from lark.lexer import Lexer
 
-from ptopass.dialects.pto import forms
+from ptopass.dialects.pto import OPS, forms
 from ptopass.dialects.pto.queries import MAX_NESTING
 from ptopass.syntax.source import STRING, Source
+from ptopass.syntax.standard import SPELLINGS, STANDARD, unknown_op
 
 MAX_RUN = 4096
 """Tokens in the text of one op."""
@@ -107,6 +108,8 @@ class PtoLexer(Lexer):
                 if "OP" in acceptable and ("." in text or text in _UNDOTTED_OPS):
                     kind = _STRUCTURED.get(text, "OP")
                     op_depth = depth if kind == "OP" else -1
+                    if kind == "OP" and text not in OPS and text not in STANDARD and text not in SPELLINGS:
+                        raise source.error(offset, unknown_op(text))
                 elif self.fixed.get(text) in acceptable:
                     kind = self.fixed[text]
             elif kind == "MARK":

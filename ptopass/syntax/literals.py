@@ -62,6 +62,8 @@ class Literals:
             self._type_aliases[name.text] = self._expanded(value.text, value.offset)
             self.type(value.text, value.offset)
         elif isinstance(value, Tree):
+            if value.data != "literal":  # lists of lists would grow exponentially
+                raise self.source.error(name.offset, "an attribute alias must stand for a single value")
             self._attribute_aliases[name.text] = self.attribute(value)
         else:
             self.source.loc_aliases[name.text] = value.text

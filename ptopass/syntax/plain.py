@@ -9,32 +9,22 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, i1, i32, i64
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 
-from ptopass.diagnostics import CompileError, suggestion
 from ptopass.dialects.pto import OPS, Definition, PtoOp, TileType, forms, type_text
 from ptopass.dialects.pto.definition import SEGMENTS
 from ptopass.syntax import standard
 from ptopass.syntax.lexer import Run
-from ptopass.syntax.standard import STANDARD
+from ptopass.syntax.standard import STANDARD, STRUCTURED, unknown_op
 
 if TYPE_CHECKING:
     from ptopass.syntax.reader import Reader
 
 Groups = dict[str, list[SSAValue]]
-_STRUCTURED = {"builtin.module": 1, "func.func": 1, "scf.for": 1, "scf.if": 2, "scf.while": 2}
-"""The number of regions of each."""
 _PROPERTIES = ("value", "predicate", "callee", "sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
-_VPTO = re.compile(
-    r"pto\.(v[a-z]|ub\.|mte_|copy_(cbuf|gm|ubuf|matrix)|mad|load_(cbuf|l1)|p(set|ge|lt|ld|st|and|or|xor|not|sel)|simt|section\.simt|"
-    r"strict_vecscope|fusion_region|yield$|mem_bar|get_tid|syncthreads|atomic_|shuffle_|redux_|(tile_buf|tensor_view)_addr)"
-)
 
 
 class PlainOps:
     def __init__(self, reader: Reader) -> None:
         self.reader, self.source, self.literals = reader, reader.source, reader.literals
-
-    def unknown(self, name: str, offset: int) -> CompileError:
-        return self.source.error(offset, unknown_op(name))
 
     def check_type(self, name: str, value: SSAValue, written: Attribute, offset: int) -> None:
         if written is not value.type and written != value.type:
@@ -48,9 +38,7 @@ class PlainOps:
     def custom(self, token: Any, parts: Sequence[Any]) -> Operation:
         name = standard.SPELLINGS.get(token.text, token.text)
         op_class = OPS.get(name)
-        known = op_class.definition if op_class else STANDARD.get(name)
-        if known is None:
-            raise self.unknown(name, token.offset)
+        known = op_class.definition if op_class else STANDARD[name]
         attributes: dict[str, Attribute] = {}
         run: Run | None = None
         for part in parts:
@@ -173,9 +161,9 @@ class PlainOps:
         offset: int,
     ) -> Operation:
         op_class = OPS.get(name)
-        if op_class is None and name not in STANDARD and name not in _STRUCTURED:
-            raise self.unknown(name, offset)
-        if len(regions) != (wanted := op_class.definition.regions if op_class else _STRUCTURED.get(name, 0)):
+        if op_class is None and name not in STANDARD and name not in STRUCTURED:
+            raise self.source.error(offset, unknown_op(name))
+        if len(regions) != (wanted := op_class.definition.regions if op_class else STRUCTURED.get(name, 0)):
             raise self.source.error(offset, f"{name} has {wanted} regions, not {len(regions)}")
         segments = attributes.pop(SEGMENTS, None)
         if op_class is None:
@@ -190,12 +178,6 @@ class PlainOps:
             expected = ", ".join(operand.name for operand in op_class.definition.operands) or "none"
             raise self.source.error(offset, f"the operands do not fit {name}", f"its operands are: {expected}")
         return self._pto(op_class, groups, types, attributes, regions, offset)
-
-
-def unknown_op(name: str) -> str:
-    if _VPTO.match(name):
-        return f"{name} belongs to the VPTO vector-register backend, which ptopass does not support"
-    return f"unknown op '{name[:80]}'{suggestion(name, [*OPS, *STANDARD, *_STRUCTURED], cutoff=0.8)}"
 
 
 def _kinds_fit(definition: Definition, groups: Groups) -> bool:

@@ -52,7 +52,7 @@ def attribute_text(attribute: Any, typed: bool = True) -> str:
     if isinstance(attribute, StringAttr):
         return quote(attribute.data)
     if isinstance(attribute, SymbolRefAttr):
-        return f"@{_identifier(attribute.string_value())}"
+        return f"@{_identifier(attribute.root_reference.data)}"
     if isinstance(attribute, ArrayAttr):
         return f"[{', '.join(map(attribute_text, attribute.data))}]"
     if isinstance(attribute, DictionaryAttr):

@@ -5,6 +5,7 @@ from ptopass.dialects.pto.ops import (  # noqa: F401
     conversion,
     elementwise,
     fifo,
+    gathering,
     indirect,
     matrix,
     memory,

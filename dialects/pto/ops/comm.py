@@ -5,6 +5,7 @@ from typing import Any
 from xdsl.dialects.builtin import i1
 from xdsl.ir import SSAValue
 
+from ptopass.diagnostics import listed
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import AtomicAttr, enum
 from ptopass.dialects.pto.definition import Option, PtoOp, Rule, define
@@ -19,7 +20,7 @@ _ROOT = Option("root", int, required=True)
 
 def _known_shape(names: str) -> Rule:
     return r.needs(
-        f"{r.listed(names.split(), 'and')} of a known shape", lambda op: all(view.size for _, view in op.each(names))
+        f"{listed(names.split(), 'and')} of a known shape", lambda op: all(view.size for _, view in op.each(names))
     )
 
 
@@ -38,7 +39,7 @@ def _staged_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
 
 
 def _staged(name: str, summary: str, signature: str, form: str, cpp: str, **fields: Any) -> None:
-    fields = {"pipe": Pipe.MTE2, "scratch_on_a5": True, "refine": _staged_effects} | fields
+    fields = {"pipe": Pipe.MTE2, "scratch_on_a5": True, "refine": _staged_effects, **fields}
     define(f"comm.{name}", summary, signature, forms=(f"({form} : *)",), cpp=f"comm::{name.upper()}{cpp}", **fields)
 
 
@@ -159,7 +160,7 @@ def _flat(names: str) -> list[Rule]:
     def test(op: Any) -> bool:
         return all(set(view.shape[:-1]) <= {1} for _, view in op.each(names))
 
-    return [_known_shape(names), r.needs(f"{r.listed(names.split(), 'and')} to be flat: one contiguous row", test)]
+    return [_known_shape(names), r.needs(f"{listed(names.split(), 'and')} to be flat: one contiguous row", test)]
 
 
 def _behind(handle: SSAValue | None) -> list[Access]:
@@ -175,7 +176,7 @@ def _behind(handle: SSAValue | None) -> list[Access]:
 
 
 def _async_effects(op: PtoOp, arch: Arch, effects: Effects) -> Effects:
-    """Flags do not order the engine that does the work, so the scalar pipe, which starts and awaits it, stands for it."""
+    """Flags do not order the engine that copies, so the scalar pipe, which starts and awaits it, stands for it."""
     event = op.operand("event")
     accesses = (*effects.accesses, *_behind(event), *_behind(op.operand("session")))
     return effects._replace(accesses=accesses, remote=Remote.ORDERED | (Remote.ACQUIRES if event else Remote.RELEASES))
@@ -183,7 +184,7 @@ def _async_effects(op: PtoOp, arch: Arch, effects: Effects) -> Effects:
 
 def _asynchronous(name: str, summary: str, signature: str, result: Any, **fields: Any) -> None:
     operands = ", ".join(f"${word.partition(':')[0]}" for word in signature.split())
-    fields = {"forms": (f"({operands} : *) {{}} -> ^",), "pipe": Pipe.S, "refine": _async_effects} | fields
+    fields = {"forms": (f"({operands} : *) {{}} -> ^",), "pipe": Pipe.S, "refine": _async_effects, **fields}
     define(name, summary, signature, results=(result,), **fields)
 
 

@@ -22,6 +22,7 @@ from ptopass.dialects.pto.families import (
 from ptopass.dialects.pto.ops.memory import same_place
 from ptopass.dialects.pto.rules import A3, A5, FLOATS, NUMBERS
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
+from ptopass.dialects.pto.types import scalar_of
 from ptopass.target import Arch
 
 INTEGERS = "i8 i16 i32"
@@ -41,7 +42,8 @@ def _elementwise(
         order = [] if any_order else [r.row_major(tiles)]
         return [*shared, r.elements("dst", dtypes, on_a5), *order, r.same_valid(tiles), *more()]
 
-    tile_op(name, summary, signature, **{"in_place": " ".join(sources), "rules": rules} | fields)
+    fields.setdefault("in_place", " ".join(sources))
+    tile_op(name, summary, signature, rules=rules, **fields)
 
 
 def _unary(name: str, summary: str, dtypes: str, on_a5: str = "", **fields: Any) -> None:
@@ -54,7 +56,8 @@ def _binary(name: str, summary: str, dtypes: str, on_a5: str = "", **fields: Any
 
 def _with_scalar(name: str, summary: str, dtypes: str, on_a5: str = "", **fields: Any) -> None:
     signature = f"src scalar{' tmp?' * ('scratch' in fields)} dst"
-    _elementwise(name, summary, signature, dtypes, on_a5, **{"any_order": True} | fields)
+    fields.setdefault("any_order", True)
+    _elementwise(name, summary, signature, dtypes, on_a5, **fields)
 
 
 def _scratch_rules(text: str, least: Callable[[Any], int], *more: Rule) -> list[Rule]:
@@ -138,7 +141,7 @@ def _division_rules() -> list[Rule]:
         return r.when(
             f"with a tile as {tile}",
             lambda op: isinstance(getattr(op, tile), TileType),
-            r.needs(f"{other} to be a scalar", lambda op: r.scalar_of(getattr(op, other))),
+            r.needs(f"{other} to be a scalar", lambda op: scalar_of(getattr(op, other))),
             *(r.in_space(tiles, "vec"), r.same_element(tiles), r.same_valid(tiles)),
         )
 
@@ -152,7 +155,7 @@ def _division_rules() -> list[Rule]:
 
 tile_op(
     "tdivs",
-    "A tile divided by a scalar or, with the scalar first, a scalar by a tile. Integers are divided on the scalar pipe.",
+    "A tile divided by a scalar or, with the scalar first, a scalar by a tile; integers on the scalar pipe.",
     "src:any scalar:any dst",
     precision="div",
     refine=_division_effects,

@@ -5,8 +5,7 @@ Frontends name a FIFO by `id`; the ops without `_aic` or `_aiv` name it by a han
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import SymbolRefAttr, i32
@@ -19,7 +18,7 @@ from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, def
 from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
 from ptopass.dialects.pto.ops import fifo_rules
 from ptopass.dialects.pto.ops.fifo_rules import BOTH, C2V, QUANT_MODES, V2C
-from ptopass.dialects.pto.queries import arch_of, core_of, find_function, function_of
+from ptopass.dialects.pto.queries import arch_of, core_of, find_function, function_of, ops_in
 from ptopass.dialects.pto.tiles import TileType
 from ptopass.dialects.pto.types import Handles, TensorViewType
 from ptopass.target import Arch, Core, Pipe, Space
@@ -220,15 +219,21 @@ class FreeOp(TransferOp):
     produces = False
 
 
+def _end_with_id(function: Operation | None, core: Core | None, id: int) -> Operation | None:
+    """The function remembers the answer for as long as it holds, so that a long kernel is not searched for each op."""
+    if function is None:
+        return None
+    known: dict[tuple[Core | None, int], Operation | None] = vars(function).setdefault("_fifo_ends", {})
+    end = known.get((core, id))
+    if end is None or function_of(end) is not function:
+        ends = (op for op in function.walk() if isinstance(op, InitializePipeOp) and op.definition.core is core)
+        end = known[core, id] = next((op for op in ends if op.option("id") == id), None)
+    return end
+
+
 def fifo_of(op: TransferOp) -> Fifo:
-    handle, function = op.operand("pipe_handle"), function_of(op)
-    core = op.definition.core or core_of(op)
-    if handle is not None:
-        init = handle.owner
-    else:
-        id, inits = op.option("id"), function.walk() if function else ()
-        ends = (end for end in inits if isinstance(end, InitializePipeOp) and end.definition.core is core)
-        init = next((end for end in ends if end.option("id") == id), None)
+    handle, core = op.operand("pipe_handle"), op.definition.core or core_of(op)
+    init = _end_with_id(function_of(op), core, op.option("id")) if handle is None else handle.owner
     if not isinstance(init, InitializePipeOp):
         wanted = "its handle straight from an initialize op" if handle else f"an initialize_pipe with id = {op.key}"
         raise error_at(op, f"{op.name} needs {wanted} in the same function")
@@ -266,45 +271,39 @@ def quantiser_of(push: TransferOp) -> SetQuantOp | None:
     return next((op for op in setters if op.option("id") == push.key), None)
 
 
+ONE_AT_A_TIME = "pto.one_at_a_time"
+"""`legalise` puts this on a FIFO's end if each pop is freed in its own block before the next."""
+
+
 def released_by(free: FreeOp) -> list[PopOp]:
     """The pops whose slot the op may release: the oldest one outstanding in its block, or else any on its FIFO."""
-    key = free.key
-    outstanding: deque[PopOp] = deque()
-    exact = True
-    for op in reversed(list(_before(free))):
-        if isinstance(op, PopOp | FreeOp) and op.key == key:
-            if isinstance(op, PopOp):
-                outstanding.append(op)
-            elif outstanding:
-                outstanding.popleft()
-            else:
-                exact = False
-    function = function_of(free)
-    pops = [op for op in function.walk() if isinstance(op, PopOp) and op.key == key] if function else []
-    if exact and outstanding and _pairs_up(pops, key):
-        return [outstanding[0]]
-    return pops
+    key, function = free.key, function_of(free)
+    earlier = (op for op in _before(free) if isinstance(op, PopOp | FreeOp) and op.key == key)
+    if ONE_AT_A_TIME in fifo_of(free).init.attributes and isinstance(last := next(earlier, None), PopOp):
+        return [last]
+    ops = [op for op in ops_in(function) if isinstance(op, PopOp | FreeOp) and op.key == key] if function else []
+    pops = [op for op in ops if isinstance(op, PopOp)]
+    if most_held(ops) is None:
+        return pops
+    frees = [op for op in ops if isinstance(op, FreeOp)]
+    return [pops[frees.index(free)]]
 
 
-def _pairs_up(pops: list[PopOp], key: object) -> bool:
-    """Whether every block frees what it pops, and holds no slot across a region that pops."""
-    blocks = {pop.parent for pop in pops if pop.parent}
-    holders: set[Operation] = set()
-    for block in blocks:
-        around = block.parent_op()
-        while around is not None and around not in holders:
-            holders.add(around)
-            around = around.parent_op()
-    for block in blocks:
-        held = 0
-        for op in block.ops:
-            if isinstance(op, PopOp | FreeOp) and op.key == key:
-                held += 1 if isinstance(op, PopOp) else -1
-            if held < 0 or (held and op in holders):
-                return False
-        if held:
-            return False
-    return True
+def most_held(ops: Sequence[TransferOp]) -> int | None:
+    """The most slots held at once by these pops and frees, which are in the order of the text.
+
+    None unless the n-th free releases the n-th pop on every path: slots are held only while ops are in one block.
+    """
+    held = most = 0
+    block = None
+    for op in ops:
+        if held and op.parent is not block:
+            return None
+        held, block = held + (1 if isinstance(op, PopOp) else -1), op.parent
+        if held < 0:
+            return None
+        most = max(most, held)
+    return None if held else most
 
 
 def _is_tile(value: SSAValue | None) -> bool:

@@ -105,7 +105,6 @@ def frontend_end() -> list[Rule]:
             "a consumer buffer for each direction, or else only a gm_slot_tensor",
             lambda op: _has_rings(op) if is_local(op) else op.gm_slot_tensor,
         ),
-        r.on(A3, r.needs("a gm_slot_buffer or a gm_slot_tensor", lambda op: op.op.gm_ring)),
     ]
 
 

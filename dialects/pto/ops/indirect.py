@@ -99,7 +99,7 @@ tile_op(
             r.same_element("scratch dst"),
         ),
         r.when(
-            "otherwise",
+            "outside mat",
             lambda op: op.dst.space is not Space.MAT,
             r.needs("no scratch", lambda op: op.scratch is None),
             *_vector_rules("dst"),

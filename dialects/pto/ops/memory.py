@@ -1,6 +1,7 @@
 """Ops that declare tiles and views, or alias them. None of them moves data."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -229,7 +230,7 @@ class CopyDescriptorOp(AliasOp):
         results=(TileType,),
         infer=_type_of_first,
         cpp="$src",
-        rules=lambda: [r.needs("a result of the type of src", lambda op: op.result == op.src)],
+        rules=memory_rules.copy_descriptor,
     )
 
 
@@ -403,5 +404,5 @@ for _name, _summary, _input, _result in (
         forms=("$input {} : * -> ^",),
         results=(_result,),
         pure=True,
-        rules=memory_rules.pointer_cast,
+        rules=partial(memory_rules.pointer_cast, _name == "inttoptr"),
     )

@@ -9,6 +9,8 @@ from ptopass.dialects.pto.tiles import BLOCK_BYTES, MAX_SLOTS, Compact, TileType
 from ptopass.dialects.pto.types import PointerType
 from ptopass.target import Space, alignment
 
+MAX_ALIAS_DEPTH = 64
+_ALIASES = {f"pto.{name}" for name in ("subview", "treshape", "bitcast", "copy_tile_descriptor", "partition_view")}
 _DIMS = (("valid_row", "valid_rows", "rows"), ("valid_col", "valid_cols", "cols"))
 
 
@@ -42,7 +44,8 @@ def _aligned() -> Rule:
         address, space = op.constant("addr") or 0, _declared(op).space
         if address >= 0 and address % alignment(space) == 0:
             return None
-        return f"needs an address in {space} that is {'not negative and ' * (address < 0)}aligned to {alignment(space)} bytes, not {address}"
+        wanted = "not negative" if address < 0 else f"aligned to {alignment(space)} bytes"
+        return f"needs an address in {space} that is {wanted}, not {address}"
 
     return Rule("an aligned address", check, contextual=True)
 
@@ -56,6 +59,22 @@ def _extents_within(tile_of: r.Test) -> Rule:
         return None
 
     return Rule("valid extents within the tile", check, contextual=True)
+
+
+def _shallow() -> Rule:
+    def test(op: Any) -> bool:
+        owner = op.op
+        for _ in range(MAX_ALIAS_DEPTH + 1):
+            if getattr(owner, "name", "") not in _ALIASES:
+                return True
+            owner = owner._operands[0].owner
+        return False
+
+    return r.needs(f"to be at most {MAX_ALIAS_DEPTH} views away from the whole", test, contextual=True)
+
+
+def copy_descriptor() -> list[Rule]:
+    return [r.needs("a result of the type of src", lambda op: op.result == op.src), _shallow()]
 
 
 def tile() -> list[Rule]:
@@ -108,6 +127,7 @@ def subview() -> list[Rule]:
         return all(at >= 0 and at % step == 0 and at + size <= whole for at, size, whole, step in window)
 
     return [
+        _shallow(),
         r.needs("two offsets and two sizes", lambda op: len(op.op.offsets) == 2 == len(op.option("sizes"))),
         r.needs("a result of the shape in sizes", lambda op: op.option("sizes") == (op.result.rows, op.result.cols)),
         r.needs("a result with the space, elements and layout of source", same_storage),
@@ -130,6 +150,7 @@ def _bytes(tile: TileType) -> int:
 
 def reshape() -> list[Rule]:
     return [
+        _shallow(),
         r.needs("src and the result in one space", lambda op: op.src.space is op.result.space),
         r.needs("src and the result to have as many bytes", lambda op: _bytes(op.src) == _bytes(op.result)),
         r.needs("boxes in both src and the result, or in neither", lambda op: op.src.boxed == op.result.boxed),
@@ -138,6 +159,7 @@ def reshape() -> list[Rule]:
 
 def bitcast() -> list[Rule]:
     return [
+        _shallow(),
         r.needs("another element type", lambda op: op.src.element != op.result.element),
         r.needs("types that differ in nothing else", lambda op: op.src.replace(element=op.result.element) == op.result),
         r.needs("elements no wider than those of src", lambda op: op.result.element_bits <= op.src.element_bits),
@@ -177,6 +199,7 @@ def partition() -> list[Rule]:
         )
 
     return [
+        _shallow(),
         r.same_element("source result"),
         r.needs(
             "an offset and a size for each dimension",
@@ -195,7 +218,7 @@ def view_query() -> list[Rule]:
     return [r.needs("a dimension that the view has", inside, contextual=True)]
 
 
-def pointer_cast() -> list[Rule]:
+def pointer_cast(from_integer: bool) -> list[Rule]:
     def castable(op: Any) -> bool:
         ends = (op.input, op.result)
         pointers = [end for end in ends if isinstance(end, PointerType)]
@@ -205,12 +228,9 @@ def pointer_cast() -> list[Rule]:
     def only_scalar_uses(op: Any) -> bool:
         return all(use.operation.name.startswith(("pto.load", "pto.store")) for use in op.op.result.uses)
 
-    return [
-        r.needs("pointers into one space, or a pointer and a 64-bit address", castable),
-        r.when(
-            "as inttoptr",
-            lambda op: op.op.name == "pto.inttoptr",
-            r.elements("result", f"{r.ALL_NUMBERS} i64 f64 {r.LOW_PRECISION}"),
-            r.needs("its result to be used only by scalar loads and stores", only_scalar_uses, contextual=True),
-        ),
+    rules = [r.needs("pointers into one space, or a pointer and a 64-bit address", castable)]
+    limits = [
+        r.elements("result", f"{r.ALL_NUMBERS} i64 f64 {r.LOW_PRECISION}"),
+        r.needs("its result to be used only by scalar loads and stores", only_scalar_uses, contextual=True),
     ]
+    return [*rules, *limits] if from_integer else rules

@@ -4,11 +4,20 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from ptopass.diagnostics import listed
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import AtomicAttr, GroupAxisAttr, LayoutAttr, ReluAttr, enum
-from ptopass.dialects.pto.definition import OPS, Option, PtoOp, Rule, define
+from ptopass.dialects.pto.definition import Option, Rule
 from ptopass.dialects.pto.effects import Access, Effects, Part, Role
-from ptopass.dialects.pto.families import SCALAR_STEPS, atomic_if_asked, ceil_div, partly_written, tile_op, with_access
+from ptopass.dialects.pto.families import (
+    SCALAR_STEPS,
+    atomic_if_asked,
+    ceil_div,
+    partly_written,
+    spelling,
+    tile_op,
+    with_access,
+)
 from ptopass.dialects.pto.ops.memory import physical_type_of, same_place, valid_of
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP8, LOW_PRECISION
 from ptopass.target import Arch, Pipe, Space
@@ -46,7 +55,7 @@ def _routes(on_a3: str, more_on_a5: str) -> Rule:
         routes = f"{on_a3} {more_on_a5 * (op.arch is A5)}".split()
         if f"{op.src.space}>{op.dst.space}" in routes:
             return None
-        known = r.listed(route.replace(">", " to ") for route in routes)
+        known = listed(route.replace(">", " to ") for route in routes)
         return f"on {op.arch.upper()} cannot copy from {op.src.space} to {op.dst.space}, only {known}"
 
     return Rule(f"{', '.join(on_a3.split())}, on A5 also {', '.join(more_on_a5.split())}".replace(">", "→"), check)
@@ -65,8 +74,9 @@ def _fixpipe_rules() -> list[Rule]:
 
 
 def _to_vector_rule() -> Rule:
-    in_use = lambda op: op.option("accToVecMode")  # noqa: E731
-    return r.when("with accToVecMode", in_use, r.in_space("src", "acc"), r.in_space("dst", "vec"))
+    return r.when(
+        "with accToVecMode", lambda op: op.option("accToVecMode"), r.in_space("src", "acc"), r.in_space("dst", "vec")
+    )
 
 
 def _conversion_rules(plain_on_a3: dict[str, str]) -> list[Rule]:
@@ -75,7 +85,7 @@ def _conversion_rules(plain_on_a3: dict[str, str]) -> list[Rule]:
         r.on(
             arch,
             r.when("when quantising", _is_quantised, r.converts(_QUANTISED[arch])),
-            r.when("otherwise", lambda op: not _is_quantised(op), r.converts(plain[arch])),
+            r.when("unquantised", lambda op: not _is_quantised(op), r.converts(plain[arch])),
         )
         for arch in Arch
     ]
@@ -407,12 +417,5 @@ _window_op(
 )
 
 
-def _with_fp(name: str, plain: str, signature: str) -> None:
-    def lower(op: PtoOp) -> list[PtoOp]:
-        return [OPS[f"pto.{plain}"].build(**{o.name: op.operand(o.name) for o in op.definition.operands})]
-
-    define(name, f"`{plain}` with `fp`, as PyPTO spells it.", signature, lower=lower)
-
-
-_with_fp("tmov.fp", "tmov", "src fp dst")
-_with_fp("tstore.fp", "tstore", "src fp dst:view")
+spelling("tmov.fp", "tmov", "src fp dst")
+spelling("tstore.fp", "tstore", "src fp dst:view")

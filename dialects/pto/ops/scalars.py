@@ -10,7 +10,7 @@ from ptopass.dialects.pto.attributes import enum
 from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, Rule, define
 from ptopass.dialects.pto.effects import Effects, Part, Remote
 from ptopass.dialects.pto.ops.memory import physical_type_of
-from ptopass.dialects.pto.types import INDEX, EventArrayType, LocalArrayType, StructType
+from ptopass.dialects.pto.types import INDEX, EventArrayType, LocalArrayType, StructType, scalar_of, type_text
 from ptopass.target import Arch, Pipe, Space
 
 
@@ -183,11 +183,11 @@ def _member_rules(scalar: str) -> list[Rule]:
         for step in op.option("path"):
             count = len(member.members) if isinstance(member, StructType) else 0
             if not 0 <= step < count:
-                return f"has the path index {step}, which is out of range for {r.type_text(member)}"
+                return f"has the path index {step}, which is out of range for {type_text(member)}"
             member = member.members[step]
-        if member == op.s or r.scalar_of(member) is None:
+        if member == op.s or scalar_of(member) is None:
             return f"needs a path that ends at a scalar member, not at {member}"
-        return None if member == getattr(op, scalar) else f"needs {scalar} of the member's type, {r.type_text(member)}"
+        return None if member == getattr(op, scalar) else f"needs {scalar} of the member's type, {type_text(member)}"
 
     return [Rule(f"a path to a scalar member of the type of {scalar}", check)]
 

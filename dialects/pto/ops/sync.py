@@ -10,7 +10,7 @@ from ptopass.dialects.pto.definition import Definition, Option, PtoOp, Rule, def
 from ptopass.dialects.pto.effects import Effects, Remote
 from ptopass.dialects.pto.ops.scalars import observable
 from ptopass.dialects.pto.queries import arch_of, core_of
-from ptopass.dialects.pto.types import Handles, MemoryType
+from ptopass.dialects.pto.types import Handles, MemoryType, scalar_of
 from ptopass.target import EVENT_IDS, Arch, Core, Pipe, has_barrier, pipes_of
 
 _WORK = (
@@ -115,7 +115,7 @@ class WaitFlagDynOp(DynamicFlagOp):
 class BarrierOp(PtoOp):
     definition = Definition(
         "barrier",
-        "Later work on the pipe waits for its earlier work; `PIPE_ALL` waits for every pipe. Dropped where the pipe needs none.",
+        "Later work waits for earlier work on the pipe, or on all. It is dropped where the pipe needs none.",
         forms=("@pipe",),
         options=(Option("pipe", PipeAttr, required=True),),
         cpp="pipe_barrier(@pipe)",
@@ -372,7 +372,7 @@ define(
         r.needs(
             "values that C++ can name",
             lambda op: all(
-                r.scalar_of(type) or isinstance(type, MemoryType) or type in Handles.ALL[1:]
+                scalar_of(type) or isinstance(type, MemoryType) or type in Handles.ALL[1:]
                 for _, type in op.each("events")
             ),
         )
