@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import prod
@@ -22,8 +24,10 @@ from ptopass.passes.pipelining.in_place import work_in_place
 from ptopass.passes.pipelining.kernel import Kernel, LeftAlone, check_supported
 from ptopass.passes.pipelining.rewrite import rewrite
 from ptopass.passes.pipelining.scheduling import schedule
+from ptopass.passes.pipelining.scratch import supply_scratch
 from ptopass.passes.pipelining.slots import Slots
 from ptopass.passes.pipelining.timing import Timing
+from ptopass.passes.pipelining.unrolling import choose_factors, unroll
 from ptopass.passes.plan_memory import PlanMemory
 from ptopass.passes.sync.planning import plan_sync
 from ptopass.target.costs import Table
@@ -93,12 +97,18 @@ def _optimize(function: func.FuncOp) -> Outcome:
     try:
         if not check_supported(function):
             raise LeftAlone("it has no tiles")
-        versions = list(_versions(function))
+        before, factors = _assess(function)
+        versions = list(_versions(function, None))
+        if any(factor != 1 for factor in factors):
+            versions += _versions(function, factors)
     except LeftAlone as reason:
         return Outcome(name, {}, why_not=str(reason))
+    if os.environ.get("DBG"):
+        for v in versions:
+            print(before, v.cycles, v.changes, file=sys.stderr)
     if not versions:
         return Outcome(name, {}, why_not="its tiles do not fit in memory in any other way that was tried")
-    before, best = _cycles(function), min(versions, key=lambda version: prod(version.cycles))
+    best = min(versions, key=lambda version: prod(version.cycles))
     gains = [old / new for old, new in zip(before, best.cycles, strict=True)]
     if min(gains) < _MOST_LOSS or prod(gains) < _LEAST_GAIN ** len(gains):
         return Outcome(name, {}, before, before, "no other schedule is faster in the cost model")
@@ -108,7 +118,7 @@ def _optimize(function: func.FuncOp) -> Outcome:
     return Outcome(name, best.changes, before, best.cycles)
 
 
-def _versions(function: func.FuncOp) -> Iterator[_Version]:
+def _versions(function: func.FuncOp, factors: list[int] | None) -> Iterator[_Version]:
     """Roomy first; the frugal ways are tried only if memory was short."""
     assert function.parent is not None
     found = False
@@ -117,12 +127,16 @@ def _versions(function: func.FuncOp) -> Iterator[_Version]:
             return
         function.parent.insert_op_after(copy := function.clone(), function)
         try:
+            unrolled = unroll(copy, factors) if factors else 0
+            supplied = supply_scratch(copy) if recipe.spend else 0
             kernel = Kernel(copy)
+            kernel.note("loops unrolled", unrolled)
+            kernel.note("scratch tiles supplied", supplied)
             slots = _transform(kernel, recipe)
             if slots.place():
                 rewrite(kernel)
                 found = True
-                yield _Version(copy, _cycles(copy), kernel.done)
+                yield _Version(copy, _assess(copy)[0], kernel.done)
                 if not slots.short:
                     return
         finally:
@@ -139,8 +153,8 @@ def _transform(kernel: Kernel, recipe: _Recipe) -> Slots:
     return Slots(kernel)
 
 
-def _cycles(function: func.FuncOp) -> tuple[float, ...]:
+def _assess(function: func.FuncOp) -> tuple[tuple[float, ...], list[int]]:
     program = Program(function)
     footprints = Footprints(program)
     plan = plan_sync(MemorySSA(program, footprints))
-    return tuple(max(1.0, Timing(plan, footprints, table).cycles) for table in Table)
+    return tuple(max(1.0, Timing(plan, footprints, table).cycles) for table in Table), choose_factors(program)

@@ -131,7 +131,7 @@ class _Rewrite:
         assert block is not None
         rows, cols = (shaped_by or old).valid_row, (shaped_by or old).valid_col
         if web is None:
-            return pto.AllocTileOp(kind, old.addr, rows, cols)
+            return pto.AllocTileOp(kind, old.addr or constant(0, i64), rows, cols)
         address = constant(web.address + self.kernel.declared(use)[0] + web.shifts[use], i64)
         if web.slots == 1:
             return pto.AllocTileOp(kind, address, rows, cols)

@@ -52,7 +52,8 @@ class Slots:
                     group = sorted(
                         (web for web in webs if web.space is space), key=lambda web: web.slot_bytes / needs[web]
                     )
-                    gain = weight * max(needs[web] for web in group) * (1 / had - 1 / depth)
+                    # The cycles saved for each byte spent.
+                    gain = weight * max(needs[web] for web in group) / (had * depth * sum(w.slot_bytes for w in group))
                     requests.append((gain, loop, depth, had, group))
         for _, loop, depth, had, group in sorted(requests, key=lambda request: -request[0]):
             group = [web for web in group if web.slots == had]
