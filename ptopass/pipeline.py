@@ -91,7 +91,7 @@ def lower(module: ModuleOp, options: Options, observe: Observer = unobserved) ->
     if options.check and options.sync in (Sync.AUTO, Sync.NONE):
         from ptopass.passes.check_sync import CheckSync
 
-        _apply([CheckSync()], module, observe)
+        _apply([CheckSync(may_drain=options.sync is Sync.AUTO)], module, observe)
     if options.sync is Sync.BARRIERS:
         from ptopass.passes.inject_barriers import InjectBarriers
 
