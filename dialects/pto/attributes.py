@@ -42,7 +42,7 @@ class EnumAttr(WordAttr):
     def of(cls, case: str) -> EnumAttr:
         if case not in cls.cases:
             near = suggestion(case, cls.cases)
-            raise ValueError(f"'{case[:80]}' is not a {cls.name[4:]}{near or f'; it may be {listed(cls.cases)}'}")
+            raise ValueError(f"unknown {cls.name[4:]} '{case[:80]}'{near or f'; it may be {listed(cls.cases)}'}")
         return cls(case)
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -130,7 +131,7 @@ def _attribute(kind: Any, value: Any) -> Attribute:
     if kind is int or kind is bool:
         return IntegerAttr(int(value), i1 if kind is bool else i32 if -(2**31) <= value < 2**31 else i64)
     if issubclass(kind, EnumAttr):
-        return kind.of(str(value))
+        return cast(Attribute, kind.of(str(value)))
     return cast(Attribute, (StringAttr if kind is str else kind)(value))
 
 
@@ -363,8 +364,16 @@ class PtoOp(Operation, metaclass=PlainMeta):
         self.properties[name] = self.definition.option_named[name].attribute(value)
 
 
+def _defining_module() -> str:
+    """The nearest caller outside the helpers that define ops, found as `namedtuple` finds its own."""
+    frame: Any = sys._getframe()
+    while frame.f_globals["__name__"] in (__name__, f"{__package__}.families"):
+        frame = frame.f_back
+    return str(frame.f_globals["__name__"])
+
+
 def define(mnemonic: str, summary: str, signature: str = "", base: type[PtoOp] = PtoOp, **fields: Any) -> type[PtoOp]:
     """Defines an op that needs no class of its own."""
     title = "".join(part.capitalize() for part in mnemonic.replace(".", "_").split("_"))
     members = {"definition": Definition(mnemonic, summary, signature, **fields), "__doc__": summary}
-    return cast(type[PtoOp], PlainMeta(f"{title}Op", (base,), members | {"__module__": __package__}))
+    return cast(type[PtoOp], PlainMeta(f"{title}Op", (base,), members | {"__module__": _defining_module()}))

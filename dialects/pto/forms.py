@@ -128,5 +128,12 @@ def _reading(elements: Sequence[Element], taken: Sequence[range]) -> Reading:
 
 def describe(form: str) -> str:
     """The form as a manual shows it, with optional parts in `⟦ ⟧`."""
-    text = re.sub(r"\s*,? ?\{\}", "", form).replace("<<", "⟦").replace(">>", "⟧").replace("*", "types")
+    text = (
+        form.replace(", {}", ", {...}")
+        .replace(" {}", "")
+        .replace("{} ", "")
+        .replace("<<", "⟦")
+        .replace(">>", "⟧")
+        .replace("*", "types")
+    )
     return re.sub(r"\^\w*", "type", re.sub(r"@(\w+)", lambda name: name[1].upper(), text)).replace("$", "%")

@@ -129,9 +129,10 @@ def callee_of(call: func.CallOp) -> func.FuncOp | None:
 def callees_first(module: Operation) -> list[func.FuncOp]:
     """The module's functions, each after those that it calls."""
     functions = functions_of(module)
-    if len(functions) == 1 and not any(type(op) is func.CallOp for op in ops_in(functions[0])):
-        return functions
     calls = {f: {callee_of(op): op for op in ops_in(f) if type(op) is func.CallOp} for f in functions}
+    position = {function: index for index, function in enumerate(functions)}
+    if all(position.get(callee, -1) < position[f] for f in functions for callee in calls[f] if callee):
+        return functions
     try:
         return [function for function in TopologicalSorter(calls).static_order() if function is not None]
     except CycleError as error:

@@ -12,6 +12,7 @@ from ptopass.dialects.pto.views import layout_of
 from ptopass.emit.expressions import ATOM, ONE, PREFIX, Expr, cast, integer, scaled
 from ptopass.emit.types import packing, tile_type
 from ptopass.emit.values import Values, View
+from ptopass.target import EVENT_IDS
 
 _PLACEHOLDER = re.compile(r"(, )?([$^@])(\w+)(\?|:\w+)?")
 
@@ -62,9 +63,9 @@ def _string_literal(text: str) -> str:
 
 
 def _converted(expr: Expr, type: str) -> str:
-    if type == "event_t" and expr.constant in range(8):
+    if type == "event_t" and 0 <= expr.low == expr.high < EVENT_IDS:
         return f"EVENT_ID{expr.constant}"
-    return expr.text if type == "uint16_t" and expr.constant in range(1 << 16) else cast(type, expr).text
+    return expr.text if type == "uint16_t" and 0 <= expr.low == expr.high < 1 << 16 else cast(type, expr).text
 
 
 def _workspace(values: Values, op: pto.PtoOp, name: str) -> str:

@@ -114,7 +114,8 @@ class FunctionEmitter(Values):
     def declare(self, variables: Sequence[SSAValue], first: Sequence[SSAValue] = ()) -> None:
         for index, variable in enumerate(variables):
             value = f" = {self.converted(first[index], variable).text}" if first else ""
-            self.code.line(f"{self.type_of(variable)} {self.name(variable)}{value};")
+            name = self.name(variable)
+            self.code.line(f"{self.type_of(variable)} {name}{value};", name)
 
     def assign(self, variables: Sequence[SSAValue], values: Sequence[SSAValue]) -> None:
         """All at once: a value that names a variable assigned before it is saved first."""
@@ -128,12 +129,14 @@ class FunctionEmitter(Values):
                 continue
             if not assigned.isdisjoint(self.code.identifiers(text)):
                 saved = self.code.name(f"next_{name}")
-                self.code.line(f"{self.type_of(variable)} {saved} = {text};")
+                self.code.line(f"{self.type_of(variable)} {saved} = {text};", saved)
                 text = saved
             assigned.add(name)
-            statements.append(f"{name} = {text};")
-        for statement in statements:
-            self.code.line(statement)
+            # A loop's next trip may read the variable from a line above this one.
+            read_above = isinstance(variable.owner, Block) and variable.first_use is not None
+            statements.append((f"{name} = {text};", None if read_above else name))
+        for statement, serves in statements:
+            self.code.line(statement, serves)
 
     def body(self, block: Block, variables: Sequence[SSAValue]) -> None:
         """The block, whose `scf.yield` assigns the variables."""

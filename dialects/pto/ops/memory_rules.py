@@ -70,7 +70,7 @@ def _shallow() -> Rule:
             owner = owner._operands[0].owner
         return False
 
-    return r.needs(f"to be at most {MAX_ALIAS_DEPTH} views away from the whole", test, contextual=True)
+    return r.needs(f"a source at most {MAX_ALIAS_DEPTH} views away from the whole", test, contextual=True)
 
 
 def copy_descriptor() -> list[Rule]:

@@ -46,7 +46,7 @@ def _row_rules(*more: Rule, finds_index: bool = False) -> list[Rule]:
     return [
         *(r.in_space("src tmp dst", "vec"), r.laid_out("src", "ND"), r.laid_out("dst", "ND DN")),
         r.needs("a column-major dst to have one column", lambda op: op.dst.row_major or op.dst.cols == 1),
-        *(extents if finds_index else [r.when("unless dst is valid 0x0,", _does_work, *extents)]),
+        *(extents if finds_index else [r.when("with a dst that is not valid 0x0", _does_work, *extents)]),
         r.elements("src", NUMBERS, "bf16" if finds_index else "i8"),
         r.on(A3, r.same_element("src tmp")),
         *more,
@@ -56,7 +56,7 @@ def _row_rules(*more: Rule, finds_index: bool = False) -> list[Rule]:
 def _column_rules(*more: Rule) -> list[Rule]:
     return [
         *(r.in_space("src tmp dst", "vec"), r.laid_out("src dst", "ND")),
-        r.when("unless dst is valid 0x0,", _does_work, r.same_cols("src dst"), r.on(r.A5, r.not_empty("src"))),
+        r.when("with a dst that is not valid 0x0", _does_work, r.same_cols("src dst"), r.on(r.A5, r.not_empty("src"))),
         *more,
     ]
 
@@ -167,7 +167,7 @@ tile_op(
     rules=lambda: [
         *(r.in_space("src dst", "vec"), r.laid_out("src", "ND DN"), r.laid_out("dst", "ND")),
         *(r.same_element("src dst"), r.elements("dst", ALL_NUMBERS)),
-        r.when("unless dst is valid 0x0,", _does_work, r.same_rows("src dst"), r.not_empty("src dst")),
+        r.when("with a dst that is not valid 0x0", _does_work, r.same_rows("src dst"), r.not_empty("src dst")),
     ],
 )
 tile_op(
@@ -239,7 +239,7 @@ def _broadcast(name: str, formula: str, dtypes: str, on_a5: str) -> None:
         checked = name in ("add", "max", "min", "expdif")
         return [
             *shared(),
-            *[r.when("unless dst is valid 0x0,", _does_work, r.not_empty("dst"), shapes)] * checked,
+            *[r.when("with a dst that is not valid 0x0", _does_work, r.not_empty("dst"), shapes)] * checked,
             scratch,
         ]
 
