@@ -84,7 +84,8 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     else:
         outcome = "no race or hang found"
     core = f" ({verdict.core} core)" if verdict.core else ""
-    yield f"{name}{core}: {outcome} in {_counted(verdict.runs, 'run')} of {verdict.steps:,} instructions in all"
+    effort = f"{_counted(verdict.runs, 'run')} of {_counted(verdict.steps, 'instruction')} in all"
+    yield f"{name}{core}: {outcome} in {effort}"
     yield from (f"  {line}" for line in _explored(verdict))
 
 
@@ -106,7 +107,7 @@ def _explored(verdict: Verdict) -> Iterator[str]:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _lines_text(ops: Sequence[Operation]) -> str:

@@ -193,7 +193,8 @@ def picture(groups: Sequence[Sequence[Chart]]) -> str:
     width, height = WIDTH + 2 * _MARGIN, y + 2 * _MARGIN
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" height="{height}">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}"'
+            f' width="{width}" height="{height}">',
             f'<style>{STYLE}</style>{DEFINITIONS}<rect width="100%" height="100%" fill="#fff"/>',
             f'<g transform="translate({_MARGIN} {_MARGIN})">',
             *parts,
