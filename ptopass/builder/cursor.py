@@ -30,6 +30,15 @@ def misuse(message: str) -> CompileError:
     return CompileError(message, caller())
 
 
+@contextlib.contextmanager
+def blaming_the_caller() -> Iterator[None]:
+    """An op that cannot infer its result type or read an attribute raises ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise misuse(str(error)) from error
+
+
 def located(op: _Op) -> _Op:
     place = caller()
     op.location = FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(0))

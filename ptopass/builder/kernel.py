@@ -114,7 +114,7 @@ class Kernel(Ops):
     ) -> Tile:
         """`valid` gives the rows and columns that hold data, if not all do. An address goes with level 3."""
         type, operands = self._allocation(self.tile_type(space, shape, dtype, layout), valid, address)
-        return Tile(self._cursor, self._cursor.insert(pto.AllocTileOp(type, *operands)).result)
+        return Tile(self._cursor, self._cursor.insert(pto.AllocTileOp(type, *operands)).result).named(f"{space}_tile")
 
     def slots(
         self,
@@ -130,7 +130,7 @@ class Kernel(Ops):
         """A multi-tile buffer: `count` tiles for a loop to rotate through."""
         type, operands = self._allocation(self.tile_type(space, shape, dtype, layout), valid, address)
         op = pto.AllocMultiTileOp(pto.MultiTileType(type, count), *operands)
-        return Slots(self._cursor, self._cursor.insert(op).result)
+        return Slots(self._cursor, self._cursor.insert(op).result).named(f"{space}_slots")
 
     @contextmanager
     def loop(self, start: Index, stop: Index, step: Index = 1, name: str = "i") -> Iterator[Scalar]:
@@ -196,6 +196,8 @@ class Kernel(Ops):
     def _allocation(
         self, type: pto.TileType, valid: Sequence[Index] | None, address: int | None
     ) -> tuple[pto.TileType, list[SSAValue | None]]:
+        if valid is not None and (len(valid) != 2 or any(isinstance(each, int) and each < 0 for each in valid)):
+            raise misuse(f"valid is a number of rows and one of columns, not {list(valid)}")
         rows, columns = valid or (type.rows, type.cols)
         static = [None if isinstance(extent, Scalar) else extent for extent in (rows, columns)]
         dynamic = [extent.ssa if isinstance(extent, Scalar) else None for extent in (rows, columns)]
@@ -223,6 +225,8 @@ class Kernel(Ops):
         return [value.type for value in values]
 
     def _unwrap(self, values: Values, types: Sequence[Attribute] | None = None) -> list[SSAValue]:
+        if not isinstance(values, Sequence):
+            raise misuse(f"expected a list of values, not {values!r}")
         if types is None:
             return [unwrap(self._cursor, value) for value in values]
         if len(values) != len(types):

@@ -6,7 +6,7 @@ from typing import Any
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Attribute
 
-from ptopass.builder.cursor import Cursor, misuse, scalar_type
+from ptopass.builder.cursor import Cursor, blaming_the_caller, scalar_type
 from ptopass.builder.signatures import RESULT_TYPE, methods, parameter_name, signature_of
 from ptopass.builder.values import Value, results_of, unwrap
 from ptopass.dialects.pto import INDEX, Kind, Operand, PtoOp, parse_type
@@ -25,10 +25,8 @@ def _method(name: str, kind: type[PtoOp]) -> Callable[..., Any]:
         except TypeError as error:
             raise TypeError(f"{name}(): {error}") from None
         cursor = given.pop("self")._cursor
-        try:
+        with blaming_the_caller():
             op = _build(cursor, kind, {key: value for key, value in given.items() if value is not None})
-        except ValueError as error:
-            raise misuse(str(error)) from error
         return results_of(cursor, cursor.insert(op))
 
     method.__name__, method.__doc__, method.__signature__ = name, kind.definition.summary, signature

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Self, TypeAlias
 from xdsl.dialects import arith
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ptopass.builder.cursor import Cursor, misuse, scalar_type
+from ptopass.builder.cursor import Cursor, blaming_the_caller, misuse, scalar_type
 from ptopass.dialects import pto
 from ptopass.syntax.standard import DEFAULTS, op_class, predicate
 
@@ -160,7 +160,8 @@ class View(Value):
 
     def window(self, offsets: Sequence[Index], sizes: Sequence[Index]) -> View:
         """The part that `tload` or `tstore` moves."""
-        op = pto.PartitionViewOp(self.ssa, self._indices(offsets), self._indices(sizes))
+        with blaming_the_caller():
+            op = pto.PartitionViewOp(self.ssa, self._indices(offsets), self._indices(sizes))
         return View(self._cursor, self._cursor.insert(op).result)
 
 
@@ -172,7 +173,8 @@ class Tile(Value):
 
     def window(self, offsets: Sequence[Index], sizes: Sequence[int]) -> Tile:
         """A part of the tile, in the same bytes."""
-        op = pto.SubviewOp(self.ssa, self._indices(offsets), tuple(sizes))
+        with blaming_the_caller():
+            op = pto.SubviewOp(self.ssa, self._indices(offsets), tuple(sizes))
         return Tile(self._cursor, self._cursor.insert(op).result)
 
 

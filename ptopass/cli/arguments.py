@@ -24,6 +24,12 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, argv: list[str]) -> argparse.Namespace:
         """Options and files may come in any order."""
+        if "--" in argv:  # which argparse loses sight of when it mixes the two
+            end = argv.index("--")
+            argv = [
+                *argv[:end],
+                *(f"./{name}" if name.startswith("-") and name != "-" else name for name in argv[end + 1 :]),
+            ]
         args, unknown = self.parse_known_intermixed_args(argv)
         for word in unknown:
             name = word.partition("=")[0]

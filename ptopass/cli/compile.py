@@ -44,14 +44,18 @@ def main(argv: list[str]) -> int:
         raise CommandError(f"--pto-backend=vpto: {NO_VPTO}")
     job = Job(options_from(args), args.emit_pto_ir, args.report, Dumps.asked_for(args))
     if args.out_dir is not None:
-        if args.output is not None or not args.inputs or STANDARD_STREAM in args.inputs:
-            parser.error("--out-dir goes with files or folders, and without -o")
+        if args.output is not None or not args.out_dir or not args.inputs or STANDARD_STREAM in args.inputs:
+            parser.error("--out-dir takes a folder, and goes with input files or folders and without -o")
         from ptopass.cli.batch import compile_all
 
         return compile_all(job, args.inputs, args.out_dir, args.jobs)
     source = args.inputs[0] if args.inputs else STANDARD_STREAM
     if source != STANDARD_STREAM and not os.path.lexists(source) and (near := suggestion(source, SUBCOMMANDS)):
-        parser.error(f"'{source}' is neither a file nor a command{near}")
+        parser.error(
+            f"'{source}' must come first"
+            if source in SUBCOMMANDS
+            else f"'{source}' is neither a file nor a command{near}"
+        )
     if len(args.inputs) > 1 or os.path.isdir(source):
         parser.error("several kernels or a folder need --out-dir DIR")
     sys.stderr.write(job.run(source, STANDARD_STREAM if args.output is None else args.output))

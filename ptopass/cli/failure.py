@@ -1,6 +1,7 @@
 """Turns whatever stops a command into a message and an exit status."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -40,7 +41,8 @@ def status_of(command: Callable[[list[str]], int], argv: list[str]) -> int:
         try:
             return command(argv)
         finally:
-            sys.stdout.flush()
+            if sys.stdout:
+                sys.stdout.flush()
     except SystemExit as stop:
         return int(bool(stop.code))
     except KeyboardInterrupt:
@@ -55,6 +57,7 @@ def status_of(command: Callable[[list[str]], int], argv: list[str]) -> int:
 def run_and_exit(command: Callable[[list[str]], int]) -> NoReturn:
     """Run a command as the whole process, which then has no use for frequent collection or for freeing its IR."""
     gc.set_threshold(200_000, 20, 20)
+    sys.stderr = sys.stderr or io.StringIO()  # None if the caller closed it
     status = status_of(command, sys.argv[1:])
     sys.stderr.flush()
     os._exit(status)

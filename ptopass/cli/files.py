@@ -34,6 +34,8 @@ def write_output(path: str, text: str, *, executable: bool = False) -> None:
     data = text.encode(errors="replace")
     with _blaming("write", "<stdout>" if path == STANDARD_STREAM else path):
         if path in (STANDARD_STREAM, "/dev/stdout"):
+            if sys.stdout is None:
+                raise CommandError("cannot write <stdout>: it is closed")
             sys.stdout.flush()
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()

@@ -14,12 +14,13 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from ptopass.cli.arguments import Parser, add_arch
 from ptopass.cli.expectations import mismatches
 from ptopass.cli.failure import run_and_exit
-from ptopass.cli.files import STANDARD_STREAM, name_of, read_kernel, write_output
+from ptopass.cli.files import STANDARD_STREAM, name_of, read_kernel, refuse_to_overwrite, write_output
 from ptopass.diagnostics import CompileError, suggestion
 from ptopass.options import ARCHS
 from ptopass.passes.set_target import SetTarget
 from ptopass.registry import all_passes, find_pass
 from ptopass.syntax import parse, print_ir
+from ptopass.version import VERSION
 
 SEPARATOR = "// -----"
 EXAMPLES = """\
@@ -43,6 +44,7 @@ def run(argv: list[str]) -> int:
     passes = [each for spec in args.passes for each in _passes(spec, parser)]
     if args.pto_arch:
         passes.insert(0, SetTarget(args.pto_arch))
+    refuse_to_overwrite(args.input, args.output)
     text, filename = read_kernel(args.input), name_of(args.input)
     outputs, complaints = [], []
     for part in _parts(text) if args.split_input_file else [text]:
@@ -68,6 +70,7 @@ def _parser() -> Parser:
     add("input", nargs="?", default=STANDARD_STREAM, help="a .pto file (default: standard input)")
     add("-o", dest="output", default=STANDARD_STREAM, metavar="FILE", help="default: standard output")
     add("-p", "--passes", action="append", default=[], metavar="A,B{OPTION=VALUE}", help="the passes, in order")
+    add("--version", action="version", version=f"ptopass-opt {VERSION}")
     add("--list-passes", action="store_true", help="name and describe every pass")
     add_arch(parser)
     add("--emit", choices=["pto", "cpp"], default="pto", help="what to print (default: pto)")

@@ -20,7 +20,7 @@ from generated import FAMILIES, long_body
 from measure import Command, Cost, Stopwatch
 
 PTOPASS = Path(sysconfig.get_path("scripts"), "ptopass")
-PTOAS_LIMIT = 20
+PTOAS_LIMIT = 10
 PARTS = ("folder", "single", "growth")
 LIBRARY_CALLS = """
 import json, sys, ptopass
@@ -108,6 +108,13 @@ class Bench:
     def peer(self, kernel: Kernel, runs: int) -> Cost:
         return self.watch.best(self.alone(self.ptoas, kernel), runs, PTOAS_LIMIT) if self.ptoas else Cost(0, 0, "-")
 
+    def peer_growth(self, small: Kernel, large: Kernel) -> str:
+        first = self.peer(small, 1)
+        if first.failure:
+            return first.failure
+        hopeless = 10 * first.seconds > PTOAS_LIMIT
+        return f"{_seconds(first)} to {'(not tried)' if hopeless else _seconds(self.peer(large, 1))}"
+
     def growth(self, *more: str) -> None:
         _heading(" ".join(["Ten times the", *more]), "Size", "ptopass, s", "Time", "Memory", "ptoas, s")
         start_up = self.watch.best(self.alone(PTOPASS, self.stage("tiny", long_body(9)), *more), 5)
@@ -118,7 +125,7 @@ class Bench:
                 "" if small.failure or large.failure or a <= base else f"{(b - base) / (a - base):.1f}x"
                 for base, a, b in zip(start_up[:2], small[:2], large[:2], strict=True)
             ]
-            peer = "" if more else " to ".join(_seconds(self.peer(kernel, 1)) for kernel in kernels)
+            peer = "" if more else self.peer_growth(*kernels)
             _row(name, f"{size:,} to {10 * size:,}", f"{_seconds(small)} to {_seconds(large)}", *ratios, peer)
 
 

@@ -96,3 +96,15 @@ def test_a_closed_pipe_ends_the_run_quietly(ptopass):
     done = subprocess.run([*COMMAND, "add.pto"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_closed_streams_do_not_matter_to_a_file(ptopass):
+    subprocess.run(
+        ["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *COMMAND, "add.pto", "-o", "add.cpp", "--report"], check=True
+    )
+    assert Path("add.cpp").read_text() == ptopass("add.pto").out
+
+
+def test_a_name_that_looks_like_an_option(ptopass):
+    Path("-x.pto").write_text(Path("add.pto").read_text())
+    assert ptopass("-O0", "--", "-x.pto") == ptopass("add.pto")

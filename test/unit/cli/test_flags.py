@@ -54,6 +54,7 @@ def test_flags_that_change_nothing(ptopass, flags):
         ("add.pto --out-dir out -j0", "expected a positive number"),
         ("add.pto --out-dir out -o x", "without -o"),
         ("chekc add.pto", "did you mean 'check'?"),
+        ("-O2 check add.pto", "'check' must come first"),
         ("absent.pto", "cannot read absent.pto: No such file or directory"),
     ],
 )
