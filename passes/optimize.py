@@ -106,6 +106,8 @@ def _optimize(function: func.FuncOp) -> Outcome:
     if os.environ.get("DBG"):
         for v in versions:
             print(before, v.cycles, v.changes, file=sys.stderr)
+    if os.environ.get("LAST"):
+        versions = versions[-1:]
     if not versions:
         return Outcome(name, {}, why_not="its tiles do not fit in memory in any other way that was tried")
     best = min(versions, key=lambda version: prod(version.cycles))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from math import inf
 
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
@@ -15,12 +16,14 @@ from ptopass.dialects.pto import MemoryType, Role
 from ptopass.passes.memory.planner import can_overwrite
 from ptopass.passes.pipelining.kernel import Kernel, Web
 from ptopass.passes.pipelining.operands import Operands
-from ptopass.target import Space
+from ptopass.passes.pipelining.sinking import sink_fills
+from ptopass.target import Pipe, Space
 
 
 def clean_up(kernel: Kernel, spend: bool = True) -> None:
     """`spend` allows results to be kept for longer than they were."""
     _drop_dead(kernel)
+    sink_fills(kernel)
     operands, dropped = Operands(kernel), []
     for step in kernel.program.steps:
         if step.effects and step.effects.copies and all(use in kernel.web_of for use in step.uses):
@@ -29,6 +32,8 @@ def clean_up(kernel: Kernel, spend: bool = True) -> None:
                 dropped.append(step)
     kernel.remove(dropped)
     kernel.note("copies dropped", len(dropped))
+    if dropped:
+        sink_fills(kernel)
     if spend:
         _drop_repeats(kernel)
     for web in kernel.webs():
@@ -149,6 +154,10 @@ def _can_redirect(write: Use, into: Use, operands: Operands) -> bool:
     if (old.layout, old.element, old.pad, old.cols, write.tile.rows, write.tile.cols) != (
         new.layout, new.element, new.pad, new.cols, into.tile.rows, into.tile.cols,
     ):  # fmt: skip
+        return False
+    base = into.footprint.base
+    # Transfers to rows that may repeat would need a barrier each, which costs more than the copy.
+    if write.effects.pipe is not Pipe.V and not all(atom.counts and atom.high < inf for atom, _ in base.terms):
         return False
     inputs = operands.behind(into.access.value)
     return old.layout == "ND" and all(node.last_order < write.step.order for node in inputs.nodes) and not inputs.traps

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+from xdsl.dialects.builtin import IntegerAttr
+
 from ptopass.analysis.costs import step_cost
 from ptopass.analysis.program import Body, Branch, Loop, Step
 from ptopass.passes.pipelining.kernel import Kernel, Web
-from ptopass.target import PIPES, Pipe, has_barrier
+from ptopass.target import EVENT_IDS, PIPES, Pipe, has_barrier
 from ptopass.target.costs import ISSUE_CYCLES, Table
 
-_UNKNOWN_TRIPS = 16
-_ISSUED_PER_STEP = 3 * ISSUE_CYCLES
-"""The op, and about one flag."""
+UNROLLED = "pto.unrolled"
+"""On a loop: how many trips of the input's loop one of its own is."""
+
+_UNKNOWN_TRIPS = 48
+_ISSUED_PER_STEP = 1.5 * ISSUE_CYCLES
+"""The op, and its share of the flags."""
 
 
 def assumed_trips(loop: Loop) -> int:
-    return int(
-        loop.most_trips
-        if loop.least_trips == loop.most_trips
-        else min(loop.most_trips, max(_UNKNOWN_TRIPS, loop.least_trips))
-    )
+    factor = loop.op.attributes.get(UNROLLED)
+    usual = _UNKNOWN_TRIPS // (factor.value.data if isinstance(factor, IntegerAttr) else 1)
+    if loop.most_trips < EVENT_IDS:
+        usual = int(loop.most_trips + 1) // 2
+    return int(min(loop.most_trips, max(usual, loop.least_trips)))
 
 
 class Estimate:

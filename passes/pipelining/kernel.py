@@ -64,6 +64,8 @@ class Kernel:
         """The function must have passed `check_supported`."""
         self.program = Program(function)
         self.footprints = Footprints(self.program)
+        for window in self.footprints.overrunning:
+            raise LeftAlone(f"the {mention(window)} moves with a loop of unknown length, and may leave its tile")
         self.web_of: dict[Use, Web] = {}
         self.readers: dict[Use | Definition, set[Use | Definition]] = {}
         """For each write or phi, the reads and phis that may see it."""

@@ -6,201 +6,158 @@ before the scalar pipe stalls. On A3, independent vector ops that stand together
 
 from __future__ import annotations
 
-from itertools import accumulate
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from ptopass.analysis.costs import step_cost
-from ptopass.analysis.program import Body, Node, Step
+from ptopass.analysis.program import Body, Loop, Node, Step
 from ptopass.passes.pipelining.kernel import Kernel, Web
 from ptopass.passes.pipelining.occupancy import Occupancy
 from ptopass.passes.pipelining.order import Order
-from ptopass.target import PIPES, Pipe, Space, has_barrier
+from ptopass.passes.pipelining.pressure import Pressure
+from ptopass.target import EVENT_IDS, PIPES, Pipe, Space, has_barrier
 from ptopass.target.chip import CHAIN_BYTES
-from ptopass.target.costs import ISSUE_CYCLES, Cost, Table
+from ptopass.target.costs import ISSUE_CYCLES, Table
 
 _WINDOW = 96
 """How far a node may move up, which keeps the work linear."""
 
 _LOOP_CYCLES = 1000
-"""A loop or a branch counts as one long step."""
+_SMALL_STORE_CYCLES = 16
 
 
 def schedule(kernel: Kernel) -> None:
     order, occupancy = Order(kernel), Occupancy(kernel)
     local: dict[Body, list[Web]] = {}
     for web, ((begin, end), _) in occupancy.claims.items():
-        body = web.body
-        if body.nodes[0].order < begin and end <= body.nodes[-1].order:
-            local.setdefault(body, []).append(web)
+        body: Body | None = web.body
+        while body:
+            if body.nodes[0].order < begin and end <= body.nodes[-1].order:
+                local.setdefault(body, []).append(web)
+            body = None if body.owner is None or isinstance(body.owner, Loop) else body.owner.body
     bodies = [kernel.program.body, *(body for node in kernel.program.body.walk() for body in node.bodies)]
     # Inner bodies go first, since what they spend is not there for the body around them.
     for body in reversed(bodies):
         if len(body.nodes) > 3 and not body.idle:
-            nodes = _Scheduler(kernel, body, order.predecessors(body), occupancy, local.get(body, [])).run()
+            nodes = _Scheduler(kernel, body, order.predecessors(body), occupancy, local.get(body, [])).best()
             kernel.note("ops reordered", sum(new is not old for new, old in zip(nodes, body.nodes[1:-1], strict=True)))
             body.nodes[1:-1] = nodes
     kernel.renumber()
+
+
+class _Job(NamedTuple):
+    """A step; or a branch, as one step on the pipe that it starts on."""
+
+    pipe: Pipe | None
+    """None for what holds a loop, which takes every pipe for a long time."""
+    busy: float
+    latency: float
+
+
+def _job(node: Node) -> _Job:
+    if isinstance(node, Step):
+        return _Job(node.effects.pipe, *step_cost(node, Table.FLAT)) if node.effects else _Job(Pipe.S, 0, 0)
+    inside = [inner for body in node.bodies for inner in body.walk()]
+    jobs = [_job(inner) for inner in inside if inner.effects]
+    if jobs and any(isinstance(each, Loop) for each in (node, *inside)):
+        return _Job(None, _LOOP_CYCLES, 0)
+    pipe = next((job.pipe for job in jobs if job.pipe is not Pipe.S), Pipe.S)
+    latency = sum({job.pipe: job.latency for job in jobs}.values())
+    return _Job(
+        pipe, sum(j.busy for j in jobs if j.pipe is pipe), latency + sum(j.busy for j in jobs if j.pipe is not pipe)
+    )
 
 
 class _Scheduler:
     def __init__(
         self, kernel: Kernel, body: Body, before: dict[Node, set[Node]], occupancy: Occupancy, local: list[Web]
     ) -> None:
-        self.kernel, self.body, self.before, self.occupancy = kernel, body, before, occupancy
-        self.nodes = body.nodes[1:-1]
+        self.body, self.before, self.nodes = body, before, body.nodes[1:-1]
         if self.nodes[-1].op and self.nodes[-1].op.name == "scf.condition":
             before[self.nodes[-1]] = set(self.nodes[:-1])
         self.index = {node: index for index, node in enumerate(self.nodes)}
-        self.after: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        self.jobs = {node: _job(node) for node in self.nodes}
+        self.self_ordered = not has_barrier(kernel.program.arch, Pipe.V)
+        self.after: dict[Node, list[tuple[Node, float]]] = {node: [] for node in self.nodes}
         for node in self.nodes:
             for earlier in before[node]:
-                self.after[earlier].append(node)
-        self.pipe = {node: node.effects.pipe if node.effects else None for node in self.nodes}
-        self.cost = {node: _cost(node) for node in self.nodes}
-        self.self_ordered = not has_barrier(kernel.program.arch, Pipe.V)
-        self.height: dict[Node, float] = {}
-        for node in reversed(self.nodes):
-            rest = (self.height[later] + self._delay(node, later) for later in self.after[node])
-            self.height[node] = self.cost[node].busy + max(rest, default=self.cost[node].latency)
-        self.free = [0.0] * len(PIPES)
-        self.end: dict[Node, float] = {}
-        self.arrival: dict[Node, float] = dict.fromkeys(self.nodes, 0.0)
-        self._pressure = _Pressure(body, self.index, occupancy, local)
+                self.after[earlier].append((node, self._delay(earlier, node)))
+        self.pressure = Pressure(body, self.index, occupancy, local)
 
-    def run(self) -> list[Node]:
-        waiting = {node: len(self.before[node]) for node in self.nodes}
+    def best(self) -> list[Node]:
+        """The longest chain first hides latency; the text's order gets the first results on their way sooner."""
+        height: dict[Node, float] = {}
+        for node in reversed(self.nodes):
+            rest = (height[later] + delay for later, delay in self.after[node])
+            height[node] = self.jobs[node].busy + max(rest, default=self.jobs[node].latency)
+        tries = [self._run(self.index), self._run({node: -cycles for node, cycles in height.items()})]
+        _, nodes, self.pressure.spent = min(tries, key=lambda each: each[0])
+        stores = [job for job in self.jobs.values() if job.pipe is Pipe.MTE3]
+        if self.body.depth or sum(job.busy <= _SMALL_STORE_CYCLES for job in stores) > EVENT_IDS:
+            nodes = self._with_stores_last(nodes)
+        self.pressure.settle()
+        return nodes
+
+    def _run(self, priority: Mapping[Node, float]) -> tuple[float, list[Node], dict[Space, int]]:
+        """When the last node finishes, the order, and the memory that it takes."""
+        nodes, jobs, index, pressure = self.nodes, self.jobs, self.index, self.pressure
+        free, arrival, finish = [0.0] * len(PIPES), dict.fromkeys(nodes, 0.0), 0.0
+        waiting = {node: len(self.before[node]) for node in nodes}
+
+        def urgency(node: Node) -> tuple[float, bool, float, int]:
+            pipe, busy, _ = jobs[node]
+            if pipe is None:
+                # Whatever is ready may as well be under way while it runs.
+                return max(arrival[node], *free), True, 0, index[node]
+            start = max(arrival[node], free[Pipe.S], free[pipe] if pipe <= Pipe.M else 0)
+            return start, pipe is Pipe.S and busy > 1, priority[node], index[node]
+
+        def may_go(node: Node) -> bool:
+            return index[node] == first or (jobs[node].pipe is not None and pressure.allows(node, first))
+
+        pressure.restart()
         ready: list[Node] = []
-        result: list[Node] = []
+        placed: dict[Node, None] = {}
         first = admitted = 0
-        while first < len(self.nodes):
-            while admitted < min(first + _WINDOW, len(self.nodes)):
-                ready += [self.nodes[admitted]] * (not waiting[self.nodes[admitted]])
+        while first < len(nodes):
+            while admitted < min(first + _WINDOW, len(nodes)):
+                ready += [nodes[admitted]] * (not waiting[nodes[admitted]])
                 admitted += 1
-            ready.sort(key=self._urgency)
-            node = next(node for node in ready if self._pressure.allows(node, first))
-            ready.remove(node)
-            result.append(node)
-            self._pressure.place(node)
-            self._issue(node)
-            for later in self.after[node]:
+            ready.sort(key=urgency)
+            ready.remove(node := next(filter(may_go, ready)))
+            placed[node] = None
+            pressure.place(node)
+            pipe, busy, latency = jobs[node]
+            if pipe is None:
+                free[:] = [end := max(arrival[node], *free) + busy] * len(free)
+            else:
+                free[Pipe.S] += ISSUE_CYCLES
+                free[pipe] = end = max(free[pipe], free[Pipe.S], arrival[node]) + busy
+            finish = max(finish, end + latency)
+            for later, delay in self.after[node]:
                 waiting[later] -= 1
-                self.arrival[later] = max(self.arrival[later], self.end[node] + self._delay(node, later))
-                if not waiting[later] and self.index[later] < admitted:
+                arrival[later] = max(arrival[later], end + delay)
+                if not waiting[later] and index[later] < admitted:
                     ready.append(later)
-            while first < len(self.nodes) and self.nodes[first] in self.end:
+            while first < len(nodes) and nodes[first] in placed:
                 first += 1
-        self._pressure.settle()
-        return self._with_stores_last(result) if self.body.depth else result
+        return finish, list(placed), pressure.spent
 
     def _delay(self, earlier: Node, later: Node) -> float:
-        if self.pipe[earlier] is self.pipe[later] and self.pipe[later] in (Pipe.V, Pipe.M):
-            assert isinstance(earlier, Step)
+        pipe, _, latency = self.jobs[earlier]
+        if pipe is self.jobs[later].pipe and pipe in (Pipe.V, Pipe.M) and isinstance(earlier, Step):
             large = bool(earlier.uses) and earlier.uses[0].footprint.region.run >= CHAIN_BYTES
-            if self.self_ordered or large:
-                return 0
-        return self.cost[earlier].latency
-
-    def _urgency(self, node: Node) -> tuple[float, bool, float, int]:
-        pipe, start = self.pipe[node], self.arrival[node]
-        if node.bodies:
-            # Whatever is ready may as well be under way while it runs.
-            return max(start, *self.free), True, 0, self.index[node]
-        computes = pipe in (Pipe.S, Pipe.V, Pipe.M)
-        start = max(start, self.free[pipe if computes and pipe else Pipe.S])
-        return (
-            max(start, self.free[Pipe.S]),
-            pipe is Pipe.S and self.cost[node].busy > 1,
-            -self.height[node],
-            self.index[node],
-        )
-
-    def _issue(self, node: Node) -> None:
-        pipe, free = self.pipe[node], self.free
-        if node.bodies:
-            self.end[node] = max(self.arrival[node], *free) + self.cost[node].busy
-            free[:] = [self.end[node]] * len(free)
-            return
-        free[Pipe.S] += ISSUE_CYCLES
-        lane = pipe or Pipe.S
-        self.end[node] = free[lane] = max(free[lane], free[Pipe.S], self.arrival[node]) + self.cost[node].busy
+            return 0 if self.self_ordered or large else latency
+        return latency
 
     def _with_stores_last(self, nodes: list[Node]) -> list[Node]:
-        """In a loop, stores that stand together can share their flags, which leaves ids for deeper rings."""
-        late: list[Node] = []
+        """Stores that stand together can share their flags, when ids run short."""
+        late: dict[Node, None] = {}
         for node in reversed(nodes):
             if node.bodies or len(late) >= _WINDOW:
                 break
-            if self.pipe[node] is Pipe.MTE3:
-                if not all(later in late for later in self.after[node]) or not self._pressure.may_linger(node):
+            if self.jobs[node].pipe is Pipe.MTE3:
+                if not all(later in late for later, _ in self.after[node]) or not self.pressure.may_linger(node):
                     break
-                late.append(node)
-        return [node for node in nodes if node not in late] + late[::-1]
-
-
-def _cost(node: Node) -> Cost:
-    if isinstance(node, Step):
-        return step_cost(node, Table.FLAT) if node.effects else Cost(0, 0)
-    return Cost(0 if all(body.idle for body in node.bodies) else _LOOP_CYCLES, 0)
-
-
-class _Pressure:
-    """Lets a node move up only if the original order could still be finished in the memory that is left."""
-
-    def __init__(self, body: Body, index: dict[Node, int], occupancy: Occupancy, local: list[Web]) -> None:
-        self.body, self.index, self.occupancy = body, index, occupancy
-        self.touched: dict[Node, list[Web]] = {node: [] for node in index}
-        self.born: dict[Web, int] = {}
-        self.left: dict[Web, int] = {}
-        for web in local:
-            holders = {body.holder_of(use.step) for use in web.uses}
-            self.born[web], self.left[web] = min(index[node] for node in holders if node), len(holders)
-            for node in holders:
-                assert node is not None
-                self.touched[node].append(web)
-        self.spare: dict[Space, list[int]] = {}
-        for space in {web.space for web in local}:
-            used = occupancy.used[space]
-            peaks = [max(used[node.order : node.last_order + 1]) for node in index]
-            self.spare[space] = [occupancy.room[space] - peak for peak in accumulate(reversed(peaks), max)][::-1]
-        self.early: set[Web] = set()
-        self.open: set[Web] = set()
-        self.spent = dict.fromkeys(self.spare, 0)
-
-    def allows(self, node: Node, first: int) -> bool:
-        if self.index[node] == first:
-            return True
-        if not all(body.idle for body in node.bodies):
-            return False
-        self.early = {web for web in self.early if self.born[web] >= first}
-        new = [web for web in self.touched[node] if web not in self.open]
-        for space in {web.space for web in new}:
-            wanted = sum(web.size for web in (*self.early, *new) if web.space is space)
-            if wanted > self.spare[space][first] * _SHARE:
-                return False
-            self.spent[space] = max(self.spent[space], wanted)
-        return True
-
-    def place(self, node: Node) -> None:
-        for web in self.touched[node]:
-            if web not in self.open:
-                self.open.add(web)
-                self.early.add(web)
-            self.left[web] -= 1
-            if not self.left[web]:
-                self.early.discard(web)
-
-    def may_linger(self, node: Node) -> bool:
-        for web in self.touched[node]:
-            self.spent[web.space] += web.size
-            if self.spent[web.space] > self.spare[web.space][0] * _SHARE:
-                return False
-        return True
-
-    def settle(self) -> None:
-        begin, end = self.body.nodes[0].order, self.body.nodes[-1].order
-        for space, nbytes in self.spent.items():
-            used = self.occupancy.used[space]
-            used[begin:end] = [each + nbytes for each in used[begin:end]]
-
-
-_SHARE = 0.75
-"""Of the spare memory; the rest makes up for what placement loses to gaps."""
+                late[node] = None
+        return [*(node for node in nodes if node not in late), *reversed(late)]

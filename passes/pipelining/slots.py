@@ -6,18 +6,19 @@ has t / interval slots.
 
 from __future__ import annotations
 
+from itertools import combinations
 from math import ceil
 
 from xdsl.dialects import scf
 
-from ptopass.analysis.program import Loop
+from ptopass.analysis.program import Body, Loop
 from ptopass.passes.pipelining.estimate import Estimate, assumed_trips
 from ptopass.passes.pipelining.kernel import Kernel, Web
 from ptopass.passes.pipelining.occupancy import Occupancy
-from ptopass.target import EVENT_IDS, Space
+from ptopass.target import EVENT_IDS, Pipe, Space
 from ptopass.target.costs import Table
 
-_DEPTHS = (2, 3, 4, EVENT_IDS)
+_DEPTHS = (2, 3, 4, 6, EVENT_IDS)
 _SLACK = 1.1
 """Flags cost a little too, and the order within a pipe is fixed."""
 
@@ -39,7 +40,7 @@ class Slots:
 
     def _grant(self, candidates: dict[Loop, list[Web]]) -> None:
         occupancy, estimates = Occupancy(self.kernel), [Estimate(self.kernel, table) for table in Table]
-        requests = []
+        requests, ids = [], _Ids(self.kernel)
         for loop, webs in candidates.items():
             needs = {web: max(each.occupied(web) / each.interval(loop) for each in estimates) * _SLACK for web in webs}
             runs = _runs(loop)
@@ -57,6 +58,8 @@ class Slots:
                     requests.append((gain, loop, depth, had, group))
         for _, loop, depth, had, group in sorted(requests, key=lambda request: -request[0]):
             group = [web for web in group if web.slots == had]
+            if depth > 2 and not ids.suffice(group, loop, depth):
+                continue
             if group and not occupancy.extend_all(group, loop, depth):
                 self.short |= depth <= _DEPTHS[1]
                 # Deep rings of some tiles are no use while others hold the loop back.
@@ -64,6 +67,7 @@ class Slots:
             for web in group:
                 self._granted.append((web, web.slots))
                 web.slots = depth
+                ids.claim(web, loop)
 
     def place(self) -> bool:
         """Places every web, taking back the least useful slots where what is free lies in pieces."""
@@ -87,6 +91,31 @@ class Slots:
 
 
 _MAX_TRIES = 32
+
+
+class _Ids:
+    """The event ids that a nest of loops takes between two pipes. The tiles of one body can share a ring of them."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._rings: dict[tuple[Loop, frozenset[Pipe]], dict[Body, int]] = {}
+        for web in kernel.webs():
+            if loop := web.body.loop:
+                self.claim(web, loop)
+
+    def claim(self, web: Web, loop: Loop) -> None:
+        for rings in self._of(web, loop):
+            rings[web.body] = max(rings.get(web.body, 0), web.slots)
+
+    def suffice(self, webs: list[Web], loop: Loop, depth: int) -> bool:
+        deeper: dict[int, dict[Body, int]] = {}
+        for web in webs:
+            for rings in self._of(web, loop):
+                deeper.setdefault(id(rings), dict(rings))[web.body] = depth
+        return all(sum(rings.values()) <= EVENT_IDS for rings in deeper.values())
+
+    def _of(self, web: Web, loop: Loop) -> list[dict[Body, int]]:
+        pairs = combinations({use.effects.pipe for use in web.uses}, 2)
+        return [self._rings.setdefault((loop.outermost, frozenset(pair)), {}) for pair in pairs]
 
 
 def _is_counted(loop: Loop | None) -> bool:

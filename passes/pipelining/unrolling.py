@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xdsl.dialects import arith, func, scf
-from xdsl.dialects.builtin import IndexType, IntegerType
+from xdsl.dialects.builtin import IndexType, IntegerAttr, IntegerType, i64
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -19,6 +19,7 @@ from ptopass.analysis.program import Branch, Loop, Program, Step
 from ptopass.analysis.scalars import fold, is_foldable
 from ptopass.dialects import pto
 from ptopass.passes.counters import Constants
+from ptopass.passes.pipelining.estimate import UNROLLED
 from ptopass.target import EVENT_IDS, PIPES, Core, Pipe, has_barrier
 from ptopass.target.chip import CHAIN_BYTES
 from ptopass.target.costs import ISSUE_CYCLES, Table
@@ -27,6 +28,8 @@ _MAX_WHOLE, _MAX_PART = 160, 96
 """The most ops that touch memory in a loop unrolled whole, or in part. Code must fit the instruction cache."""
 
 _FACTORS = (8, 4, 2)
+_FEW_TRIPS = 4
+"""So short a loop is mostly its start and its end, which the scheduler can overlap with the code around it."""
 
 
 class _Trip(NamedTuple):
@@ -76,7 +79,13 @@ def _factor(loop: Loop, trip: _Trip) -> int:
     if not trip.latency:
         return 1
     trips = loop.least_trips
-    if trips == loop.most_trips and trips * trip.steps <= _MAX_WHOLE and trip.busy < trip.latency:
+    if (
+        trips == loop.most_trips
+        and trips * trip.steps <= _MAX_WHOLE
+        and (
+            trips <= _FEW_TRIPS or (trip.busy < trip.latency and (not trip.branches or trips * trip.steps <= _MAX_PART))
+        )
+    ):
         return 0
     if trip.branches or trip.busy * EVENT_IDS >= trip.latency:
         return 1
@@ -129,12 +138,17 @@ class _Unroller:
             if pto.constant_of(end) is None:
                 pto.set_name(end, "unrolled_end")
         main = scf.ForOp(loop.lb, end, stride, loop.iter_args, Region(body))
-        main.location = loop.location
+        main.location, main.attributes[UNROLLED] = loop.location, IntegerAttr(factor, i64)
         if exact:
             Rewriter.replace_op(loop, main)
         else:
-            Rewriter.insert_op([*ops, main], InsertPoint.before(loop))
-            loop.operands = [end, loop.ub, loop.step, *main.results]
+            # The bound says that few trips are left, so they need no rings of flags.
+            ops.append(main)
+            rest = self._apply(arith.SubiOp(loop.ub, end), ops)
+            rest = self._apply(arith.MinSIOp(rest, self.constant(step * (factor - 1), kind)), ops)
+            bound = self._apply(arith.AddiOp(end, rest), ops)
+            Rewriter.insert_op(ops, InsertPoint.before(loop))
+            loop.operands = [end, bound, loop.step, *main.results]
 
     def _trips(
         self, loop: scf.ForOp, first: SSAValue, carried: list[SSAValue], count: int, ops: list[Operation]

@@ -116,6 +116,8 @@ class Plan:
         self.channels: list[Channel] = []
         self.clamp_guards: dict[tuple[Step, bool], tuple[dict[SSAValue, None], Pipe, Cause]] = {}
         """Before (False) or after (True) a step: the barrier that runs if one of the offsets is negative."""
+        self.row_checks: dict[Step, Cause] = {}
+        """The stores that need a barrier only if their row repeats."""
         self._attached: dict[Node, tuple[list[Sync], list[Sync]]] = {}
         self._removed: set[Sync] = set()
         for body in list(self.bodies()):

@@ -15,7 +15,8 @@ from ptopass.passes.counters import Counters
 from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, Sync, Wait
 from ptopass.passes.sync.mutexes import assign_mutexes
 from ptopass.passes.sync.reasons import Reason, Reasons
-from ptopass.target import Core
+from ptopass.passes.sync.scatters import RowBits, only_if, row_store
+from ptopass.target import Core, Pipe
 
 
 class Materialiser:
@@ -24,6 +25,7 @@ class Materialiser:
         self.counters = Counters(self.program, footprints)
         self.reasons: list[Reason] = []
         self._mutexes = assign_mutexes(plan, footprints) if mutexes else {}
+        self._row_stores = {step: row_store(step, footprints) for step in plan.row_checks}
         self._explain = Reasons(plan)
 
     def run(self) -> list[Reason]:
@@ -39,7 +41,23 @@ class Materialiser:
             barrier = pto.BarrierOp(pipe)
             self.reasons.append(self._explain.of_clamp(barrier, cause))
             insert_for(self.program, self._if_any_negative(list(offsets), barrier), _beside(step.op, after))
+        self._check_rows()
         return self.reasons
+
+    def _check_rows(self) -> None:
+        stores, constant = {step: store for step, store in self._row_stores.items() if store}, self.counters.constant
+        words = {columns: index for index, columns in enumerate(dict.fromkeys(s.columns for s in stores.values()))}
+        if not words:
+            return
+        rows = RowBits(len(words), constant)
+        first = next(op for op in self.program.function.body.ops if not isinstance(op, arith.ConstantOp))
+        Rewriter.insert_op([rows.declaration, *rows.clear()], InsertPoint.before(first))
+        for step, store in stores.items():
+            barrier = pto.BarrierOp(Pipe.MTE3)
+            self.reasons.append(self._explain.of_row_check(barrier, self.plan.row_checks[step]))
+            Rewriter.insert_op(
+                rows.check(words[store.columns], store.window.offsets[0], barrier), InsertPoint.before(step.op)
+            )
 
     def _body(self, body: Body) -> None:
         """A set follows its source at once, and a wait stands right before its sink."""
@@ -127,8 +145,7 @@ class Materialiser:
             previous = ops[-1:]
             ops.append(arith.CmpiOp(offset, self.counters.constant(0, offset.type), "slt"))
             ops += [arith.OrIOp(other, ops[-1]) for other in previous]
-        arms = (Region(Block([barrier, scf.YieldOp()])), Region(Block([scf.YieldOp()])))
-        return [*ops, scf.IfOp(ops[-1], [], *arms)]
+        return [*ops, only_if(ops[-1], barrier)]
 
 
 def insert_for(program: Program, ops: list[Operation], where: InsertPoint) -> None:

@@ -146,7 +146,7 @@ class StepNeeds:
             others = events & ~self.events.on_pipe[pipe]
             if others & earlier:
                 self.needs.setdefault(step, []).append(Need(others & earlier, pipe, why))
-            loop, others = step.body.loop, others & ~earlier
+            loop = step.body.loop
             while loop:
                 if inside := others & self.events.inside(loop.inner):
                     self.needs.setdefault(step, []).append(Need(inside, pipe, why, loop, 1))

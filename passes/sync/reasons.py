@@ -66,6 +66,9 @@ class Reasons:
     def of_clamp(self, op: Operation, cause: Cause) -> Reason:
         return Reason(op, lambda: f"only if a negative offset was clamped to 0: {describe(cause, False)}", [cause])
 
+    def of_row_check(self, op: Operation, cause: Cause) -> Reason:
+        return Reason(op, lambda: f"only if this row may still be being stored to: {describe(cause, False)}", [cause])
+
     def _barrier_note(self, barrier: Barrier) -> str:
         if barrier.other is not None:
             return f"; too few event ids are left, so {barrier.pipe.name} and {barrier.other.name} meet"

@@ -16,8 +16,9 @@ _NEIGHBOURS = 3
 class Relief:
     """Colours every channel, and changes the plan or its limits for those that get no ids."""
 
-    def __init__(self, plan: Plan, reuse: Reuse) -> None:
-        self.plan, self.reuse = plan, reuse
+    def __init__(self, plan: Plan, reuse: Reuse, merge_first: bool) -> None:
+        """Flags in return take ids too, so they can crowd each other out; merging cannot."""
+        self.plan, self.reuse, self._merge_first = plan, reuse, merge_first
         self.crowded: set[Direction] = set()
         self.stuck: set[Direction] = set()
         self.changed = self._rearranged = False
@@ -48,13 +49,17 @@ class Relief:
     def _relieve(self, channel: Channel, colouring: Colouring) -> bool:
         blockers = {id: self._blockers(channel, users, colouring) for id, users in colouring.users.items()}
         rivals = list(dict.fromkeys([channel, *(other for others in blockers.values() for other in others)]))
-        rings = any(rival.width > 1 and _share_loop(rival, channel) for rival in rivals)
+        neighbours = [rival for rival in rivals if _share_loop(rival, channel) or _overlap(rival, channel)]
+        # Within a pipelined loop, a flag in return would stall what the rings are there to keep going.
+        pipelined = set(neighbours) if any(rival.width > 1 for rival in neighbours) else set()
+        far = {id: others for id, others in blockers.items() if pipelined.isdisjoint(others)}
         return (
             self._chain(rivals, colouring)
-            or (not rings and self._acknowledge(channel, blockers, colouring))
+            or (self._merge_first and self._merge(rivals, colouring))
+            or self._acknowledge(channel, far, colouring)
             or self._tighten(channel, rivals)
             or self._merge(rivals, colouring)
-            or self._shorten(rivals, len(colouring.free))
+            or self._shorten(neighbours, len(colouring.free))
             or self._acknowledge(channel, blockers, colouring)
         )
 
@@ -110,6 +115,8 @@ class Relief:
         begin, end = channel.span
         options = []
         for ids in colouring.ranges(channel):
+            if not all(id in blockers for id in ids):
+                continue
             others = list(dict.fromkeys(other for id in ids for other in blockers[id]))
             if others and all(other.span[1] < begin or end < other.span[0] for other in others):
                 options.append((max((o.span[1] for o in others if o.span[1] < begin), default=-1), ids, others))
@@ -121,7 +128,7 @@ class Relief:
         if any(closed[other] & ~self._acknowledged for other in others):
             # One flag can free half of the ids as cheaply as one.
             older = [o for _, _, each in options[: (len(options) + 1) // 2] for o in each if o.span[1] < begin]
-            others = list(dict.fromkeys(others + [other for other in older if other.home is channel.home]))
+            others = list(dict.fromkeys(others + [other for other in older if other.home.loop is channel.home.loop]))
         for other in others:
             earlier, later = (other, channel) if other.span[1] < begin else (channel, other)
             self._require(later, earlier, None)
@@ -214,6 +221,10 @@ def _order(node: Node) -> int:
 
 def _apart(a: Channel, b: Channel) -> int:
     return abs(a.waits[0].order - b.waits[0].order) + abs(a.sets[0].order - b.sets[0].order)
+
+
+def _overlap(a: Channel, b: Channel) -> bool:
+    return a.span[0] <= b.span[1] and b.span[0] <= a.span[1]
 
 
 def _share_loop(a: Channel, b: Channel) -> bool:

@@ -15,6 +15,7 @@ from ptopass.analysis.program import Body, Branch, Loop, Node, Step
 from ptopass.passes.sync.flags import Barrier, Cause, Channel, Plan, Set, Wait
 from ptopass.passes.sync.knowledge import Events, Snapshot, Walker
 from ptopass.passes.sync.needs import Need, Needs
+from ptopass.passes.sync.scatters import row_store
 from ptopass.target import PIPES, Pipe
 from ptopass.target.costs import Table
 
@@ -99,8 +100,11 @@ class Selection(Walker):
                 latest = 1 << (pending & ~self.events.on_pipe[pipe] or pending).bit_length() - 1
                 source = next(each for each in PIPES if self.events.on_pipe[each] & latest)
                 sources = list(self._nodes(pending & self.events.on_pipe[source]))
+                own = pending & self.events.on_pipe[source]
                 why = next(need.why for need in needs if need.events & latest and not need.only_if_clamped)
-                self._order(source, pipe, sources, pending & self.events.on_pipe[source], Cause(why, sources[0], node))
+                if source is pipe and self._check_rows(sources, Cause(why, sources[0], node)):
+                    break
+                self._order(source, pipe, sources, own, Cause(why, sources[0], node))
                 assert self.known[pipe] & latest, "the new flag does not cover its dependence"
         for need in needs:
             if need.only_if_clamped and need.events & ~self.known[need.pipe]:
@@ -356,6 +360,20 @@ class Selection(Walker):
             self._fresh.append(_Fresh(channel.sink, token, site, reach))
             return True
         return False
+
+    def _check_rows(self, sources: list[Node], cause: Cause) -> bool:
+        """Leaves it to run time, if all are stores to rows that are picked from data."""
+        sink, why = cause.sink, cause.why
+        if isinstance(why, str) or not why.sink.footprint.unanalysed or self.plan.program.in_sections:
+            return False
+        stores = {step: row_store(step, self.footprints) for step in (sink, *sources) if isinstance(step, Step)}
+        if len({store and store.columns for store in stores.values()}) != 1 or None in stores.values():
+            return False
+        if not why.loop and why.source.footprint is why.sink.footprint:
+            return False
+        for step in stores:
+            self.plan.row_checks.setdefault(step, cause)
+        return True
 
     def _guard_clamps(self, need: Need, sink: Node) -> None:
         dependence = need.why

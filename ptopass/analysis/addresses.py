@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 from xdsl.dialects import scf
@@ -48,6 +49,8 @@ class Addresses(Scalars):
 
     def __init__(self, program: Program) -> None:
         super().__init__()
+        self.overrunning: list[Operation] = []
+        """The windows that move with a loop of unknown length, and so may leave their tile."""
         self.program = program
         self.roots: set[Atom] = set()
         """The pointer arguments."""
@@ -105,7 +108,12 @@ class Addresses(Scalars):
             if isinstance(op, pto.SubviewOp):
                 # Boxes are touched whole, counted from where the window starts.
                 spills = parent.layout.boxed and any(self.splits_boxes(parent.layout, *map(self.of, op.offsets)))
-                low, high = max(low, parent.low), min(high, parent.high + spills * parent.layout.fractal)
+                runs_on = any(atom.counts and atom.high == inf for atom, _ in address.terms)
+                self.overrunning += [op] * runs_on
+                low, high = (
+                    max(low, parent.low),
+                    high if runs_on else min(high, parent.high + spills * parent.layout.fractal),
+                )
         elif rebinders := self._rebinders.get(value, ()):
             places = [self._rebound(other) for other in rebinders] + [address] * isinstance(op, pto.AllocOp)
             lows, highs = zip(*(self._bounds(place, layout) for place in places), strict=True)
@@ -126,10 +134,10 @@ class Addresses(Scalars):
 
     def _bounds(self, address: Linear, layout: TileType) -> tuple[int, int]:
         low, high = address.low, address.high + layout.nbytes
-        if low >= UNPLACED and high < float("inf"):
+        if low >= UNPLACED and high < inf:
             return int(low), int(high)
         limit = max(capacity(self.program.arch, layout.space), low + layout.nbytes)
-        if high == float("inf") and self._has_unplaced:
+        if high == inf and self._has_unplaced:
             limit = self._next_unplaced
         return int(max(low, 0)), int(min(high, limit))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from xdsl.dialects import func, scf
@@ -64,7 +63,7 @@ class Body:
             for body in reversed(node.bodies):
                 pending += reversed(body.nodes)
 
-    @cached_property
+    @property
     def idle(self) -> bool:
         """Whether nothing in it touches memory."""
         return not any(node.effects or not all(body.idle for body in node.bodies) for node in self.nodes)
