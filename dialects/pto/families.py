@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 
 from ptopass.dialects.pto.attributes import ENUMS, enum
 from ptopass.dialects.pto.definition import OPS, Option, PtoOp, define
@@ -74,6 +74,12 @@ def with_access(effects: Effects, index: int, **changes: Any) -> Effects:
 
 def partly_written(effects: Effects) -> Effects:
     return with_access(effects, 0, part=Part.SOME)
+
+
+def overwriting(effects: Effects, *sources: SSAValue) -> Effects:
+    """The call works in the memory of these sources."""
+    accesses = (a._replace(role=Role.UPDATE, part=Part.SOME) if a.value in sources else a for a in effects.accesses)
+    return effects._replace(accesses=tuple(accesses))
 
 
 def atomic_if_asked(op: PtoOp, arch: Arch, effects: Effects) -> Effects:

@@ -10,9 +10,10 @@ from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto.ops import fifo
 from ptopass.dialects.pto.rules import valid
-from ptopass.dialects.pto.views import extents_of, layout_of, slot_view_of
+from ptopass.dialects.pto.views import extents_of, layout_of, root_of, slot_view_of
 from ptopass.emit.calls import render
 from ptopass.emit.expressions import ONE, ZERO, Expr, add, binary, cast, choice, integer, offset
+from ptopass.emit.mx_scales import dense_strides, holds_scales
 from ptopass.emit.types import packing, struct_type
 from ptopass.emit.values import Values, View
 from ptopass.target import Arch
@@ -116,13 +117,17 @@ def _make_view(values: Values, op: pto.MakeTensorViewOp) -> None:
     base = values.exprs[op.ptr]
     if op.ptr.type.scalar.cpp != op.result.type.scalar.cpp:
         base = cast(f"__gm__ {op.result.type.scalar.cpp}*", base)
-    values.declare_view(op.result, View(base, _shape(values, op.result, op.shape), [*map(values.index, op.strides)]))
+    shape, layout = _shape(values, op.result, op.shape), layout_of(op.result)
+    strides = dense_strides(shape, layout) if holds_scales(layout, len(shape)) else [*map(values.index, op.strides)]
+    values.declare_view(op.result, View(base, shape, strides), layout)
 
 
 def _partition(values: Values, op: pto.PartitionViewOp) -> None:
-    whole = values.view(op.source)
+    whole, layout = values.view(op.source), layout_of(op.result)
+    if holds_scales(layout, len(whole.shape)) and layout != layout_of(op.source):  # only the load states it
+        whole = whole._replace(strides=dense_strides(values.view(root_of(op.source)).shape, layout))
     base = offset(whole.base, zip(map(values.index, op.offsets), whole.strides, strict=True))
-    values.declare_view(op.result, View(base, _shape(values, op.result, op.sizes), whole.strides))
+    values.declare_view(op.result, View(base, _shape(values, op.result, op.sizes), whole.strides), layout)
 
 
 def _view_query(values: Values, op: Any) -> None:

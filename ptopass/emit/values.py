@@ -13,6 +13,7 @@ from ptopass.dialects.pto.peers import channels_of
 from ptopass.dialects.pto.views import MAX_RANK, layout_of
 from ptopass.emit.code import Code
 from ptopass.emit.expressions import ONE, PREFIX, Expr, integer, multiply, scaled
+from ptopass.emit.mx_scales import holds_scales, stored
 from ptopass.emit.types import packing, plain_type, tile_type, view_type
 from ptopass.target import Arch, Space
 
@@ -84,11 +85,13 @@ class Values:
         if isinstance(type, pto.TileType):
             return tile_type(pto.physical_type_of(value), _scale_role(value))
         if isinstance(type, pto.ViewType):
-            return view_type(type.dtype, type.scalar.cpp, type.shape, [None] * MAX_RANK, layout_of(value))
+            shape, layout = type.shape, layout_of(value)
+            if holds_scales(layout, len(shape)):
+                extents = [Expr("") if extent is None else integer(extent) for extent in shape]
+                shape = tuple(extent.constant for extent in stored(extents, extents, layout)[0])
+            return view_type(type.dtype, type.scalar.cpp, shape, [None] * MAX_RANK, layout)
         if (plain := plain_type(type)) is None:
-            owner = value.owner if isinstance(value.owner, Operation) else value.owner.parent_op()
-            assert owner is not None
-            raise error_at(owner, f"a value of type {type} cannot be passed on, yielded or selected")
+            raise error_at(_source_op(value), f"a value of type {type} cannot be passed on, yielded or selected")
         return "", plain
 
     def declare_view(self, value: SSAValue[Any], view: View, layout: str | None = None) -> str:
@@ -98,6 +101,8 @@ class Values:
 
     def tensor(self, name: str, type: pto.MemoryType, view: View, layout: str) -> str:
         """Declares a GlobalTensor, and gives its type."""
+        if holds_scales(layout, len(view.shape)):
+            view = View(view.base, *stored(view.shape, view.strides, layout))
         shape, strides = view.shape, view.five_strides()
         known = [extent.constant for extent in shape], [stride.constant for stride in strides]
         alias = self.code.alias(*view_type(type.dtype, type.scalar.cpp, *known, layout))
@@ -110,6 +115,7 @@ class Values:
     def view(self, value: SSAValue[Any]) -> View:
         if value in self.views:
             return self.views[value]
+        _refuse_scales(value)
         name, first = self.exprs[value].text, MAX_RANK - len(value.type.shape)
         dims = list(enumerate(value.type.shape, first))
         shape = [Expr(f"{name}.GetShape({dim})") if extent is None else integer(extent) for dim, extent in dims]
@@ -127,6 +133,7 @@ class Values:
             )
         if not isinstance(value.type, pto.ViewType) or self.type_of(value) == (type := type or self.type_of(target)):
             return expr
+        _refuse_scales(value)
         view = self.view(value)
         dynamic = (given for given, extent in zip(view.shape, target.type.shape, strict=True) if extent is None)
         return Expr(f"{type}({view.base.text}, {_braced(dynamic)}, {_braced(view.five_strides())})")
@@ -160,6 +167,16 @@ class Values:
         self.code.line(f"TASSIGN({name}, {address.text});", name)
         if not any(_rebinds(use.operation, tile) for use in tile.uses):
             self.addresses[tile] = address
+
+
+def _source_op(value: SSAValue) -> Operation:
+    return value.owner if isinstance(value.owner, Operation) else cast(Operation, value.owner.parent_op())
+
+
+def _refuse_scales(view: SSAValue[Any]) -> None:
+    if holds_scales(layout_of(view), len(view.type.shape)):
+        message = "a view of MX scales cannot be yielded or selected, or cut once it has been passed on"
+        raise error_at(_source_op(view), message, ["pass the pointer instead, and make the view where it is used"])
 
 
 def _rebinds(op: Operation, tile: SSAValue) -> bool:

@@ -92,7 +92,8 @@ _TEXTS = [
     f"{BOTH} tload src=gm:f16:16x64 dst=mat:f16:16x64",
     f"{BOTH} tstore src={F} dst={GM}",
     f"{BOTH} tstore src={F} dst={GM} {{atomicType = #pto<atomic_type atomic_add>}}",
-    f"{BOTH} tstore {ACC} dst=gm:f16:32x32 {{reluPreMode = #pto<relu_pre_mode normal_relu>, stPhase = #pto<st_phase final>}}",
+    f"{BOTH} tstore {ACC} dst=gm:f16:32x32 "
+    "{reluPreMode = #pto<relu_pre_mode normal_relu>, stPhase = #pto<st_phase final>}",
     f"{BOTH} tstore {ACC} dst=gm:i8:32x32 preQuantScalar=i64",
     *_each(BOTH, "tstore tstore.fp", f"{ACC} dst=gm:i8:32x32 {SCALES}"),
     f"{BOTH} tmov src={F} dst={F}",
@@ -147,7 +148,8 @@ _TEXTS = [
     f"{BOTH} mgather mem={GM} idx=i32:1x16 dst={F} {{coalesce = #pto<coalesce row>}}",
     f"{BOTH} mgather mem={GM} idx={W} dst={F} {{coalesce = #pto<coalesce elem>, gatherOob = #pto<gather_oob zero>}}",
     f"{BOTH} mgather mem={GM} idx=gm:i32:1x16 dst=mat:f32:16x64 {{coalesce = #pto<coalesce row>}}",
-    f"{BOTH} mscatter src={F} idx={W} mem={GM} {{coalesce = #pto<coalesce elem>, scatterAtomicOp = #pto<scatter_atomic_op add>}}",
+    f"{BOTH} mscatter src={F} idx={W} mem={GM} "
+    "{coalesce = #pto<coalesce elem>, scatterAtomicOp = #pto<scatter_atomic_op add>}",
     f"{BOTH} tsetval dst={F} offset=index val=f32",
     f"{BOTH} tprint src={F}",
     *_each(BOTH, "comm.tput comm.tget", f"dst={GM} src={GM} ping={F} pong={F}"),
@@ -203,7 +205,8 @@ class Sample(NamedTuple):
             f'"pto.{self.name}"({", ".join(values)}) {segments} {self.attributes} : ({", ".join(types)}) -> ()'
         )
         body = "\n".join(lines)
-        return f'module attributes {{pto.target_arch = "{self.arch}"}} {{\nfunc.func @k({", ".join(parameters)}) {{\n{body}\nreturn\n}}\n}}\n'
+        function = f"func.func @k({', '.join(parameters)}) {{\n{body}\nreturn\n}}"
+        return f'module attributes {{pto.target_arch = "{self.arch}"}} {{\n{function}\n}}\n'
 
 
 def samples(text):

@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import i8
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import GroupAxisAttr, enum
 from ptopass.dialects.pto.definition import Option, Rule
-from ptopass.dialects.pto.effects import Effects, Part, Role
-from ptopass.dialects.pto.families import ceil_div, scalar_steps_on_a3, scratch_like, scratch_tile, tile_op
+from ptopass.dialects.pto.effects import Effects
+from ptopass.dialects.pto.families import ceil_div, overwriting, scalar_steps_on_a3, scratch_like, scratch_tile, tile_op
 from ptopass.dialects.pto.ops.matrix import MX_GROUP
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP4, FP8, LOW_PRECISION
 from ptopass.dialects.pto.tiles import TileType
@@ -102,12 +102,11 @@ def _is_column_for(op: Any) -> bool:
 
 tile_op(
     "tquant",
-    "`dst = round(src * fp + offset)` in 8 bits, with one `fp` and `offset` for each row.",
+    "`dst = round(src * fp + offset)` in 8 bits, with one `fp` and `offset` for each row. A3 destroys `src`.",
     "src fp:some offset?:some tmp? dst",
     forms=("ins($src, $fp <<, $offset>> : *) outs($dst <<, $tmp>> : *)",),
     options=(_QUANT_TYPE,),
-    # A3 scales each row as `trowexpandmul` does.
-    refine=lambda op, arch, effects: effects._replace(library_scratch=arch is A3),
+    refine=lambda op, arch, effects: overwriting(effects, op.src) if arch is A3 else effects,
     scratch=lambda op, arch: scratch_like(op.src.type) if arch is A3 else None,
     cpp="TQUANT<@quant_type, ^dst, ^src, ^fp, ^tmp>($dst, $src, $fp, $tmp, $offset:address)",
     rules=lambda: [
@@ -146,10 +145,7 @@ tile_op(
 def _mx_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     """The call zeroes the padding of a 16-bit source."""
     src = op.src.type
-    if src.element_bits == 32 or src.valid_cols == src.cols:
-        return effects
-    padded = (a._replace(role=Role.UPDATE, part=Part.SOME) if a.value is op.src else a for a in effects.accesses)
-    return effects._replace(accesses=tuple(padded))
+    return effects if src.element_bits == 32 or src.valid_cols == src.cols else overwriting(effects, op.src)
 
 
 def _mx_cpp(op: Any, arch: Arch) -> str:

@@ -13,6 +13,7 @@ from ptopass.dialects.pto.families import (
     ceil_div,
     ends_on_scalar_pipe,
     inner_flags,
+    overwriting,
     placeholder_on_a5,
     scalar_steps_on_a3,
     scratch_like,
@@ -161,6 +162,15 @@ tile_op(
     refine=_division_effects,
     rules=_division_rules,
 )
+
+
+def _remainder_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """A3 turns integer sources into floats where they lie, and back again."""
+    if arch is A5 or op.dst.type.scalar.is_float:
+        return effects
+    return overwriting(effects, *map(op.operand, ("src", "src0", "src1")))
+
+
 _binary(
     "trem",
     "The remainder of `src0 / src1`, with the sign of `src1`.",
@@ -168,6 +178,7 @@ _binary(
     "i16 f16",
     precision="rem",
     in_place="",
+    refine=_remainder_effects,
     scratch=placeholder_on_a5(lambda op: scratch_tile(op.dst.type.element, 2, 2 * op.dst.type.cols + 64)),
     more=lambda: _scratch_rules("two rows of dst", lambda op: 2 * _row_bytes(op.dst)),
 )
@@ -178,6 +189,7 @@ _with_scalar(
     "i16 f16",
     in_place="",
     any_order=False,
+    refine=_remainder_effects,
     scratch=placeholder_on_a5(lambda op: scratch_tile(op.dst.type.element, 1, 2 * op.dst.type.cols + 64)),
     more=lambda: [*_scalar_is_element(), *_scratch_rules("a row of dst", lambda op: _row_bytes(op.dst))],
 )

@@ -102,6 +102,20 @@ def test_library_scratch():
     assert not effects("a3 tcvt src=f16:16x64 dst=i8:16x64 {satmode = #pto<saturation_mode OFF>}").library_scratch
 
 
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (f"a3 trem src0={W} src1={W} dst={W}", ["src0", "src1"]),
+        (f"a3 trem src0={F} src1={F} dst={F}", []),
+        (f"a5 trem src0={W} src1={W} dst={W}", []),
+        (f"a3 trems src={W} scalar=i32 dst={W}", ["src"]),
+        (f"a3 tquant src={F} fp={COLUMN} dst=i8:16x64 {{quant_type = #pto<quant_type INT8_SYM>}}", ["src"]),
+    ],
+)
+def test_sources_that_the_library_overwrites(text, names):
+    assert [name for name, role in touched(effects(text)) if role is Role.UPDATE] == names
+
+
 def test_accumulating_reads_and_ties_the_destination():
     found = effects("a3 tmatmul.acc acc_in=acc:f32:16x32 lhs=left:f16:16x64 rhs=right:f16:64x32 dst=acc:f32:16x32")
     assert touched(found)[0] == ("dst", Role.UPDATE)
