@@ -279,7 +279,9 @@ class PtoOp(Operation, metaclass=PlainMeta):
     def __init_subclass__(cls) -> None:
         if definition := cls.__dict__.get("definition"):
             cls.name = f"pto.{definition.mnemonic}"
-            cls.traits = _PURE if definition.pure else _SECTION if definition.regions else _PLAIN
+            # xDSL's `cse` merges pure ops, but two tiles made alike are still two tiles.
+            mergeable = definition.pure and not {TileType, MultiTileType} & {*definition.results}
+            cls.traits = _PURE if mergeable else _SECTION if definition.regions else _PLAIN
             for operand in definition.operands:
                 setattr(cls, operand.name, _accessor(operand.name, operand.variadic))
             OPS[cls.name] = cls

@@ -334,6 +334,11 @@ class MakeTensorViewOp(PtoOp):
         super().__init__(ptr=ptr, shape=shape, strides=strides, layout=layout)
 
 
+def _partition_type(groups: Mapping[str, Sequence[SSAValue]], _: object) -> list[Attribute]:
+    source, shape = groups["source"][0], [constant_of(size) for size in groups["sizes"]]
+    return [PartitionViewType(shape, _element_of(source), getattr(source.type, "layout", ""))]
+
+
 class PartitionViewOp(PtoOp):
     definition = Definition(
         "partition_view",
@@ -341,9 +346,7 @@ class PartitionViewOp(PtoOp):
         "source:view:none offsets...:index sizes...:index",
         ("$source, offsets = [$offsets...], sizes = [$sizes...] {} : ^source <<-> ^>>",),
         results=(PartitionViewType,),
-        infer=lambda groups, _: [
-            PartitionViewType([constant_of(size) for size in groups["sizes"]], _element_of(groups["source"][0]))
-        ],
+        infer=_partition_type,
         pure=True,
         rules=memory_rules.partition,
     )

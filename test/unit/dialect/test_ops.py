@@ -8,6 +8,8 @@ from op_samples import SAMPLES, samples
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, func
 from xdsl.parser import Parser
+from xdsl.traits import Pure
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 import ptopass
 from ptopass.dialects import pto
@@ -192,6 +194,24 @@ def test_xdsl_reads_and_prints_the_dialect():
     module = parse(sample.text())
     assert Parser(context, str(module)).parse_module().is_structurally_equivalent(module)
     assert parse(str(module)).is_structurally_equivalent(module)
+
+
+def test_xdsl_cannot_merge_ops_that_make_tiles():
+    for name, op in pto.OPS.items():
+        if op.has_trait(Pure):
+            assert "Tile" not in str(op.definition.results), name
+    (sample,) = samples(f"a3 tadd src0={F} src1={F} dst={F}")
+    module = parse(sample.text())
+    CommonSubexpressionElimination().apply(Context(), module)
+    assert len(set(pto.ops_in(module)[-2].operands)) == 3
+
+
+def test_a_window_without_a_type_has_the_layout_of_its_view():
+    module = parse("""func.func @k(%view: !pto.tensor_view<?xf32, #pto.layout<dn>>, %n: index) {
+      %window = pto.partition_view %view, offsets = [%n], sizes = [%n] : !pto.tensor_view<?xf32, #pto.layout<dn>>
+      return
+    }""")
+    assert pto.ops_in(module)[-2].result.type.layout == "dn"
 
 
 def test_built_ir_is_verified_too():
