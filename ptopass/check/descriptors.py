@@ -12,6 +12,7 @@ from ptopass.check.frame import Action, Frame
 from ptopass.check.values import Geometry, Stop, Tile, View
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MemoryType, MultiTileType, PointerType, TileType, ViewType, name_of
+from ptopass.dialects.pto.views import layout_of
 from ptopass.target import Space
 
 Builder = Callable[[Frame, Any], Action]
@@ -215,6 +216,8 @@ def _make_view(frame: Frame, op: pto.MakeTensorViewOp) -> Action:
 @_executes("partition_view")
 def _partition(frame: Frame, op: pto.PartitionViewOp) -> Action:
     rank = len(op.offsets)
+    if rank == 2 and layout_of(op.result).startswith("mx"):
+        return frame.computing(op, View.somewhere, op.source, *op.offsets)
     return frame.computing(op, lambda view, *at: view.part(at[:rank], at[rank:]), op.source, *op.offsets, *op.sizes)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from typing import NamedTuple
 
 from ptopass.check.footprint import Axes, Footprint, Memory, contiguous, strided
@@ -111,6 +112,11 @@ class View(NamedTuple):
 
     def element(self, index: int) -> Footprint:
         return contiguous(self.memory, self.address + index * self.element_bytes, self.element_bytes)
+
+    def somewhere(self, *offsets: int) -> "View":
+        """All of a dense tensor, for a window whose bytes its strides do not give. Unit axes keep the offsets."""
+        shape = (prod(self.shape), *(1 for _ in offsets))
+        return self._replace(shape=shape, strides=(self.element_bytes, *offsets))
 
     def part(self, offsets: tuple[int, ...], sizes: tuple[int, ...]) -> "View":
         address, wild = self.address, self.wild

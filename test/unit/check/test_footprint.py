@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from ptopass.check.dataflow import Contents
 from ptopass.check.footprint import Memory, shared_bytes, strided, uncovered
+from ptopass.check.values import View
 from ptopass.target import Space
 
 MEMORY = Memory(Space.GM, "m")
@@ -38,3 +39,10 @@ def test_contents_agree_with_a_list(writes):
         contents.assign(begin, begin + length, (name, 0))
         expected[begin : begin + length] = [name] * length
     assert [name for begin, end, (name, _) in contents.cells_in(0, 40) for _ in range(begin, end)] == expected
+
+
+def test_a_window_of_mx_scales_stands_for_its_whole_tensor():
+    tensor = View(MEMORY, 64, 1, (32, 8), (8, 1))
+    first, second = tensor.somewhere(0, 0), tensor.somewhere(16, 2)
+    assert first.valid().spans() == second.valid().spans() == [(64, 64 + 256)]
+    assert first != second
