@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import prod
@@ -103,11 +101,6 @@ def _optimize(function: func.FuncOp) -> Outcome:
             versions += _versions(function, factors)
     except LeftAlone as reason:
         return Outcome(name, {}, why_not=str(reason))
-    if os.environ.get("DBG"):
-        for v in versions:
-            print(before, v.cycles, v.changes, file=sys.stderr)
-    if os.environ.get("LAST"):
-        versions = versions[-1:]
     if not versions:
         return Outcome(name, {}, why_not="its tiles do not fit in memory in any other way that was tried")
     best = min(versions, key=lambda version: prod(version.cycles))

@@ -90,7 +90,7 @@ class _Scheduler:
         for node in reversed(self.nodes):
             rest = (height[later] + delay for later, delay in self.after[node])
             height[node] = self.jobs[node].busy + max(rest, default=self.jobs[node].latency)
-        tries = [self._run(self.index), self._run({node: -cycles for node, cycles in height.items()})]
+        tries = [self._run(self.index), self._run({node: self.jobs[node].busy - height[node] for node in height})]
         _, nodes, self.pressure.spent = min(tries, key=lambda each: each[0])
         stores = [job for job in self.jobs.values() if job.pipe is Pipe.MTE3]
         if self.body.depth or sum(job.busy <= _SMALL_STORE_CYCLES for job in stores) > EVENT_IDS:

@@ -19,7 +19,7 @@ from ptopass.target import EVENT_IDS, Pipe, Space
 from ptopass.target.costs import Table
 
 _DEPTHS = (2, 3, 4, 6, EVENT_IDS)
-_SLACK = 1.1
+_SLACK = 1.5
 """Flags cost a little too, and the order within a pipe is fixed."""
 
 

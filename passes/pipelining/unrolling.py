@@ -24,7 +24,7 @@ from ptopass.target import EVENT_IDS, PIPES, Core, Pipe, has_barrier
 from ptopass.target.chip import CHAIN_BYTES
 from ptopass.target.costs import ISSUE_CYCLES, Table
 
-_MAX_WHOLE, _MAX_PART = 160, 96
+_MAX_WHOLE, _MAX_PART = 256, 96
 """The most ops that touch memory in a loop unrolled whole, or in part. Code must fit the instruction cache."""
 
 _FACTORS = (8, 4, 2)

@@ -19,7 +19,7 @@ from ptopass.passes.sync.selection import Selection
 from ptopass.passes.sync.tidy import lift_from_arms
 from ptopass.target import EVENT_IDS, PIPES, Pipe, has_flag
 
-_PATIENT_ROUNDS, _MAX_ROUNDS = 3, 16
+_MAX_ROUNDS = 16
 
 
 def plan_sync(ssa: MemorySSA, event_ids: int = EVENT_IDS, chain_barriers: bool = False) -> Plan:
@@ -39,13 +39,13 @@ def plan_sync(ssa: MemorySSA, event_ids: int = EVENT_IDS, chain_barriers: bool =
 def _allocate(plan: Plan, footprints: Footprints) -> bool:
     """False if the limits had to be tightened, so that selection must start again."""
     limits = plan.limits
-    for attempt in range(_MAX_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         lift_from_arms(plan)
         plan.program.renumber()
         reuse = Reuse(plan, footprints)
         troubled = {node.channel.direction for node in reuse.acknowledgements}  # type: ignore[attr-defined]
         if not troubled:
-            relief = Relief(plan, reuse, merge_first=attempt >= _PATIENT_ROUNDS)
+            relief = Relief(plan, reuse)
             troubled = relief.crowded
             if not troubled:
                 return True

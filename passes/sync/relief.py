@@ -16,9 +16,8 @@ _NEIGHBOURS = 3
 class Relief:
     """Colours every channel, and changes the plan or its limits for those that get no ids."""
 
-    def __init__(self, plan: Plan, reuse: Reuse, merge_first: bool) -> None:
-        """Flags in return take ids too, so they can crowd each other out; merging cannot."""
-        self.plan, self.reuse, self._merge_first = plan, reuse, merge_first
+    def __init__(self, plan: Plan, reuse: Reuse) -> None:
+        self.plan, self.reuse = plan, reuse
         self.crowded: set[Direction] = set()
         self.stuck: set[Direction] = set()
         self.changed = self._rearranged = False
@@ -55,10 +54,9 @@ class Relief:
         far = {id: others for id, others in blockers.items() if pipelined.isdisjoint(others)}
         return (
             self._chain(rivals, colouring)
-            or (self._merge_first and self._merge(rivals, colouring))
+            or self._merge(rivals, colouring)
             or self._acknowledge(channel, far, colouring)
             or self._tighten(channel, rivals)
-            or self._merge(rivals, colouring)
             or self._shorten(neighbours, len(colouring.free))
             or self._acknowledge(channel, blockers, colouring)
         )

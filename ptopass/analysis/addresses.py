@@ -157,7 +157,8 @@ class Addresses(Scalars):
 
     def _describe_view(self, value: SSAValue) -> View | None:
         op = value.owner
-        if isinstance(op, pto.MakeTensorViewOp):
+        # In the boxed layouts, the stated strides do not give the bytes.
+        if isinstance(op, pto.MakeTensorViewOp) and op.option("layout") in (None, "nd", "dn"):
             address, size = self.of(op.ptr), op.result.type.element_bits // 8
             strides = [self.of(stride).times(size) for stride in op.strides]
             return View(address, address, (), [self.of(extent) for extent in op.shape], strides)
