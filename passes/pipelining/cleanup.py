@@ -167,7 +167,7 @@ def _drop_repeats(kernel: Kernel) -> None:
     footprints, steps = kernel.footprints, kernel.program.steps
     stored = {use.footprint.root for step in steps for use in step.uses if use.space is Space.GM and use.role.writes}
     changing = None in stored or any(step.effects and step.effects.remote for step in steps)
-    spare = {space: kernel.spare(space) for space in {web.space for web in kernel.webs()}}
+    spare = {space: kernel.spare(space) for space in kernel.spaces()}
     first: dict[Hashable, Step] = {}
     dropped = []
     for step in steps:

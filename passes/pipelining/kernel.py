@@ -93,6 +93,9 @@ class Kernel:
     def webs(self, space: Space | None = None) -> list[Web]:
         return [web for web in dict.fromkeys(self.web_of.values()) if space in (None, web.space)]
 
+    def spaces(self) -> list[Space]:
+        return list(dict.fromkeys(web.space for web in self.web_of.values()))
+
     def renumber(self) -> None:
         self.program.renumber()
         self.program.steps.sort(key=lambda step: step.order)

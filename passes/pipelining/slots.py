@@ -71,7 +71,7 @@ class Slots:
 
     def place(self) -> bool:
         """Places every web, taking back the least useful slots where what is free lies in pieces."""
-        for space in dict.fromkeys(web.space for web in self.kernel.webs()):
+        for space in self.kernel.spaces():
             if not self._place(space):
                 return False
         self.kernel.note("tiles multi-buffered", sum(web.slots > 1 for web in self.kernel.webs()))

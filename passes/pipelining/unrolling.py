@@ -44,14 +44,19 @@ class _Trip(NamedTuple):
 
 
 def choose_factors(program: Program) -> list[int]:
-    """For each of `program.loops`: how many trips to make one of. 0 is all of them."""
+    """For each `scf.for` and `scf.while` of the function: how many trips to make one of. 0 is all of them."""
     factors: dict[Loop, int] = {}
     for loop in reversed(program.loops):
         inner = [node for node in loop.inner.walk() if isinstance(node, Loop)]
         plain = isinstance(loop.op, scf.ForOp) and (pto.constant_of(loop.op.step) or 0) > 0
         rolled = not plain or program.core is not Core.VECTOR or any(factors[each] for each in inner)
         factors[loop] = 1 if rolled else _factor(loop, _trip(program, loop))
-    return [factors[loop] for loop in program.loops]
+    chosen = {loop.op: factor for loop, factor in factors.items()}
+    return [chosen.get(op, 1) for op in _loops_in(program.function)]
+
+
+def _loops_in(function: func.FuncOp) -> list[Operation]:
+    return [op for op in pto.ops_in(function) if isinstance(op, scf.ForOp | scf.WhileOp)]
 
 
 def _trip(program: Program, loop: Loop) -> _Trip:
@@ -97,7 +102,7 @@ def _factor(loop: Loop, trip: _Trip) -> int:
 
 def unroll(function: func.FuncOp, factors: list[int]) -> int:
     """`factors` are those of a function just like this one. Returns how many loops were unrolled."""
-    loops = [op for op in pto.ops_in(function) if isinstance(op, scf.ForOp | scf.WhileOp)]
+    loops = _loops_in(function)
     addresses, unroller = Addresses(Program(function)), _Unroller(function)
     chosen = [(loop, factor, addresses.trips(loop)) for loop, factor in zip(loops, factors, strict=True) if factor != 1]
     for loop, factor, (least, most) in reversed(chosen):

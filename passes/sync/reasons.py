@@ -92,7 +92,7 @@ def describe(cause: Cause, with_doubts: bool = True) -> str:
     source = listed(map(mention, writers), "or") if earlier.step.op in writers else mention(earlier.step.op)
     when = f", {why.distance.trips} trip{'s' * (why.distance.trips > 1)} later" if why.loop else ""
     text = f"{why.kind} ({_KINDS[why.kind]}) on {_name(later)} ({_bytes(later.footprint)}): {source}, then {mention(later.step.op)}{when}"
-    if why.kind != "RAW" and later.space is not Space.GM and _buffer(earlier) is not _buffer(later):
+    if why.kind != "RAW" and later.space is not Space.GM and _buffer(earlier) != _buffer(later):
         text += f"; not data flow: {_name(later)} reuses the address of {_name(earlier)}"
     return text + (_doubt(why, earlier) if with_doubts else "")
 
@@ -112,12 +112,12 @@ def _use_in(dependence: Dependence, node: Node) -> Use:
     return next((use for use in uses if use.step is node), uses[0])
 
 
-def _buffer(use: Use) -> SSAValue | None:
-    """The declaration behind a tile."""
+def _buffer(use: Use) -> SSAValue | str | None:
+    """The declaration behind a tile; its name if it has one, since -O2 declares a tile again wherever it is used."""
     value = use.access and use.access.value
     while value and isinstance(op := value.owner, pto.SubviewOp | pto.AliasOp | pto.MultiTileGetOp):
         value = op.operands[0]
-    return value
+    return value and (pto.name_of(value) or value)
 
 
 def _name(use: Use) -> str:

@@ -224,7 +224,7 @@ class Order:
                     self.knows(pipe, other, moment)  # It stands for any conflict further back.
                     break
                 shared = shared_bytes(touched, footprint)
-                if shared and not (other is pipe and _is_chained(earlier, step, footprint, pipe)):
+                if shared and not (other is pipe and is_chained(earlier, step, footprint, pipe)):
                     yield Conflict(
                         other is not pipe, moment, other, pipe, wrote and use.reads, Clash(its_number, number, shared)
                     )
@@ -272,7 +272,7 @@ def _holds(line: Footprint, memory: Memory, span: tuple[int, int]) -> bool:
     return line.memory is memory and line.begin <= span[0] and span[1] <= line.end
 
 
-def _is_chained(earlier: Work, later: Work, footprint: Footprint, pipe: Pipe) -> bool:
+def is_chained(earlier: Work, later: Work, footprint: Footprint, pipe: Pipe) -> bool:
     """Whether the pipe itself orders an access after an earlier op of its own."""
     if pipe is Pipe.MTE1 and (earlier.effects.remote or later.effects.remote):
         return True  # A FIFO op on this pipe only waits or signals.

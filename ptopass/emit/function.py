@@ -59,6 +59,12 @@ class FunctionEmitter(Values):
         yes, no = (self.converted(value, op.result) for value in (op.lhs, op.rhs))
         self.bind(op.result, choice(self.exprs[op.cond], yes, no))
 
+    def _statement(self, text: str) -> None:
+        if text.startswith("#"):
+            self.code.directive(text)
+        else:
+            self.code.line(f"{text};")
+
     def templated(self, op: pto.PtoOp) -> None:
         template = op.definition.cpp
         if not template:
@@ -70,9 +76,9 @@ class FunctionEmitter(Values):
             "; "
         )
         for statement in statements:
-            self.code.line(f"{statement};")
+            self._statement(statement)
         if fills_result or not op.results:
-            self.code.line(f"{last};")
+            self._statement(last)
         elif op.definition.pipe is None or op.name in ("pto.load", "pto.load_scalar", "pto.tgetval"):
             self.bind(op.result, Expr(last))
         else:

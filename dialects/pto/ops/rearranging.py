@@ -40,6 +40,13 @@ tile_op(
 )
 
 
+def _sequence_cpp(op: Any, arch: Arch) -> str:
+    """pto-isa's CPU simulator has only the call without a tmp, which gives the same values."""
+    plain = f"TCI<^dst, ^start, {op.option('descending'):d}>($dst, $start)"
+    vector = f"TCI<^dst, ^tmp, ^start, {op.option('descending'):d}>($dst, $start, $tmp)"
+    return f"#if defined(__CPU_SIM); {plain}; #else; {vector}; #endif" if op.tmp else plain
+
+
 def _sequence_bytes(dst: TileType) -> int:
     return 768 if dst.element_bits == 32 else 1792
 
@@ -55,7 +62,7 @@ tile_op(
     ),
     scratch_is_optional=True,
     scratch=lambda op, arch: scratch_tile(f32, 1, _sequence_bytes(op.dst.type) // 4) if arch is A3 else None,
-    cpp=lambda op, arch: f"TCI<^dst, ^tmp, ^start, {op.option('descending'):d}>($dst, $start, $tmp)",
+    cpp=_sequence_cpp,
     rules=lambda: [
         *(r.in_space("tmp dst", "vec"), r.elements("dst", "i16 i32"), r.same_element("start dst")),
         r.needs("dst to have more than one column", lambda op: op.dst.cols > 1),

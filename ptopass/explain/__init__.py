@@ -1,0 +1,1 @@
+"""Says why a kernel is synchronised as it is."""

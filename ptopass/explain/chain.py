@@ -1,0 +1,160 @@
+"""What orders the ops of two lines, read off runs of the compiled kernel."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ptopass.check.aim import inputs_for
+from ptopass.check.explore import QUICK
+from ptopass.check.footprint import Span, shared_bytes
+from ptopass.check.interpreter import Kernel, kernels_of
+from ptopass.check.order import is_chained
+from ptopass.check.trace import Run, Step, Sync, Verb, Work
+from ptopass.check.wording import inputs_text, line_of, mnemonic, operand_text
+from ptopass.diagnostics import CompileError, Location, error_at, location_of
+from ptopass.dialects import pto
+from ptopass.explain.listing import sync_text
+from ptopass.target import PIPES, Pipe, Space, has_barrier
+
+_REMEMBERED = 32
+"""How many of a line's earlier runs each op is compared with."""
+
+Chain = tuple[Step, ...]
+
+
+class _Conflict(NamedTuple):
+    run: Run
+    earlier: int
+    later: int
+    """The numbers of the steps."""
+    accesses: tuple[int, int]
+    bytes: Span
+
+
+def between(
+    module: ModuleOp, lines: tuple[int, int], reasons: Mapping[Operation, str], pinned: Mapping[str, int | float]
+) -> str:
+    arch = pto.arch_of(module)
+    ops = [[op for op in pto.ops_in(module) if line_of(op) == line and pto.effects_of(op, arch)] for line in lines]
+    for line, found in zip(lines, ops, strict=True):
+        if not found:
+            raise _no_op(module, line)
+    functions = [{pto.function_of(op) for op in found} for found in ops]
+    if functions[0].isdisjoint(functions[1]):
+        raise error_at(ops[1][0], "the two lines are in different functions, which flags do not order")
+    texts = [
+        text
+        for kernel in kernels_of(module)
+        if kernel.function in functions[0] & functions[1]
+        for text in _explain(kernel, (set(ops[0]), set(ops[1])), reasons, pinned)
+    ]
+    return "".join(f"{text}\n" for text in texts)
+
+
+def _no_op(module: ModuleOp, line: int) -> CompileError:
+    place = next((where for op in pto.ops_in(module) if (where := location_of(op))), None)
+    note = "'ptopass explain' without lines lists those that do; -O2 and legalisation drop needless ops"
+    return CompileError(
+        f"line {line} has no op that touches memory", Location(place.file if place else "", line), [note]
+    )
+
+
+def _explain(
+    kernel: Kernel,
+    ops: tuple[set[Operation], set[Operation]],
+    reasons: Mapping[Operation, str],
+    pinned: Mapping[str, int | float],
+) -> Iterator[str]:
+    conflicts: dict[int, _Conflict] = {}
+    runs = both_ran = 0
+    for inputs in inputs_for(kernel, QUICK.runs):
+        run = kernel.run(inputs._replace(pinned=pinned), QUICK.ops_per_run)
+        ran = {step.op for step in run.steps}
+        runs, both_ran = runs + 1, both_ran + all(not side.isdisjoint(ran) for side in ops)
+        for first in {0, ops[0] != ops[1]} - conflicts.keys():
+            if conflict := _first_conflict(run, ops[first], ops[1 - first]):
+                conflicts[first] = conflict
+        if len(conflicts) == 2 or runs >= 4 * QUICK.runs:
+            break
+    for _, conflict in sorted(conflicts.items()):
+        yield from _describe(conflict, reasons)
+    if not conflicts and both_ran:
+        yield f"No order is needed: in the {both_ran} runs that reach both lines, neither writes a byte that the other touches."
+    elif not conflicts:
+        yield f"None of {runs} runs reaches both lines; --arg pins an argument."
+
+
+def _first_conflict(run: Run, sources: set[Operation], sinks: set[Operation]) -> _Conflict | None:
+    earlier: list[tuple[int, Work]] = []
+    for number, step in enumerate(run.steps):
+        if type(step) is not Work:
+            continue
+        for at, source in reversed(earlier[-_REMEMBERED:]) if step.op in sinks else ():
+            for i, (first, a) in enumerate(zip(source.uses, source.footprints, strict=True)):
+                for j, (second, b) in enumerate(zip(step.uses, step.footprints, strict=True)):
+                    two_readers = a.memory.space is Space.ACC and source.effects.pipe is not step.effects.pipe
+                    conflicts = (
+                        a.memory is b.memory and a.run and b.run and (first.writes or second.writes or two_readers)
+                    )
+                    if conflicts and (shared := shared_bytes(a, b)):
+                        return _Conflict(run, at, number, (i, j), shared)
+        if step.op in sources:
+            earlier.append((number, step))
+    return None
+
+
+def _describe(conflict: _Conflict, reasons: Mapping[Operation, str]) -> Iterator[str]:
+    run, (i, j) = conflict.run, conflict.accesses
+    source, sink = run.steps[conflict.earlier], run.steps[conflict.later]
+    assert type(source) is Work and type(sink) is Work
+    memory, pipe = source.footprints[i].memory, sink.effects.pipe
+    yield (
+        f"{_work(sink, j)} after {_work(source, i)}: both touch bytes {conflict.bytes[0]}..{conflict.bytes[1]} of "
+        f"{memory.name}" + (f" (seen with {inputs})" if (inputs := inputs_text(run)) else "")
+    )
+    chain = _chain(run, conflict.earlier, conflict.later)
+    if source.effects.ends == (pipe,) and not has_barrier(run.arch, pipe):
+        yield f"  No sync is needed: {pipe.name} orders its own dependent ops."
+    elif source.effects.ends == (pipe,) and chain is None and is_chained(source, sink, sink.footprints[j], pipe):
+        yield f"  No barrier is needed: {pipe.name} orders an op that goes on from a result this large."
+    elif chain is None:
+        yield "  Nothing orders them; 'ptopass check' says what is missing."
+    for step in chain or ():
+        text = sync_text(step.op) + (f" = {step.id}" if type(step) is Sync and step.op.operands else "")
+        where = reasons[step.op] if step.op in reasons else f"written at line {line_of(step.op)}"
+        yield f"  {text:<28}  // {where}"
+
+
+def _work(step: Work, access: int) -> str:
+    trips = ", ".join(str(trip.number) for trip in step.trips)
+    verb = "writes" if step.uses[access].writes else "reads"
+    place = f"line {line_of(step.op)}, {step.effects.pipe.name}" + (f", trip {trips}" if trips else "")
+    return f"{mnemonic(step.op)} ({place}) {verb} {operand_text(step, access)}"
+
+
+def _chain(run: Run, earlier: int, later: int) -> Chain | None:
+    """The first flags and barriers through which the later step's pipe hears that the earlier one is done."""
+    source, sink = run.steps[earlier], run.steps[later]
+    assert type(source) is Work and type(sink) is Work
+    own = source.effects.ends[-1]
+    heard: dict[Pipe, Chain] = {}
+    raised: dict[object, Chain] = {}
+    for step in run.steps[earlier + 1 : later + 1]:
+        learner, chain = None, None
+        if type(step) is Work and step.effects.drains:
+            learner, chain = Pipe.S, (step,)
+        elif type(step) is Sync:
+            key = step.id if step.verb in (Verb.LOCK, Verb.UNLOCK) else (step.source, step.sink, step.id)
+            if step.verb in (Verb.SET, Verb.UNLOCK) and (step.source is own or step.source in heard):
+                raised[key] = (*(() if step.source is own else heard[step.source]), step)
+            elif step.verb in (Verb.WAIT, Verb.LOCK) and key in raised:
+                learner, chain = step.sink, (*raised.pop(key), step)
+            elif step.verb is Verb.BARRIER and step.source in (own, Pipe.ALL):
+                learner, chain = (own if step.source is own else Pipe.S), (step,)
+        if chain:
+            assert learner is not None
+            for pipe in PIPES if learner is Pipe.S else (learner,):
+                heard.setdefault(pipe, chain)
+    return heard.get(sink.effects.pipe)
