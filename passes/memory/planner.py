@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
 from ptopass.analysis.footprints import Use
-from ptopass.analysis.program import Body, Loop, Program
+from ptopass.analysis.program import Body, Loop, Program, outside_loops
 from ptopass.dialects import pto
 from ptopass.target import LIBRARY_SCRATCH, Pipe, Space, alignment, plannable
 
@@ -71,15 +71,9 @@ class Buffer:
         loop = self.held if self.held and self.held.body.depth < body.depth else body.loop if self.slots > 1 else None
         if loop:
             return loop.order, loop.last_order + 1
-        depth, spans = body.depth, []
-        for use in self.uses:
-            # What is used both in and outside a loop lives through all its trips.
-            node: Loop | None = None
-            loop = use.step.body.loop
-            while loop and loop.body.depth >= depth:
-                node, loop = loop, loop.body.loop
-            spans.append((node.order, node.last_order + 1) if node else (use.step.order, use.step.order + 1))
-        return min(begin for begin, _ in spans), max(end for _, end in spans)
+        # What is used both in and outside a loop lives through all its trips.
+        nodes = [outside_loops(use.step, body) for use in self.uses]
+        return min(node.order for node in nodes), max(node.last_order for node in nodes) + 1
 
 
 class Planner:

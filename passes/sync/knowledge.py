@@ -7,7 +7,7 @@ counts as finished, and a join keeps what both arms know.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ptopass.analysis.footprints import Footprints
@@ -33,6 +33,13 @@ class Events:
     passed: dict[Node, int] = field(default_factory=dict)
     """For waits: the event, which the waiting pipe knows of at once."""
     ranges: dict[Body, tuple[int, int]] = field(default_factory=dict)
+
+    def places(self, events: int) -> Iterator[Node]:
+        """The highest first."""
+        while events:
+            bit = events.bit_length() - 1
+            yield from self.nodes[bit]
+            events ^= 1 << bit
 
     def inside(self, body: Body) -> int:
         first, end = self.ranges[body]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ptopass.analysis.footprints import Use
 from ptopass.analysis.memory_ssa import Definition, Dependence, MemorySSA
-from ptopass.analysis.program import Body, Loop, Node, Program, Step
+from ptopass.analysis.program import Body, Loop, Node, Program, Step, outside_loops
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Remote, Role
 from ptopass.passes.sync.knowledge import Events
@@ -155,10 +155,8 @@ class StepNeeds:
 
 def _entered(source: Body, step: Step) -> Loop:
     """The outermost loop around the step that is not around the source."""
-    loop, depth = step.body.loop, source.shared_with(step.body).depth
-    while loop and loop.body.depth > depth:
-        loop = loop.body.loop
-    assert loop is not None
+    loop = outside_loops(step, source.shared_with(step.body))
+    assert isinstance(loop, Loop)
     return loop
 
 

@@ -5,21 +5,17 @@ Each choice adds to what the pipes know, so that the needs which others imply on
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ptopass.analysis.costs import step_cost
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import Dependence
-from ptopass.analysis.program import Body, Branch, Loop, Node, Step
-from ptopass.passes.sync.flags import Barrier, Cause, Channel, Plan, Set, Wait
+from ptopass.analysis.program import Body, Branch, Loop, Node, Step, outside_loops
+from ptopass.passes.sync.flags import Barrier, Cause, Channel, Direction, Plan, Set, Wait
 from ptopass.passes.sync.knowledge import Events, Snapshot, Walker
+from ptopass.passes.sync.narrowing import arm_of_sink, arm_of_sources
 from ptopass.passes.sync.needs import Need, Needs
 from ptopass.passes.sync.scatters import row_store
 from ptopass.target import PIPES, Pipe
-from ptopass.target.costs import Table
-
-_NEGLIGIBLE_CYCLES = 16
 
 _Key = tuple[Loop | None, int, bool]
 
@@ -30,6 +26,7 @@ class _Fresh(NamedTuple):
     pipe: Pipe
     token: int
     site: Node
+    """It holds from here on."""
     reach: int
     """The level of the body on all of whose paths it holds."""
     channel: Channel | None = None
@@ -99,12 +96,13 @@ class Selection(Walker):
                 # The latest comes first, since it often implies the rest.
                 latest = 1 << (pending & ~self.events.on_pipe[pipe] or pending).bit_length() - 1
                 source = next(each for each in PIPES if self.events.on_pipe[each] & latest)
-                sources = list(self._nodes(pending & self.events.on_pipe[source]))
-                own = pending & self.events.on_pipe[source]
+                events = pending & self.events.on_pipe[source]
+                sources = sorted(self.events.places(events), key=lambda each: -each.order)
                 why = next(need.why for need in needs if need.events & latest and not need.only_if_clamped)
-                if source is pipe and self._check_rows(sources, Cause(why, sources[0], node)):
+                cause = Cause(why, sources[0], node)
+                if source is pipe and self._check_rows(sources, cause):
                     break
-                self._order(source, pipe, sources, own, Cause(why, sources[0], node))
+                self._order((source, pipe), sources, events, cause)
                 assert self.known[pipe] & latest, "the new flag does not cover its dependence"
         for need in needs:
             if need.only_if_clamped and need.events & ~self.known[need.pipe]:
@@ -119,12 +117,11 @@ class Selection(Walker):
 
     def enter_arm(self, branch: Branch, arm: Body) -> None:
         for fresh in self._fresh[self._branch_starts[branch] :]:
-            if fresh.reach > branch.body.level:
-                continue
-            if fresh.channel and fresh.site.body.level > branch.body.level:
-                self._offered = [*self._offered, fresh]
-            elif not fresh.channel or fresh.site.order <= branch.order:
-                self.learn(fresh.pipe, fresh.token)
+            if fresh.reach <= branch.body.level:
+                if fresh.site.order <= branch.order:
+                    self.learn(fresh.pipe, fresh.token)
+                elif fresh.channel:
+                    self._offered = [*self._offered, fresh]
 
     def loop(self, loop: Loop) -> None:
         first = len(self._fresh)
@@ -150,104 +147,45 @@ class Selection(Walker):
         for fresh in self._fresh[first:]:
             self.learn(fresh.pipe, fresh.token)
 
-    def _nodes(self, events: int) -> Iterator[Node]:
-        """The latest first."""
-        while events:
-            bit = events.bit_length() - 1
-            yield from self.events.nodes[bit]
-            events ^= 1 << bit
-
-    def _order(self, source: Pipe, pipe: Pipe, sources: list[Node], events: int, cause: Cause) -> None:
-        limits, sink = self.plan.limits, cause.sink
-        sources.sort(key=lambda node: -node.order)
-        carried = self.trip > 0 and self.timed is self.level
+    def _order(self, direction: Direction, sources: list[Node], events: int, cause: Cause) -> None:
+        (source, pipe), limits, sink = direction, self.plan.limits, cause.sink
+        carrier = self.level if self.trip and self.timed is self.level else None
+        meets = frozenset(direction) in limits.meetings
+        # Flags in return follow the flags that they answer, and rings keep to their loop's body.
+        may_narrow = bool(self.events.issued) and self.trip <= bool(carrier)
         if source is pipe:
-            self._barrier(Barrier(pipe, cause), sources, carried)
-        elif (
-            frozenset((source, pipe)) in limits.meetings
-            and limits.free_ids[source, pipe]
-            and limits.free_ids[pipe, source]
-        ):
-            self._barrier(Barrier(min(source, pipe), cause, max(source, pipe)), sources, carried)
-        elif frozenset((source, pipe)) in limits.meetings or not limits.free_ids[source, pipe]:
-            self._barrier(Barrier(Pipe.ALL, cause), sources, carried)
-        elif self._take_offer((source, pipe), sources, events, cause):
+            self._barrier(Barrier(pipe, cause), sources[0], carrier)
+        elif not limits.free_ids[direction] or (meets and not limits.free_ids[pipe, source]):
+            self._barrier(Barrier(Pipe.ALL, cause), sources[0], carrier)
+        elif meets:
+            self._barrier(Barrier(min(direction), cause, max(direction)), sources[0], carrier)
+        elif self._take_offer(direction, sources, events, cause):
             pass
-        elif arm := self._arm_of_its_own(source, pipe, sources[0], sink):
+        elif may_narrow and (arm := arm_of_sink(self.events, direction, sources[0], sink, carrier)):
             self._add(Channel(source, pipe, arm), [], cause, sunk=True)
-        elif carried:
-            self._carried_channel(source, pipe, sources, cause)
-        elif arm := self._arm_of_sources(source, pipe, sources, sink):
-            channel = Channel(source, pipe, arm)
-            self._add(channel, sources, cause, sunk=True, at_end=True)
-        elif self.level or not self._use_seed_or_drain((source, pipe), sources[0], events, cause):
+        elif carrier:
+            self._carried_channel(direction, carrier, sources, cause)
+        elif may_narrow and (arm := arm_of_sources(self.events, direction, sources, sink)):
+            self._add_within(Channel(source, pipe, arm), sources, cause)
+        elif self.level or not self._use_seed_or_drain(direction, sources[0], events, cause):
             self._add(Channel(source, pipe, sources[0].body.shared_with(sink.body)), sources, cause, sunk=True)
 
-    def _barrier(self, barrier: Barrier, sources: Sequence[Node], carried: bool) -> None:
+    def _barrier(self, barrier: Barrier, source: Node, carrier: Loop | None) -> None:
         sink = barrier.cause.sink
-        within = self.level.inner if carried and self.level else sources[0].body.shared_with(sink.body)
-        site = _outside_loops(sink, within)
+        within = carrier.inner if carrier else source.body.shared_with(sink.body)
+        site = outside_loops(sink, within)
         self.plan.attach(barrier, site, after=False)
         self._barriers.append(barrier)
         at = (self.known, self.issued) if site is sink else self._before(site)
         for pipe, token in self.barrier_tokens(barrier.pipe, barrier.other, at):
-            self.learn(pipe, token)
-            self._fresh.append(_Fresh(pipe, token, site, site.body.level))
+            self._hold(_Fresh(pipe, token, site, site.body.level))
 
     def _before(self, loop: Node) -> Snapshot:
         entry = loop.bodies[0].nodes[0]
         return self.history[self.trip if self.timed is self.level else 0][entry]
 
-    def _arm_of_its_own(self, source: Pipe, pipe: Pipe, latest: Node, sink: Node) -> Body | None:
-        """The sink's arm, if a flag set there comes no later and the other arms have no use for it."""
-        events = self.events
-        if not events.issued or self.trip > (self.timed is self.level):
-            return None
-        outer = self.level.inner if self.level and self.trip else latest.body.shared_with(sink.body)
-        path, body = [], _outside_loops(sink, outer).body
-        while body is not outer and body.owner:
-            path.append(body)
-            body = body.owner.body
-        found = None
-        for arm in reversed(path):
-            assert arm.owner is not None
-            since, until = (1 << events.issued[latest]) - 1, (1 << events.ranges[arm][0]) - 1
-            between = (~since | until) & events.inside(outer) if self.trip else until & ~since
-            other = next(each for each in arm.owner.bodies if each is not arm)
-            if arm.owner.op.name != "scf.if" or between & events.on_pipe[source] & ~(
-                0 if self.trip else events.inside(other)
-            ):
-                break
-            if events.inside(other) & events.on_pipe[pipe]:
-                break
-            if not (self.trip and arm.holder_of(latest) and latest.order >= sink.order):
-                found = arm
-        return found
-
-    def _arm_of_sources(self, source: Pipe, pipe: Pipe, sources: list[Node], sink: Node) -> Body | None:
-        """The arm that has all the sources, if a wait at its end holds up next to nothing."""
-        events, outer = self.events, sources[0].body.shared_with(sink.body)
-        arm = _outside_loops(sources[0], outer).body.shared_with(sources[-1].body)
-        if not events.issued or self.trip or arm.level <= outer.level or _outside_loops(sink, outer) is not sink:
-            return None
-        between = (1 << events.issued[sink] - 1) - 1 & ~((1 << events.ranges[arm][1]) - 1)
-        body = arm
-        while body is not outer and body.owner:
-            other = next(events.inside(each) for each in body.owner.bodies if each is not body)
-            if body.owner.op.name != "scf.if" or other & events.on_pipe[source]:
-                return None
-            between, body = between & ~other, body.owner.body
-        held_up = 0.0
-        for step in self._nodes(between & events.on_pipe[pipe]):
-            assert isinstance(step, Step)
-            held_up += step_cost(step, Table.FLAT).busy
-            if held_up > _NEGLIGIBLE_CYCLES or step.body.depth > outer.depth:
-                return None
-        return arm
-
-    def _carried_channel(self, source: Pipe, pipe: Pipe, sources: list[Node], cause: Cause) -> None:
-        loop, sink = self.level, cause.sink
-        assert loop is not None
+    def _carried_channel(self, direction: Direction, loop: Loop, sources: list[Node], cause: Cause) -> None:
+        sink = cause.sink
         home = sink.body.shared_with(sources[0].body).shared_with(sources[-1].body)
         while home.loop is not loop:
             assert home.owner is not None
@@ -258,7 +196,7 @@ class Selection(Walker):
             setter, waiter = _holder(home, sources[0]), _holder(home, sink)
         # A flag that is set before it is awaited takes one id more.
         distance = min(self.trip, self.plan.limits.rings[loop] - (setter.order < waiter.order))
-        channel = Channel(source, pipe, home, loop if distance else None, distance)
+        channel = Channel(*direction, home, loop if distance else None, distance)
         if distance:
             channel.seed, channel.drain = Set(channel), Wait(channel)
             around = loop.outermost.body
@@ -266,20 +204,28 @@ class Selection(Walker):
             self._unplaced.append(channel)
         self._add(channel, sources, cause, sunk=setter is not waiter)
 
-    def _add(self, channel: Channel, sources: list[Node], cause: Cause, sunk: bool, at_end: bool = False) -> None:
+    def _add(self, channel: Channel, sources: list[Node], cause: Cause, sunk: bool) -> None:
+        """`sunk` lets the sets and waits go into the branches of the channel's home."""
         channel.sources = sources if sunk else []
         self._place_sets(channel, channel.home, sources, sunk)
         self.plan.channels.append(channel)
         self._new.append(channel)
-        if at_end:
-            channel.waits, channel.causes = [Wait(channel)], [cause]
-            self.plan.attach(channel.waits[0], channel.home.nodes[-1], after=False)
-            token = self._token_of_new(channel) & self.events.inside(channel.home)
-            self.learn(channel.sink, token)
-            self._fresh.append(_Fresh(channel.sink, token, cause.sink, channel.home.shared_with(cause.sink.body).level))
-            return
-        site = _outside_loops(cause.sink, channel.home) if sunk else _holder(channel.home, cause.sink)
+        site = outside_loops(cause.sink, channel.home) if sunk else _holder(channel.home, cause.sink)
         self._place_wait(channel, site, self._token_of_new(channel), cause)
+
+    def _add_within(self, channel: Channel, sources: list[Node], cause: Cause) -> None:
+        """The channel's home is the sources' arm, and the wait goes at its end."""
+        self._place_sets(channel, channel.home, sources, sunk=True)
+        self.plan.channels.append(channel)
+        channel.waits, channel.causes = [Wait(channel)], [cause]
+        self.plan.attach(channel.waits[0], channel.home.nodes[-1], after=False)
+        self._new.append(channel)
+        token = self._token_of_new(channel) & self.events.inside(channel.home)
+        self._hold(_Fresh(channel.sink, token, channel.waits[0], channel.home.shared_with(cause.sink.body).level))
+
+    def _hold(self, fresh: _Fresh) -> None:
+        self.learn(fresh.pipe, fresh.token)
+        self._fresh.append(fresh)
 
     def _token_of_new(self, channel: Channel) -> int:
         return self.received(channel) if self.timed is self.level else self.sent(channel, self.history[0])
@@ -299,8 +245,7 @@ class Selection(Walker):
         channel.waits.append(node := Wait(channel))
         channel.causes.append(cause)
         self.plan.attach(node, site, after=False)
-        self.learn(channel.sink, token)
-        self._fresh.append(_Fresh(channel.sink, token, site, channel.home.level, channel))
+        self._hold(_Fresh(channel.sink, token, site, channel.home.level, channel))
 
     def _fill_waits(self, channel: Channel, body: Body, waits: list[Wait]) -> None:
         """An arm that does not need the flag takes it as it ends."""
@@ -312,13 +257,13 @@ class Selection(Walker):
             for arm in _holder(body, waits[0]).bodies:
                 self._fill_waits(channel, arm, waits)
 
-    def _take_offer(self, direction: tuple[Pipe, Pipe], sources: list[Node], events: int, cause: Cause) -> bool:
+    def _take_offer(self, direction: Direction, sources: list[Node], events: int, cause: Cause) -> bool:
         """Shares the flag that the other arm of a branch awaits."""
         for offer in self._offered:
             channel = offer.channel
             if not channel or channel.direction != direction:
                 continue
-            site = _outside_loops(cause.sink, channel.home)
+            site = outside_loops(cause.sink, channel.home)
             split = channel.waits[-1].body.shared_with(site.body)
             fork = split.holder_of(site)
             if not isinstance(fork, Branch) or fork is site or fork is not split.holder_of(channel.waits[-1]):
@@ -332,7 +277,7 @@ class Selection(Walker):
                 return True
         return False
 
-    def _use_seed_or_drain(self, direction: tuple[Pipe, Pipe], source: Node, events: int, cause: Cause) -> bool:
+    def _use_seed_or_drain(self, direction: Direction, source: Node, events: int, cause: Cause) -> bool:
         """What enters or leaves a loop's phi can use the flags that the loop has anyway."""
         sink = cause.sink
         for channel in self._unplaced:
@@ -356,8 +301,7 @@ class Selection(Walker):
                 token, site, reach = self.drained(channel), site_after, nest.body.level
             else:
                 continue
-            self.learn(channel.sink, token)
-            self._fresh.append(_Fresh(channel.sink, token, site, reach))
+            self._hold(_Fresh(channel.sink, token, site, reach))
             return True
         return False
 
@@ -392,13 +336,6 @@ def _holder(body: Body, node: Node) -> Node:
     holder = body.holder_of(node)
     assert holder is not None
     return holder
-
-
-def _outside_loops(node: Node, within: Body) -> Node:
-    """The node, or the outermost loop around it in that body."""
-    while node.body.loop and node.body.depth > within.depth:
-        node = node.body.loop
-    return node
 
 
 def _in_other_arms(channel: Channel, sources: list[Node]) -> bool:

@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from ptopass.analysis.footprints import Footprints, Use
 from ptopass.analysis.overlap import Distance, Footprint, Pair, may_meet
-from ptopass.analysis.program import Body, Branch, Loop, Program, Step
+from ptopass.analysis.program import Body, Branch, Loop, Program, Step, outside_loops
 from ptopass.analysis.regions import Region, clusters, covers
 from ptopass.dialects.pto.effects import Role
 from ptopass.target import EVENT_IDS, Pipe, Space, has_barrier
@@ -316,7 +316,7 @@ class MemorySSA:
         if loop is None:
             if not self._distance(earlier, later, depth, None, unclamped):
                 return None
-            return Dependence(source, use, first_trip=self._first_trip(earlier, use, depth) if later.rotates else 0)
+            return Dependence(source, use, first_trip=self._first_trip(source, use) if later.rotates else 0)
         most_trips = loop.most_trips
         if most_trips > 1 and earlier.rotates and later.rotates:
             inner = source.body.shared_with(use.step.body).loop
@@ -336,14 +336,11 @@ class MemorySSA:
             self._distances[key] = pair.distance(trips[1]) if trips else Distance(0) if pair.meet() else None
         return self._distances[key]
 
-    def _first_trip(self, earlier: Footprint, use: Use, depth: int) -> int:
-        loop = use.step.body.loop
-        while loop and loop.inner.depth > depth + 1:
-            loop = loop.body.loop
-        tick = loop and loop.inner.depth > depth and self.footprints.tick_of(loop)
-        if not tick:
+    def _first_trip(self, source: Definition, use: Use) -> int:
+        loop = outside_loops(use.step, source.body.shared_with(use.step.body))
+        if not isinstance(loop, Loop) or not (tick := self.footprints.tick_of(loop)):
             return 0
-        pair = Pair(earlier, use.footprint, depth)
+        pair = Pair(source.footprint, use.footprint, loop.body.depth)
         return next((trip for trip in range(EVENT_IDS) if pair.meet(pinned=(tick, trip))), EVENT_IDS)
 
 

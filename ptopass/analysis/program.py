@@ -157,6 +157,13 @@ class Program:
                 (self.steps if step.effects else self.other_steps).append(step)
 
 
+def outside_loops(node: Node, within: Body) -> Node:
+    """The node, or the outermost loop around it in that body."""
+    while node.body.loop and node.body.depth > within.depth:
+        node = node.body.loop
+    return node
+
+
 def cores_of(function: func.FuncOp) -> list[Core]:
     """The cores that run a function: its own, or those that it has sections for."""
     if not function.body.blocks:
