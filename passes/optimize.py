@@ -17,6 +17,7 @@ from ptopass.analysis.memory_ssa import MemorySSA
 from ptopass.analysis.program import Program
 from ptopass.dialects import pto
 from ptopass.passes.pipelining.cleanup import clean_up
+from ptopass.passes.pipelining.estimate import UNROLLED
 from ptopass.passes.pipelining.hoisting import hoist_invariants
 from ptopass.passes.pipelining.in_place import work_in_place
 from ptopass.passes.pipelining.kernel import Kernel, LeftAlone, check_supported
@@ -29,6 +30,9 @@ from ptopass.passes.pipelining.unrolling import choose_factors, unroll
 from ptopass.passes.plan_memory import PlanMemory
 from ptopass.passes.sync.planning import plan_sync
 from ptopass.target.costs import Table
+
+_THOROUGH_STEPS = 600
+"""Of a function with more ops than this that touch memory, just one new version is made."""
 
 _LEAST_GAIN = 1.005
 _MOST_LOSS = 0.99
@@ -95,50 +99,60 @@ def _optimize(function: func.FuncOp) -> Outcome:
     try:
         if not check_supported(function):
             raise LeftAlone("it has no tiles")
-        before, factors = _assess(function)
-        versions = list(_versions(function, None))
-        if any(factor != 1 for factor in factors):
-            versions += _versions(function, factors)
+        footprints = Footprints(Program(function))
+        factors = choose_factors(footprints.program)
+        thorough = len(footprints.program.steps) <= _THOROUGH_STEPS
+        versions = list(_versions(function, None, thorough))
+        if thorough and any(factor != 1 for factor in factors):
+            versions += _versions(function, factors, thorough)
     except LeftAlone as reason:
         return Outcome(name, {}, why_not=str(reason))
     if not versions:
         return Outcome(name, {}, why_not="its tiles do not fit in memory in any other way that was tried")
-    best = min(versions, key=lambda version: prod(version.cycles))
-    gains = [old / new for old, new in zip(before, best.cycles, strict=True)]
-    if min(gains) < _MOST_LOSS or prod(gains) < _LEAST_GAIN ** len(gains):
+    before = _cycles(footprints)
+    winners = [version for version in versions if _wins(before, version.cycles)]
+    if not winners:
         return Outcome(name, {}, before, before, "no other schedule is faster in the cost model")
-    old_body = function.body.detach_block(0)
-    old_body.drop_all_references()
+    best = min(winners, key=lambda version: prod(version.cycles))
+    function.body.detach_block(0).drop_all_references()
     best.function.body.move_blocks(function.body)
+    for op in pto.ops_in(function):
+        op.attributes.pop(UNROLLED, None)
     return Outcome(name, best.changes, before, best.cycles)
 
 
-def _versions(function: func.FuncOp, factors: list[int] | None) -> Iterator[_Version]:
+def _wins(before: tuple[float, ...], after: tuple[float, ...]) -> bool:
+    gains = [old / new for old, new in zip(before, after, strict=True)]
+    return min(gains) >= _MOST_LOSS and prod(gains) >= _LEAST_GAIN ** len(gains)
+
+
+def _versions(function: func.FuncOp, factors: list[int] | None, thorough: bool) -> Iterator[_Version]:
     """Roomy first; the frugal ways are tried only if memory was short."""
-    assert function.parent is not None
-    found = False
+    block, found = function.parent, False
+    assert block is not None
     for recipe in (_Recipe(frugal=False), _Recipe(frugal=True), _Recipe(frugal=True, spend=False)):
-        if found and not recipe.spend:
+        if found and not (recipe.spend and thorough):
             return
-        function.parent.insert_op_after(copy := function.clone(), function)
+        # In the module, the copy finds its chip and its peers.
+        block.insert_op_after(copy := function.clone(), function)
         try:
-            unrolled = unroll(copy, factors) if factors else 0
-            supplied = supply_scratch(copy) if recipe.spend else 0
-            kernel = Kernel(copy)
-            kernel.note("loops unrolled", unrolled)
-            kernel.note("scratch tiles supplied", supplied)
-            slots = _transform(kernel, recipe)
+            slots = _transform(copy, factors, recipe)
             if slots.place():
-                rewrite(kernel)
+                rewrite(slots.kernel)
                 found = True
-                yield _Version(copy, _assess(copy)[0], kernel.done)
+                yield _Version(copy, _cycles(Footprints(Program(copy))), slots.kernel.done)
                 if not slots.short:
                     return
         finally:
-            copy.detach()
+            block.detach_op(copy)
 
 
-def _transform(kernel: Kernel, recipe: _Recipe) -> Slots:
+def _transform(function: func.FuncOp, factors: list[int] | None, recipe: _Recipe) -> Slots:
+    unrolled = unroll(function, factors) if factors else 0
+    supplied = supply_scratch(function) if recipe.spend else 0
+    kernel = Kernel(function)
+    kernel.note("loops unrolled", unrolled)
+    kernel.note("scratch tiles supplied", supplied)
     clean_up(kernel, spend=recipe.spend)
     if recipe.spend:
         hoist_invariants(kernel)
@@ -148,8 +162,6 @@ def _transform(kernel: Kernel, recipe: _Recipe) -> Slots:
     return Slots(kernel)
 
 
-def _assess(function: func.FuncOp) -> tuple[tuple[float, ...], list[int]]:
-    program = Program(function)
-    footprints = Footprints(program)
-    plan = plan_sync(MemorySSA(program, footprints))
-    return tuple(max(1.0, Timing(plan, footprints, table).cycles) for table in Table), choose_factors(program)
+def _cycles(footprints: Footprints) -> tuple[float, ...]:
+    plan = plan_sync(MemorySSA(footprints.program, footprints))
+    return tuple(max(1.0, Timing(plan, footprints, table).cycles) for table in Table)

@@ -103,12 +103,10 @@ class _FunctionPlanner:
         for program in self.programs:
             for step in program.steps:
                 for use in step.uses:
-                    for op in self._declarations(use):
-                        self.buffers[op].uses.append(use)
-                if step.effects and step.effects.tied:
-                    self._merge(
-                        step.uses[0], next(u for u in step.uses if u.access and u.access.value is step.effects.tied)
-                    )
+                    for declaration in self._declarations(use):
+                        self.buffers[declaration].uses.append(use)
+                    if use.access and use.access.value is use.effects.tied:
+                        self._merge(step.uses[0], use)
         for space in dict.fromkeys(buffer.space for buffer in self.buffers.values()):
             self._place(space)
         constant = Constants(self.function)
@@ -177,17 +175,17 @@ class _FunctionPlanner:
     def _work_in_place(self, program: Program, space: Space) -> None:
         """Lets a result take the place of a source that dies with its op."""
         for step in program.steps:
-            assert step.effects is not None
-            whole = {u: self.buffers.get(u.access.value.owner) for u in step.uses if u.access and u.space is space}  # type: ignore[arg-type]
+            tiles = {use: use.access.value for use in step.uses if use.access and use.space is space}
+            owners = {use: tile.owner for use, tile in tiles.items()}
+            whole = {use: self.buffers.get(op) for use, op in owners.items() if isinstance(op, pto.AllocTileOp)}
             result = whole.get(step.uses[0]) if step.uses else None
+            if not result or result.lifetime()[0] != step.order:
+                continue
             for use, source in whole.items():
-                if (
-                    result and source and source is not result and use.access
-                    and use.access.value in step.effects.in_place
-                    and source.lifetime()[1] - 1 == step.order == result.lifetime()[0]
-                    and can_overwrite(step.uses[0], use)
-                    and list(whole.values()).count(source) == 1
-                ):  # fmt: skip
+                if not source or source is result or tiles[use] not in use.effects.in_place:
+                    continue
+                alone = [each for each in source.uses if each.step is step] == [use]
+                if alone and source.lifetime()[1] == step.order + 1 and can_overwrite(step.uses[0], use):
                     self._merge(step.uses[0], use)
                     break
 

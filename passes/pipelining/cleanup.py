@@ -26,10 +26,10 @@ def clean_up(kernel: Kernel, spend: bool = True) -> None:
     sink_fills(kernel)
     operands, dropped = Operands(kernel), []
     for step in kernel.program.steps:
-        if step.effects and step.effects.copies and all(use in kernel.web_of for use in step.uses):
-            if _read_the_source(kernel, step) or _write_the_destination(kernel, step, operands):
-                kernel.forget(step)
-                dropped.append(step)
+        copies = step.effects and step.effects.copies and all(use in kernel.web_of for use in step.uses)
+        if copies and (_read_the_source(kernel, step) or _write_the_destination(kernel, step, operands)):
+            kernel.forget(step)
+            dropped.append(step)
     kernel.remove(dropped)
     kernel.note("copies dropped", len(dropped))
     if dropped:

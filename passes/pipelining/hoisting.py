@@ -94,7 +94,7 @@ class _Hoisting:
         assert isinstance(op, scf.ForOp) and op.parent
         runs = arith.CmpiOp(op.lb, op.ub, "slt")
         pto.set_name(runs.result, "runs")
-        guard = Branch(scf.IfOp(runs, [], *(Region(Block([scf.YieldOp()])) for _ in range(2))))
+        guard = Branch(scf.IfOp(runs, [], Region(Block([scf.YieldOp()])), Region(Block([scf.YieldOp()]))))
         op.parent.insert_ops_before([runs, guard.op], op)
         self.kernel.guards[guard.op.regions[0].block] = op.parent
         guard.body = self.loop.body

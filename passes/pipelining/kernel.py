@@ -71,7 +71,8 @@ class Kernel:
         """For each write or phi, the reads and phis that may see it."""
         self.done: dict[str, int] = {}
         """What has been changed, and how often."""
-        self.planners = {space: Planner(self.program, space) for space in Space if space is not Space.GM}
+        spaces = {use.space for step in self.program.steps for use in step.uses if use.tile}
+        self.planners = {space: Planner(self.program, space) for space in spaces}
         self.guards: dict[Block, Block] = {}
         """The arms that hold what was hoisted out of a loop that may not run, and the block around each."""
         self.stateful: set[SSAValue] = set()

@@ -89,9 +89,9 @@ class Order:
                     _Touch((web.space, "pinned"), use.role.writes) if web.pinned else _Touch(web, use.role.writes, use)
                 )
             elif use.space is Space.GM and use.access:
-                root = self._kernel.footprints.root_of(use.access.value)
-                if not self._by_root or root in self._stored:
-                    yield _Touch(root if self._by_root else Space.GM, use.role.writes, use)
+                pointer = self._kernel.footprints.root_of(use.access.value)
+                if not self._by_root or pointer in self._stored:
+                    yield _Touch(pointer if self._by_root else Space.GM, use.role.writes, use)
 
     def _meet(self, earlier: _Touch, later: _Touch, body: Body) -> bool:
         if earlier.use is None or later.use is None:

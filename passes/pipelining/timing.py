@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from collections import deque
 
+from xdsl.dialects import arith
+
 from ptopass.analysis.costs import step_cost
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.program import Body, Branch, Loop, Node, Step
@@ -43,7 +45,8 @@ class Timing:
                 work += self._work[node.inner] * assumed_trips(node)
             elif isinstance(node, Branch):
                 usual, taken = max(node.bodies, key=self._work.__getitem__), self._footprints.on_first_trip(node)
-                once = taken is not None and node.op.operands[0].owner.properties["predicate"].value.data <= 1  # type: ignore[union-attr,attr-defined]
+                test = node.op.operands[0].owner
+                once = taken is not None and isinstance(test, arith.CmpiOp) and test.predicate.value.data <= 1  # eq, ne
                 self._arms[node] = (node.bodies[not taken], node.bodies[bool(taken)]) if once else (usual, usual)
                 work += self._work[usual]
             elif node in self._costs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from ptopass.analysis.footprints import Use
@@ -165,13 +166,11 @@ def _same_bytes(dependence: Dependence) -> bool:
     a, b = dependence.source.footprint, dependence.sink.footprint
     if a.region != b.region or a.base != b.base or not b.exact:
         return False
-    places = sorted({value for atom, factor in a.base.terms for value in (factor * v for v in atom.table.values())})
-    if not a.base.terms:
-        return True
-    apart = all(
-        second - first >= a.region.end - a.region.start for first, second in zip(places, places[1:], strict=False)
-    )
-    return len(a.base.terms) == 1 and bool(places) and apart
+    if len(a.base.terms) != 1:
+        return not a.base.terms
+    ((atom, factor),) = a.base.terms
+    places = sorted({factor * value for value in atom.table.values()})
+    return bool(places) and all(second - first >= a.region.end - a.region.start for first, second in pairwise(places))
 
 
 def _is_result_beside(source: Use | None, sink: Use) -> bool:

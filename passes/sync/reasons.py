@@ -91,7 +91,8 @@ def describe(cause: Cause, with_doubts: bool = True) -> str:
     writers = [each.use.step.op for each in why.source.inputs if each.use and each.footprint is earlier.footprint]
     source = listed(map(mention, writers), "or") if earlier.step.op in writers else mention(earlier.step.op)
     when = f", {why.distance.trips} trip{'s' * (why.distance.trips > 1)} later" if why.loop else ""
-    text = f"{why.kind} ({_KINDS[why.kind]}) on {_name(later)} ({_bytes(later.footprint)}): {source}, then {mention(later.step.op)}{when}"
+    text = f"{why.kind} ({_KINDS[why.kind]}) on {_name(later)} ({_bytes(later.footprint)}): "
+    text += f"{source}, then {mention(later.step.op)}{when}"
     if why.kind != "RAW" and later.space is not Space.GM and _buffer(earlier) != _buffer(later):
         text += f"; not data flow: {_name(later)} reuses the address of {_name(earlier)}"
     return text + (_doubt(why, earlier) if with_doubts else "")

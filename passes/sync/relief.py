@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from ptopass.analysis.program import Loop, Node
 from ptopass.passes.sync.flags import Channel, Direction, Plan, Set, Wait
@@ -175,7 +175,7 @@ class Relief:
         pairs = []
         for group in alike.values():
             group.sort(key=lambda channel: _place(channel, channel.waits))
-            pairs += [(a, b) for a, b in zip(group, group[1:], strict=False) if _can_merge(a, b)]
+            pairs += [(a, b) for a, b in pairwise(group) if _can_merge(a, b)]
         if not pairs:
             return False
         a, b = min(
@@ -190,7 +190,8 @@ class Relief:
         keeper, other = (b, a) if a is rivals[0] else (a, b)
         self.plan.remove(*early.sets, *b.waits)
         keeper.sets, keeper.waits, keeper.causes = late.sets, a.waits, a.causes + b.causes
-        for node in (*keeper.sets, *keeper.waits):
+        nodes: list[Set | Wait] = [*keeper.sets, *keeper.waits]
+        for node in nodes:
             node.channel = keeper
         if keeper.loop:
             self._share_ends(keeper, other)

@@ -339,7 +339,7 @@ def _holder(body: Body, node: Node) -> Node:
 
 
 def _in_other_arms(channel: Channel, sources: list[Node]) -> bool:
-    """Whether the channel's last source and these are in different arms of one branch, so that only one of them runs."""
+    """Whether the channel's last source and these are in different arms of one branch."""
     if not channel.sources or not channel.home.holder_of(sources[0]):
         return False
     shared = channel.sources[0].body.shared_with(sources[0].body)

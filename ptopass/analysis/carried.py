@@ -134,9 +134,11 @@ def _cycle(scalars: Scalars, loop: scf.ForOp, argument: BlockArgument) -> Linear
             return None
         values = {member: values[yielded(body, member.index - 1)] for member in state}
         if values == first and len(seen) % period == 0:
-            counter = scalars.tick(loop, in_all).terms[0][0]
-            return scalars.table({counter: len(seen)}, lambda residues: seen[residues[counter]], True)
-    return None
+            break
+    else:
+        return None
+    counter = scalars.tick(loop, in_all).terms[0][0]
+    return scalars.table({counter: len(seen)}, lambda residues: seen[residues[counter]], True)
 
 
 def _recurrence(argument: BlockArgument) -> tuple[list[BlockArgument], list[Operation], list[SSAValue]]:

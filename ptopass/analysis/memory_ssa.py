@@ -138,10 +138,10 @@ class MemorySSA:
             areas[members[0].space, origin] = members
             self._origin.update((use.footprint, origin // _BLOCK) for use in members)
             if self.values:
-                area = self.footprints.hull([use.footprint for use in members])
-                self._origin.setdefault(area, origin // _BLOCK)
-                at_entry = Definition(area, Pipe.ALL, Role.WRITE, self.program.body, None)
-                self._state[area.space, origin] = (_Entry(at_entry, self._blocks_of(area)[0]),)
+                whole = self.footprints.hull([use.footprint for use in members])
+                self._origin.setdefault(whole, origin // _BLOCK)
+                at_entry = Definition(whole, Pipe.ALL, Role.WRITE, self.program.body, None)
+                self._state[whole.space, origin] = (_Entry(at_entry, self._blocks_of(whole)[0]),)
         if not self.values:
             roots = {
                 use: self.footprints.root_of(use.access.value) for use in uses if use.access and use.space is Space.GM

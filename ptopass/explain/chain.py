@@ -81,7 +81,7 @@ def _explain(
     for _, conflict in sorted(conflicts.items()):
         yield from _describe(conflict, reasons)
     if not conflicts and both_ran:
-        yield f"No order is needed: in the {both_ran} runs that reach both lines, neither writes a byte that the other touches."
+        yield f"No order is needed: in the {both_ran} runs that reach both lines, neither writes what the other uses."
     elif not conflicts:
         yield f"None of {runs} runs reaches both lines; --arg pins an argument."
 
@@ -142,7 +142,8 @@ def _chain(run: Run, earlier: int, later: int) -> Chain | None:
     heard: dict[Pipe, Chain] = {}
     raised: dict[object, Chain] = {}
     for step in run.steps[earlier + 1 : later + 1]:
-        learner, chain = None, None
+        learner: Pipe | None = None
+        chain: Chain = ()
         if type(step) is Work and step.effects.drains:
             learner, chain = Pipe.S, (step,)
         elif type(step) is Sync:
