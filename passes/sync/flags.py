@@ -22,7 +22,7 @@ class Cause(NamedTuple):
 
 
 class Sync(Node):
-    anchor: Node | None = None
+    anchor: Node
     """The node that it was put next to."""
 
 

@@ -6,12 +6,13 @@ to have heard of the last wait on it, not merely where that wait stands earlier 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.program import Body, Loop, Node
 from ptopass.passes.sync.flags import Channel, Direction, Plan, Set, Wait
-from ptopass.passes.sync.knowledge import Events, Walker
+from ptopass.passes.sync.knowledge import Events, Walker, without
 from ptopass.passes.sync.needs import Need, Needs
 
 REUSED_ID = "the event id is used again, so the last wait on it must have passed"
@@ -29,7 +30,7 @@ class Reuse(Walker):
         self.unheard: dict[Channel, int] = dict.fromkeys(plan.channels, 0)
         self.acknowledgements: Needs = {}
         self._early: set[Channel] = set()
-        self._opened = 0
+        self._opened: defaultdict[Direction, int] = defaultdict(int)
         homed: dict[Body, list[tuple[Channel, list[Wait]]]] = {}
         in_loop: dict[Loop | None, list[Channel]] = {}
         for channel in plan.channels:
@@ -48,7 +49,7 @@ class Reuse(Walker):
             event = 1 << len(events.nodes)
             events.nodes.append(waits)
             events.on_pipe[channel.sink] |= event
-            events.passed.update(dict.fromkeys(waits, event))
+            events.passed.update(dict.fromkeys(waits, len(events.nodes) - 1))
             if waits is channel.waits:
                 self.awaited[channel] = event
             if waits[0] is channel.closers[0]:
@@ -61,7 +62,7 @@ class Reuse(Walker):
     def _study(self, level: Loop | None, own: list[Channel]) -> None:
         """Sizes the rings of the loop's own channels: each id must be free again when its turn comes."""
         self.begin(level)
-        self._opened = 0
+        self._opened.clear()
         self.run_trip()
         if level is None:
             return
@@ -104,8 +105,10 @@ class Reuse(Walker):
         if node is not channel.seed and self.level is channel.home.loop and not known & self.awaited[channel]:
             self._early.add(channel)
         if (node is channel.seed or not channel.loop) and self.trip <= 1:
-            self.unheard[channel] |= self._opened & ~known & ~self.closed[channel]
-            self._opened |= self.closed[channel]
+            opened = self._opened[channel.direction]
+            self.unheard[channel] |= without(opened, known)
+            if not self.trip:
+                self._opened[channel.direction] = opened | self.closed[channel]
 
 
 class Colouring:

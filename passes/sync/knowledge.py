@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
 
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.program import Body, Branch, Loop, Node, Step
@@ -19,6 +21,11 @@ from ptopass.target import PIPES, Pipe
 Known = tuple[int, ...]
 Snapshot = tuple[Known, int]
 """What the pipes know, and how many of the numbered steps have been issued."""
+
+
+def without(events: int, others: int) -> int:
+    """`events & ~others`, which Python does several times slower, as it makes a negative number on the way."""
+    return events ^ (events & others)
 
 
 @dataclass
@@ -63,7 +70,7 @@ class Walker:
     def begin(self, level: Loop | None) -> None:
         body = level.inner if level else self.plan.program.body
         self.level = self.timed = level
-        self.known = (~self.events.inside(body),) * len(PIPES)
+        self.known = (self.events.inside(self.plan.program.body) ^ self.events.inside(body),) * len(PIPES)
         self.issued, self.history, self._own_flags = self.events.ranges[body][0] if self.events.issued else 0, [], {}
 
     def run_trip(self) -> None:
@@ -75,7 +82,7 @@ class Walker:
         """Called just before each step and each set."""
 
     def walk(self, body: Body) -> None:
-        seen, issued = self.history[-1], self.events.issued
+        seen, issued, passed = self.history[-1], self.events.issued, self.events.passed if self.marking else {}
         for node in body.nodes:
             if isinstance(node, Step):
                 self._step(node)
@@ -84,7 +91,8 @@ class Walker:
             elif isinstance(node, Set):
                 self.visit(node)
             elif isinstance(node, Wait):
-                self.learn(node.channel.sink, self._arriving(node) | self.events.passed.get(node, 0) * self.marking)
+                token = self._arriving(node)
+                self.learn(node.channel.sink, token | 1 << passed[node] if node in passed else token)
             elif isinstance(node, Barrier):
                 self.pass_barrier(node.pipe, node.other)
             elif isinstance(node, Branch):
@@ -124,22 +132,19 @@ class Walker:
         known = self.known
         if pipe is Pipe.S:
             # The scalar pipe issues everything, so what it has awaited every pipe has.
-            shared = token & ~self.events.on_pipe[Pipe.S] if self.events.issued else token
+            shared = without(token, self.events.on_pipe[Pipe.S]) if self.events.issued else token
             self.known = (known[0] | token, *(bits | shared for bits in known[1:]))
-        elif token & ~known[pipe]:
+        else:
             self.known = (*known[:pipe], known[pipe] | token, *known[pipe + 1 :])
 
     def token(self, pipe: Pipe, snapshot: Snapshot | None = None) -> int:
         """What a flag from the pipe tells."""
         known, issued = snapshot or (self.known, self.issued)
-        return known[pipe] | self.events.on_pipe[pipe] & (1 << issued) - 1
+        own = self.events.on_pipe[pipe] if issued else 0
+        return known[pipe] | (own & (1 << issued) - 1 if own.bit_length() > issued else own)
 
     def sent(self, channel: Channel, seen: dict[Node, Snapshot]) -> int:
-        token = -1
-        for node in channel.sets:
-            assert node.anchor is not None
-            token &= self.token(channel.source, seen.get(node) or seen[node.anchor])
-        return token
+        return reduce(and_, [self.token(channel.source, seen.get(node) or seen[node.anchor]) for node in channel.sets])
 
     def received(self, channel: Channel) -> int:
         """What the channel's wait tells on this trip."""
@@ -158,7 +163,6 @@ class Walker:
         seed = channel.leader.seed
         if self.level or not seed:
             return 0
-        assert seed.anchor is not None
         return self.token(channel.source, self.history[0].get(seed) or self.history[0][seed.anchor])
 
     def drained(self, channel: Channel) -> int:

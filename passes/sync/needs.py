@@ -97,7 +97,8 @@ class StepNeeds:
                 elif dependence.first_trip:
                     entered = _entered(source.body, step)
                     outside = events & ~self.events.inside(entered.inner)
-                    needs.append(Need(outside, pipe, dependence, entered, dependence.first_trip, from_outside=True))
+                    if outside:
+                        needs.append(Need(outside, pipe, dependence, entered, dependence.first_trip, from_outside=True))
                     events ^= outside
                 if events:
                     needs.append(Need(events, pipe, dependence, loop, trips, multiples_only))

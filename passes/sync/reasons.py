@@ -59,7 +59,7 @@ class Reasons:
         # In a branch, each wait has the cause that it was put there for.
         causes = [cause for cause in channel.causes if cause.sink is node.anchor] if len(channel.waits) > 1 else []
         causes = causes or channel.causes
-        balances = node.anchor is not None and node.anchor.op is None and not isinstance(node.anchor, Sync)
+        balances = node.anchor.op is None and not isinstance(node.anchor, Sync)
         note = "keeps the flag balanced on this path: " if balances else ""
         return Reason(op, lambda: note + "; and ".join(dict.fromkeys(map(describe, causes))), causes)
 

@@ -5,13 +5,14 @@ Each choice adds to what the pipes know, so that the needs which others imply on
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import Dependence
 from ptopass.analysis.program import Body, Branch, Loop, Node, Step, outside_loops
 from ptopass.passes.sync.flags import Barrier, Cause, Channel, Direction, Plan, Set, Wait
-from ptopass.passes.sync.knowledge import Events, Snapshot, Walker
+from ptopass.passes.sync.knowledge import Events, Snapshot, Walker, without
 from ptopass.passes.sync.narrowing import arm_of_sink, arm_of_sources
 from ptopass.passes.sync.needs import Need, Needs
 from ptopass.passes.sync.scatters import row_store
@@ -40,13 +41,15 @@ class Selection(Walker):
         for node, wanted in needs.items():
             for need in wanted:
                 trips = min(need.trips, plan.limits.rings[need.loop]) if need.loop else 0
-                key = (need.loop, trips, need.from_outside)
-                self._needs.setdefault(key, {}).setdefault(node, []).append(need)
+                for level in (need.loop,) if need.loop else self._levels(node, need.events):
+                    self._needs.setdefault((level, trips, need.from_outside), {}).setdefault(node, []).append(need)
                 if trips and not (need.multiples_only and need.trips % trips == 0):
-                    self._irregular.add(key)
+                    self._irregular.add((need.loop, trips, need.from_outside))
         self._last_trip: dict[tuple[Loop | None, bool], int] = {}
         for loop, trips, from_outside in self._needs:
             self._last_trip[loop, from_outside] = max(trips, self._last_trip.get((loop, from_outside), 0))
+            if loop and from_outside:
+                self._last_trip.setdefault((loop.body.loop, False), 0)
         self._current: Needs = {}
         self._fresh: list[_Fresh] = []
         self._offered: list[_Fresh] = []
@@ -55,11 +58,24 @@ class Selection(Walker):
         self._unplaced: list[Channel] = []
         self._branch_starts: dict[Branch, int] = {}
 
+    def _levels(self, sink: Node, events: int) -> Iterator[Loop | None]:
+        """The loops, or the function, that may be the innermost around the sink and one of its sources."""
+        if not self.events.issued:
+            level, outermost = sink.body.loop, 0
+        else:
+            lowest = (events ^ events - 1).bit_length() if events.bit_count() > 1 else events.bit_length()
+            first, last = (self.events.nodes[bit - 1][0].body for bit in (lowest, events.bit_length()))
+            level, outermost = last.shared_with(sink.body).loop, first.shared_with(sink.body).depth
+        while level and level.inner.depth > outermost:
+            yield level
+            level = level.body.loop
+        yield level
+
     def run(self) -> None:
         for level in [*reversed(self.plan.program.loops), None]:
             self.begin(level)
-            for trip in range(self._last_trip.get((level, False), 0) + 1):
-                self._current = self._needs.get((level if trip else None, trip, False), {})
+            for trip in range(self._last_trip.get((level, False), -1) + 1):
+                self._current = self._needs.get((level, trip, False), {})
                 start = self.known, self.issued, self._own_flags
                 if self._select_on_trip():
                     # What was chosen in one arm did not know of the flags in the other, so look again.
@@ -69,7 +85,7 @@ class Selection(Walker):
                     self.history.pop()
                     self._select_on_trip()
         for channel in self._unplaced:
-            assert channel.seed and channel.seed.anchor and channel.drain and channel.drain.anchor
+            assert channel.seed and channel.drain
             self.plan.attach(channel.seed, channel.seed.anchor, after=True)
             self.plan.attach(channel.drain, channel.drain.anchor, after=False)
         self.plan.commit()
@@ -90,11 +106,11 @@ class Selection(Walker):
         for pipe in dict.fromkeys(need.pipe for need in needs):
             wanted = 0
             for need in needs:
-                if need.pipe is pipe and not need.only_if_clamped:
+                if need.pipe is pipe and not need.only_if_clamped and need.events & self.known[pipe] != need.events:
                     wanted |= need.events
-            while pending := wanted & ~self.known[pipe]:
+            while pending := without(wanted, self.known[pipe]):
                 # The latest comes first, since it often implies the rest.
-                latest = 1 << (pending & ~self.events.on_pipe[pipe] or pending).bit_length() - 1
+                latest = 1 << (without(pending, self.events.on_pipe[pipe]) or pending).bit_length() - 1
                 source = next(each for each in PIPES if self.events.on_pipe[each] & latest)
                 events = pending & self.events.on_pipe[source]
                 sources = sorted(self.events.places(events), key=lambda each: -each.order)
@@ -283,7 +299,7 @@ class Selection(Walker):
         for channel in self._unplaced:
             if channel.direction != direction:
                 continue
-            assert channel.loop and channel.seed and channel.seed.anchor and channel.drain and channel.drain.anchor
+            assert channel.loop and channel.seed and channel.drain
             nest = channel.loop.outermost
             if source.order < nest.order < sink.order and _awaited_before(channel, sink, self.timed, self.trip):
                 after = nest.body.holder_of(source) or nest.body.nodes[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from xdsl.dialects import func, scf
@@ -104,7 +105,7 @@ class Loop(Node):
     def inner(self) -> Body:
         return self.bodies[0]
 
-    @property
+    @cached_property
     def outermost(self) -> Loop:
         return self.body.loop.outermost if self.body.loop else self
 
