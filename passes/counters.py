@@ -80,8 +80,11 @@ class Counters:
         return self._rotated(self._totals[loop], modulus, ahead, first)
 
     def _rotated(self, count: SSAValue, modulus: int, ahead: int, first: int) -> SSAValue:
-        value = self._apply(arith.AddiOp, count, ahead % modulus, "ahead")
-        return self._apply(arith.AddiOp, self._apply(arith.RemUIOp, value, modulus, "slot"), first, "event")
+        ahead %= modulus
+        name = f"{'slot' if count in self._counts.values() else 'end'}{modulus}"
+        name += f"_ahead{ahead}" * bool(ahead)
+        value = self._apply(arith.RemUIOp, self._apply(arith.AddiOp, count, ahead, ""), modulus, name)
+        return self._apply(arith.AddiOp, value, first, f"{name}_from{first}")
 
     def _apply(self, kind: type[arith.AddiOp | arith.RemUIOp], value: SSAValue, operand: int, name: str) -> SSAValue:
         if not operand:
