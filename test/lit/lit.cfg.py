@@ -16,7 +16,9 @@ config.test_source_root = str(here)
 config.test_exec_root = str(project / "build" / "lit")
 config.environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 config.environment["PTOPASS_TRACEBACK"] = "1"
+# Paths are quoted, as the checkout may have a space in its own.
 config.substitutions += [
-    ("%hazards", str(project / "test" / "kernels" / "hazards")),
-    ("%examples", str(project / "examples")),
+    ("%hazards", f'"{project / "test" / "kernels" / "hazards"}"'),
+    ("%examples", f'"{project / "examples"}"'),
+    (r"%([sSt])\b", r'"%\1"'),
 ]
