@@ -14,6 +14,7 @@ from ptopass.analysis.program import Body, Loop, Node
 from ptopass.passes.sync.flags import Channel, Direction, Plan, Set, Wait
 from ptopass.passes.sync.knowledge import Events, Walker, without
 from ptopass.passes.sync.needs import Need, Needs
+from ptopass.passes.sync.snapshots import lowest
 
 REUSED_ID = "the event id is used again, so the last wait on it must have passed"
 
@@ -24,10 +25,11 @@ class Reuse(Walker):
     def __init__(self, plan: Plan, footprints: Footprints) -> None:
         super().__init__(plan, footprints, Events())
         self.closed: dict[Channel, int] = {}
-        """The event of the wait, or the drain, that frees a channel's ids."""
+        """The number of the wait, or the drain, that frees a channel's ids."""
         self.awaited: dict[Channel, int] = {}
-        """The event of the wait in its home."""
-        self.unheard: dict[Channel, int] = dict.fromkeys(plan.channels, 0)
+        """The number of the wait in its home."""
+        self._unheard: dict[Channel, tuple[int, int]] = dict.fromkeys(plan.channels, (0, 0))
+        """As bits and their shift."""
         self.acknowledgements: Needs = {}
         self._early: set[Channel] = set()
         self._opened: defaultdict[Direction, int] = defaultdict(int)
@@ -46,10 +48,10 @@ class Reuse(Walker):
     def _number(self, body: Body, homed: dict[Body, list[tuple[Channel, list[Wait]]]]) -> None:
         events, first = self.events, len(self.events.nodes)
         for channel, waits in homed.get(body, ()):
-            event = 1 << len(events.nodes)
+            event = len(events.nodes)
             events.nodes.append(waits)
-            events.on_pipe[channel.sink] |= event
-            events.passed.update(dict.fromkeys(waits, len(events.nodes) - 1))
+            events.on_pipe[channel.sink] |= 1 << event
+            events.passed.update(dict.fromkeys(waits, event))
             if waits is channel.waits:
                 self.awaited[channel] = event
             if waits[0] is channel.closers[0]:
@@ -90,8 +92,10 @@ class Reuse(Walker):
         waits_first = channel.distance and max(w.order for w in channel.waits) < min(s.order for s in channel.sets)
         lag = 0 if waits_first else max(1, min(limit, self._usual_ring(loop)) - channel.distance)
         channel.ring = channel.distance + lag
+        need = Need(
+            1, channel.source, REUSED_ID, loop if lag else None, lag, not channel.loop, shift=self.awaited[channel]
+        )
         for node in channel.sets:
-            need = Need(self.awaited[channel], channel.source, REUSED_ID, loop if lag else None, lag, not channel.loop)
             self.acknowledgements.setdefault(node, []).append(need)
 
     def _usual_ring(self, loop: Loop) -> int:
@@ -102,13 +106,18 @@ class Reuse(Walker):
             return
         channel = node.channel
         known = self.known[channel.source]
-        if node is not channel.seed and self.level is channel.home.loop and not known & self.awaited[channel]:
+        if node is not channel.seed and self.level is channel.home.loop and not known >> self.awaited[channel] & 1:
             self._early.add(channel)
         if (node is channel.seed or not channel.loop) and self.trip <= 1:
             opened = self._opened[channel.direction]
-            self.unheard[channel] |= without(opened, known)
+            if unheard := self.unheard(channel) | without(opened, known):
+                self._unheard[channel] = (unheard >> (shift := lowest(unheard)), shift)
             if not self.trip:
-                self._opened[channel.direction] = opened | self.closed[channel]
+                self._opened[channel.direction] = opened | 1 << self.closed[channel]
+
+    def unheard(self, channel: Channel) -> int:
+        bits, shift = self._unheard[channel]
+        return bits << shift
 
 
 class Colouring:
@@ -128,7 +137,7 @@ class Colouring:
                 yield ids
 
     def colour(self, channel: Channel) -> bool:
-        closed, unheard = self.reuse.closed[channel], self.reuse.unheard[channel]
+        closed, unheard = 1 << self.reuse.closed[channel], self.reuse.unheard(channel)
         for ids in self.ranges(channel):
             if not any(self._closed[id] & unheard or self._unheard[id] & closed for id in ids):
                 self.assign(channel, ids)
@@ -140,9 +149,9 @@ class Colouring:
             member.first_id = ids.start
         for id in ids:
             self.users[id].append(channel)
-            self._closed[id] |= self.reuse.closed[channel]
-            self._unheard[id] |= self.reuse.unheard[channel]
+            self._closed[id] |= 1 << self.reuse.closed[channel]
+            self._unheard[id] |= self.reuse.unheard(channel)
 
     def clash(self, a: Channel, b: Channel) -> bool:
         closed, unheard = self.reuse.closed, self.reuse.unheard
-        return bool(closed[a] & unheard[b] or closed[b] & unheard[a])
+        return bool((unheard(b) >> closed[a] | unheard(a) >> closed[b]) & 1)

@@ -16,11 +16,8 @@ from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.program import Body, Branch, Loop, Node, Step
 from ptopass.dialects import pto
 from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, Wait
+from ptopass.passes.sync.snapshots import BATCH, Known, Snapshot, pack_latest
 from ptopass.target import PIPES, Pipe
-
-Known = tuple[int, ...]
-Snapshot = tuple[Known, int]
-"""What the pipes know, and how many of the numbered steps have been issued."""
 
 
 def without(events: int, others: int) -> int:
@@ -100,6 +97,8 @@ class Walker:
             elif isinstance(node, Loop):
                 self.loop(node)
             seen[node] = (self.known, self.issued)
+            if not len(seen) % BATCH:
+                pack_latest(seen)
 
     def branch(self, branch: Branch) -> None:
         before, results = (self.known, self._own_flags), []

@@ -11,6 +11,7 @@ from ptopass.analysis.program import Body, Loop, Node, Program, Step, outside_lo
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Remote, Role
 from ptopass.passes.sync.knowledge import Events
+from ptopass.passes.sync.snapshots import lowest
 from ptopass.target import Pipe, Space, has_barrier
 from ptopass.target.chip import ACCUMULATE_BOXES, CHAIN_BYTES
 
@@ -18,7 +19,7 @@ _ACCUMULATOR_BOX_BYTES = 1024
 
 
 class Need(NamedTuple):
-    events: int
+    bits: int
     pipe: Pipe
     """The pipe that must know."""
     why: Dependence | str
@@ -28,6 +29,12 @@ class Need(NamedTuple):
     multiples_only: bool = False
     from_outside: bool = False
     """They happened before `loop` instead, and matter from its trip number `trips` on."""
+    shift: int = 0
+    """The events are `bits` shifted by this, so that a need far down a long function stays small."""
+
+    @property
+    def events(self) -> int:
+        return self.bits << self.shift
 
     @property
     def only_if_clamped(self) -> bool:
@@ -48,6 +55,7 @@ class StepNeeds:
         for step, dependences in ssa.dependences.items():
             if needs := self._of_dependences(step, dependences):
                 self.needs[step] = needs
+        self._masks.clear()
         if any(step.effects and step.effects.remote for step in program.steps):
             self._add_signals()
 
@@ -101,7 +109,8 @@ class StepNeeds:
                         needs.append(Need(outside, pipe, dependence, entered, dependence.first_trip, from_outside=True))
                     events ^= outside
                 if events:
-                    needs.append(Need(events, pipe, dependence, loop, trips, multiples_only))
+                    shift = lowest(events)
+                    needs.append(Need(events >> shift, pipe, dependence, loop, trips, multiples_only, shift=shift))
         return needs
 
     def _pipe_orders(self, dependence: Dependence) -> bool:

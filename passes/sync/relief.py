@@ -23,7 +23,7 @@ class Relief:
         self.changed = self._rearranged = False
         self.shorter: dict[Loop, int] = {}
         self._gone: set[Channel] = set()
-        self._acknowledged = 0
+        self._acknowledged: set[Channel] = set()
         by_direction: dict[Direction, list[Channel]] = {}
         for channel in plan.channels:
             if channel.members:
@@ -122,15 +122,14 @@ class Relief:
             return False
         options.sort(key=lambda option: option[0])
         _, ids, others = options[0]
-        closed = self.reuse.closed
-        if any(closed[other] & ~self._acknowledged for other in others):
+        if not self._acknowledged.issuperset(others):
             # One flag can free half of the ids as cheaply as one.
             older = [o for _, _, each in options[: (len(options) + 1) // 2] for o in each if o.span[1] < begin]
             others = list(dict.fromkeys(others + [other for other in older if other.home.loop is channel.home.loop]))
         for other in others:
             earlier, later = (other, channel) if other.span[1] < begin else (channel, other)
             self._require(later, earlier, None)
-            self._acknowledged |= closed[earlier]
+            self._acknowledged.add(earlier)
             loop = earlier.openers[0].body.shared_with(later.openers[0].body).loop
             if loop and other.first_id in ids:
                 self._require(earlier, later, loop)
@@ -138,7 +137,7 @@ class Relief:
         return True
 
     def _require(self, channel: Channel, closed: Channel, loop: Loop | None) -> None:
-        need = Need(self.reuse.closed[closed], channel.source, REUSED_ID, loop, int(bool(loop)))
+        need = Need(1, channel.source, REUSED_ID, loop, int(bool(loop)), shift=self.reuse.closed[closed])
         for node in channel.openers:
             self.reuse.acknowledgements.setdefault(node, []).append(need)
 

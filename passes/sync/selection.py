@@ -12,10 +12,11 @@ from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import Dependence
 from ptopass.analysis.program import Body, Branch, Loop, Node, Step, outside_loops
 from ptopass.passes.sync.flags import Barrier, Cause, Channel, Direction, Plan, Set, Wait
-from ptopass.passes.sync.knowledge import Events, Snapshot, Walker, without
+from ptopass.passes.sync.knowledge import Events, Walker, without
 from ptopass.passes.sync.narrowing import arm_of_sink, arm_of_sources
 from ptopass.passes.sync.needs import Need, Needs
 from ptopass.passes.sync.scatters import row_store
+from ptopass.passes.sync.snapshots import Snapshot
 from ptopass.target import PIPES, Pipe
 
 _Key = tuple[Loop | None, int, bool]
@@ -106,7 +107,7 @@ class Selection(Walker):
         for pipe in dict.fromkeys(need.pipe for need in needs):
             wanted = 0
             for need in needs:
-                if need.pipe is pipe and not need.only_if_clamped and need.events & self.known[pipe] != need.events:
+                if need.pipe is pipe and not need.only_if_clamped:
                     wanted |= need.events
             while pending := without(wanted, self.known[pipe]):
                 # The latest comes first, since it often implies the rest.
