@@ -39,6 +39,8 @@ class PlanMemory(ModulePass):
             declarations = [each for each in pto.ops_in(function) if isinstance(each, Declaration)]
             taken = _check_given(function, declarations)
             if unplaced := [each for each in declarations if _address_of(each) is None]:
+                for space, span in _rings_at_constants(function):
+                    taken.setdefault(space, set()).add(span)
                 _FunctionPlanner(function, unplaced, taken).run()
 
 
@@ -78,6 +80,13 @@ def _check_given(function: func.FuncOp, declarations: list[Declaration]) -> dict
     return taken
 
 
+def _rings_at_constants(function: func.FuncOp) -> Iterator[tuple[Space, Span]]:
+    """The FIFO slots in this core's memory that no `reserve_buffer` stands for."""
+    for fifo in (pto.fifo_of(op) for op in pto.ops_in(function) if isinstance(op, pto.PopOp)):
+        if fifo.base and (base := pto.constant_of(fifo.base)) is not None:
+            yield fifo.space, (base, base + fifo.local_slots * fifo.slot_bytes)
+
+
 def _rotation(addresses: Addresses, op: Operation, value: SSAValue) -> list[int]:
     """The values of a computed address, where it surely takes them all if its loop runs long enough."""
     address, around = addresses.of(value), op.parent_op()
@@ -106,7 +115,7 @@ class _FunctionPlanner:
                     for declaration in self._declarations(use):
                         self.buffers[declaration].uses.append(use)
                     if use.access and use.access.value is use.effects.tied:
-                        self._merge(step.uses[0], use)
+                        self._tie(step.uses[0], use)
         for space in dict.fromkeys(buffer.space for buffer in self.buffers.values()):
             self._place(space)
         constant = Constants(self.function)
@@ -126,6 +135,22 @@ class _FunctionPlanner:
                     seen.add(op.operands[0])
                 elif isinstance(op, pto.AllocOp) and op in self.buffers:
                     yield op
+
+    def _tie(self, result: Use, source: Use) -> None:
+        """For an op that can only work in place."""
+        if set(self._declarations(result)) == (choices := set(self._declarations(source))):
+            return
+        step = source.step
+        filled = {
+            self.buffers[op]
+            for op in choices
+            for use in self.buffers[op].uses
+            if use.role.writes and use.step is not step and use.step.body.holder_of(step)
+        }
+        if len(filled) > 1:
+            chosen = "its source is chosen at run time among tiles that each hold a value"
+            raise error_at(step.op, f"{step.op.name} works in place, and {chosen}: make that same tile its result")
+        self._merge(result, source)
 
     def _merge(self, first: Use, second: Use) -> None:
         """Puts the buffers behind two uses at one address."""

@@ -186,7 +186,9 @@ def _drop_repeats(kernel: Kernel) -> None:
                     constant and (place, use.access.value.type, use.tile.rows, use.tile.cols, use.tile.layout)
                 )
             else:
-                view = None if changing or use.footprint.root in stored else footprints.view(use.access.value)
+                root = use.footprint.root
+                may_change = changing or root in stored or (root is None and stored)
+                view = None if may_change else footprints.view(use.access.value)
                 inputs.append(
                     view and (view.address, tuple(view.sizes), tuple(view.strides), _view_kind(use.access.value))
                 )

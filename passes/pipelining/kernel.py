@@ -15,7 +15,7 @@ from ptopass.dialects import pto
 from ptopass.dialects.pto import MultiTileType, TileType
 from ptopass.passes.memory.planner import OUTLIVING, Buffer, Planner, peak
 from ptopass.passes.sync.reasons import mention
-from ptopass.target import Arch, Space
+from ptopass.target import Arch, Core, Space
 
 _HANDLES = (pto.SubviewOp, pto.AliasOp, pto.MultiTileGetOp)
 
@@ -205,8 +205,8 @@ class Kernel:
                 continue
             tile = node.op.source
             users = [use.operation for use in tile.uses]
-            if any(isinstance(user, pto.BitcastOp) for user in users):
-                raise LeftAlone(f"the {mention(node.op)} changes a tile that is also bitcast")
+            for heir in (user for user in users if isinstance(user, pto.BitcastOp | pto.CopyDescriptorOp)):
+                raise LeftAlone(f"the {mention(node.op)} changes a valid shape that the {mention(heir)} takes over")
             simple = isinstance(tile.owner, pto.AllocTileOp) and tile not in self.footprints.reshaped_elsewhere
             if not simple or any(
                 not isinstance(user, (pto.SetValidShapeOp, *_HANDLES)) and not pto.effects_of(user, self.program.arch)
@@ -260,11 +260,23 @@ def check_supported(function: func.FuncOp) -> bool:
         if isinstance(op, pto.AllocOp):
             if pto.constant_of(op.addr) is None:
                 raise LeftAlone(f"the address of the {mention(op)} is not a constant")
-        elif isinstance(op, pto.SectionOp) or op.name in OUTLIVING or (on_a5 and isinstance(op, pto.SignalOp)):
+            if on_a5 and (op.result.type.space is Space.VEC) != (cores[0] is Core.VECTOR):
+                raise LeftAlone(f"the {mention(op)} is in the other core's memory")
+        elif isinstance(op, pto.SectionOp) or op.name in OUTLIVING or (on_a5 and _meets_other_cores(op)):
             raise LeftAlone(f"the {mention(op)} may use tiles that it does not name")
-        elif isinstance(op, pto.AssignOp | pto.DeclareTileOp) or _passes_tiles(op):
+        elif _rebinds(op) or _passes_tiles(op):
             raise LeftAlone(f"the {mention(op)} gives a tile its address at run time")
     return any(isinstance(op, pto.AllocOp) for op in ops)
+
+
+def _meets_other_cores(op: Operation) -> bool:
+    return isinstance(op, pto.SignalOp) or op.name == "pto.syncall"
+
+
+def _rebinds(op: Operation) -> bool:
+    if isinstance(op, pto.PopOp):
+        return any(isinstance(operand.type, TileType) for operand in op.operands)
+    return isinstance(op, pto.AssignOp | pto.DeclareTileOp)
 
 
 def _passes_tiles(op: Operation) -> bool:

@@ -76,13 +76,21 @@ class Materialiser:
             for arm in previous.bodies:
                 arm.nodes[-1:-1] = run
             return
-        split = next((index for index, node in enumerate(run) if not isinstance(node, Set)), len(run))
-        if not (previous and previous.op):
-            split = 0
-        if split and previous and previous.op:
-            insert_for(
-                self.program, [op for node in run[:split] for op in self._ops(node)], InsertPoint.after(previous.op)
-            )
+        split = 0
+        if previous and previous.op:
+            block, section = previous.op.parent, previous.op.parent_op()
+            if (
+                block
+                and isinstance(section, pto.SectionOp)
+                and not (following.op and section.is_ancestor(following.op))
+            ):
+                # The ids may be computed in the section, which hands nothing out.
+                block.add_ops([op for node in run for op in self._ops(node)])
+                return
+            split = next((index for index, node in enumerate(run) if not isinstance(node, Set)), len(run))
+            if split:
+                sets = [op for node in run[:split] for op in self._ops(node)]
+                insert_for(self.program, sets, InsertPoint.after(previous.op))
         if run[split:]:
             where = InsertPoint.before(following.op) if following.op else self._end_of(body)
             insert_for(self.program, [op for node in run[split:] for op in self._ops(node)], where)

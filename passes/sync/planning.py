@@ -62,11 +62,12 @@ def _allocate(plan: Plan, footprints: Footprints) -> bool:
 
 
 def _ring_limit(loop: Loop | None, event_ids: int) -> int:
-    """Only `scf.for` loops have their trips counted."""
-    while loop:
-        if not isinstance(loop.op, scf.ForOp):
+    """Only `scf.for` loops have their trips counted, and a count cannot be handed out of a section."""
+    op, outermost = loop and loop.op, loop and loop.outermost.op
+    while op:
+        if isinstance(op, scf.WhileOp | pto.SectionOp):
             return 1
-        loop = loop.body.loop
+        op = None if op is outermost else op.parent_op()
     return event_ids
 
 

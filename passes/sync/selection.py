@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import Dependence
 from ptopass.analysis.program import Body, Branch, Loop, Node, Step, outside_loops
+from ptopass.dialects.pto import SectionOp
 from ptopass.passes.sync.flags import Barrier, Cause, Channel, Direction, Plan, Set, Wait
 from ptopass.passes.sync.knowledge import Events, Walker, without
 from ptopass.passes.sync.narrowing import arm_of_sink, arm_of_sources
@@ -216,8 +217,7 @@ class Selection(Walker):
         channel = Channel(*direction, home, loop if distance else None, distance)
         if distance:
             channel.seed, channel.drain = Set(channel), Wait(channel)
-            around = loop.outermost.body
-            channel.seed.anchor, channel.drain.anchor = around.nodes[0], around.nodes[-1]
+            channel.seed.anchor, channel.drain.anchor = loop.outermost.body.nodes[0], _end_of_block(loop.outermost)
             self._unplaced.append(channel)
         self._add(channel, sources, cause, sunk=setter is not waiter)
 
@@ -353,6 +353,15 @@ def _holder(body: Body, node: Node) -> Node:
     holder = body.holder_of(node)
     assert holder is not None
     return holder
+
+
+def _end_of_block(loop: Loop) -> Node:
+    """The first node past the loop's block. That may be a section, outside which its trips cannot be counted."""
+    nodes = loop.body.nodes
+    if not isinstance(loop.op.parent_op(), SectionOp):
+        return nodes[-1]
+    later = (node for node in nodes if node.order > loop.order)
+    return next((node for node in later if node.op and node.op.parent is not loop.op.parent), nodes[-1])
 
 
 def _in_other_arms(channel: Channel, sources: list[Node]) -> bool:

@@ -32,6 +32,8 @@ class Tile(NamedTuple):
     low: int
     high: int
     """The bounds of the buffer that it is part of."""
+    askew: bool = False
+    """It may start within a box, so that the boxes counted from its start are not quite its bytes."""
 
 
 class View(NamedTuple):
@@ -59,7 +61,10 @@ class Addresses(Scalars):
         self._tiles: dict[SSAValue, Tile] = {}
         self._views: dict[SSAValue, View | None] = {}
         self._rebinders: dict[SSAValue, list[pto.AssignOp | pto.PopOp]] = {}
+        self._untraced: set[SSAValue] = set()
+        """The tiles that are moved under a name that is not their declaration's."""
         self._pops: dict[object, list[Step]] = {}
+        self._pop_counts: dict[Operation, Linear] = {}
         self.reshaped_elsewhere: set[SSAValue] = set()
         """The tiles whose valid shape is changed outside the block that declares them."""
         for node in program.body.walk():
@@ -78,11 +83,16 @@ class Addresses(Scalars):
             ):
                 self.reshaped_elsewhere.update((op.source, tile, *sources))
         elif isinstance(op, pto.AssignOp):
-            self._rebinders.setdefault(_named(op.tile), []).append(op)
+            self._note_move(_named(op.tile), op)
         elif isinstance(op, pto.PopOp):
             self._pops.setdefault(op.key, []).append(step)
             if not op.results and op.entry:
-                self._rebinders.setdefault(op.entry, []).append(op)
+                self._note_move(op.entry, op)
+
+    def _note_move(self, tile: SSAValue, op: pto.AssignOp | pto.PopOp) -> None:
+        self._rebinders.setdefault(tile, []).append(op)
+        if not isinstance(tile.owner, pto.AllocTileOp | pto.DeclareTileOp):
+            self._untraced.update((tile, *map(_named, origins(tile))))
 
     def tile(self, value: SSAValue) -> Tile:
         """The tile with the valid shape that it is declared with."""
@@ -99,15 +109,19 @@ class Addresses(Scalars):
             self._valid(static, getattr(declaration, name, None), value)
             for static, name in ((kind.valid_rows, "valid_row"), (kind.valid_cols, "valid_col"))
         )
-        low, high = self._bounds(address, layout)
+        if _named(value) in self._untraced:
+            return Tile(None, layout, rows, cols, *self._bounds(self.unknown(value, tag="moved"), layout))
+        (low, high), askew = self._bounds(address, layout), False
         if isinstance(op, pto.SubviewOp | pto.AliasOp | pto.AssignOp):
             parent = self.tile(op.operands[0])
+            askew = parent.askew
             rebinders = self._rebinders.get(_named(value), ())
             if parent.address is None and not (isinstance(op, pto.AssignOp) and len(rebinders) == 1):
                 return Tile(None, layout, rows, cols, parent.low, parent.high)
             if isinstance(op, pto.SubviewOp):
                 # Boxes are touched whole, counted from where the window starts.
                 spills = parent.layout.boxed and any(self.splits_boxes(parent.layout, *map(self.of, op.offsets)))
+                askew |= spills
                 runs_on = any(atom.counts and atom.high == inf for atom, _ in address.terms)
                 self.overrunning += [op] * runs_on
                 low, high = (
@@ -125,7 +139,8 @@ class Addresses(Scalars):
                 reach = [(tile.low, tile.high) if tile else self._bounds(self.of(value), layout) for tile in tiles]
                 lows, highs = zip(*reach, strict=True)
                 return Tile(None, layout, rows, cols, min(lows), max(highs))
-        return Tile(address, layout, rows, cols, low, high)
+            askew = any(tile and tile.askew for tile in tiles)
+        return Tile(address, layout, rows, cols, low, high, askew)
 
     def _valid(self, static: int | None, given: SSAValue | None, tile: SSAValue) -> Linear | None:
         if _named(tile) in self.reshaped_elsewhere:
@@ -264,26 +279,34 @@ class Addresses(Scalars):
         assert pop.entry is not None
         if fifo.base is None:
             return self.unknown(pop.entry, tag="ring")
-        count = self._pops_before(pop, self._pops.get(pop.key, []))
+        count = self._pops_before(pop)
         return self.of(fifo.base).plus(self.modulo(count, fifo.local_slots), fifo.slot_bytes)
 
-    def _pops_before(self, pop: pto.PopOp, steps: list[Step]) -> Linear:
+    def _pops_before(self, pop: pto.PopOp) -> Linear:
         """How often the FIFO has been popped, up to a number that is the same for the pops beside this one."""
-        body = next((step.body for step in steps if step.op is pop), self.program.body)
-        beside = [step.op for step in steps if body.holder_of(step)]
-        if not beside or any(step.body is not body for step in steps if step.op in beside):
-            return self._earlier_pops(pop, body.depth)
-        loop, count = body.loop, Linear(beside.index(pop))
+        if pop not in self._pop_counts:
+            steps = self._pops.get(pop.key, [])
+            body = next((step.body for step in steps if step.op is pop), self.program.body)
+            beside = [step for step in steps if body.holder_of(step)]
+            if not beside or any(step.body is not body for step in beside):
+                own = [step.op for step in beside if step.body is body] or [pop]
+                self._pop_counts.update((op, self._earlier_pops(op, body.depth)) for op in own)
+            else:
+                first = self._pops_before_all(beside, steps)
+                self._pop_counts.update((step.op, first.shifted(index)) for index, step in enumerate(beside))
+        return self._pop_counts.get(pop) or self._earlier_pops(pop, 0)
+
+    def _pops_before_all(self, beside: list[Step], steps: list[Step]) -> Linear:
+        body, count = beside[0].body, ZERO
+        loop, depth = body.loop, body.depth
         if loop and loop.inner is body and isinstance(loop.op, scf.ForOp):
             nest: Body = loop.outermost.inner
             alone = sum(bool(nest.holder_of(step)) for step in steps) == len(beside)
-            count = count.plus(self.tick(loop.op, in_all=alone), len(beside))
-            depth = 0 if alone else body.depth - 1
-        else:
-            depth = body.depth
+            count = self.tick(loop.op, in_all=alone).times(len(beside))
+            depth = 0 if alone else depth - 1
         if len(beside) == len(steps) and not depth:
             return count
-        return count.plus(self._earlier_pops(beside[0], depth))
+        return count.plus(self._earlier_pops(beside[0].op, depth))
 
     def _earlier_pops(self, pop: Operation, depth: int) -> Linear:
         label = f"pops before %{name_of(pop.results[0])}" if pop.results else "earlier pops"

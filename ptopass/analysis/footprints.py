@@ -131,7 +131,7 @@ class Footprints(Addresses):
         layout, base, part = tile.layout, tile.address, access.part
         if base is None:
             return self._within(layout.space, tile.low, tile.high)
-        exact, extent = part is not Part.SOME, None
+        exact, extent = part is not Part.SOME and not tile.askew, None
         if part is Part.ELEMENT:
             size = layout.element_bits // 8
             base, region = base.plus(self.of(access.at[0]).if_not_negative(), size), Region(0, size)
@@ -143,7 +143,7 @@ class Footprints(Addresses):
         else:
             shaped = self._current(access.like) if access.like else tile
             rows, cols = _at_most(shaped.rows, shaped.layout.rows), _at_most(shaped.cols, shaped.layout.cols)
-            exact = bool(shaped.rows and shaped.cols and not shaped.rows.terms and not shaped.cols.terms)
+            exact &= bool(shaped.rows and shaped.cols and not shaped.rows.terms and not shaped.cols.terms)
             row, col = map(self.of, access.at) if part is Part.WINDOW else (ZERO, ZERO)
             if row.terms or col.terms:
                 if layout.boxed and layout.compact:
@@ -153,9 +153,11 @@ class Footprints(Addresses):
                     (box - 1) * splits
                     for box, splits in zip(layout.box, self.splits_boxes(layout, row, col), strict=True)
                 ]
-                region, exact = self._window(layout, 0, 0, rows + spill[0], cols + spill[1]), exact and not any(spill)
+                region = self._window(layout, 0, 0, rows + spill[0], cols + spill[1])
+                exact &= not (any(spill) or rows % layout.box[0] or cols % layout.box[1])
             else:
                 region = self._window(layout, row.constant, col.constant, rows, cols)
+                exact &= _fills_boxes(layout, row.constant, col.constant, rows, cols)
             if not exact and part is Part.VALID and tile.rows and tile.cols:
                 extent = ((layout.strides, layout.box), tile.rows, tile.cols)
             if layout.boxed and layout.compact and (rows, cols) != (layout.rows, layout.cols):
@@ -208,6 +210,11 @@ class Footprints(Addresses):
         if (footprint := self._footprints.get(fields)) is None:
             footprint = self._footprints[fields] = Footprint(*fields)
         return footprint
+
+
+def _fills_boxes(layout: TileType, row: int, col: int, rows: int, cols: int) -> bool:
+    sides = zip((row, col), (row + rows, col + cols), layout.box, (layout.rows, layout.cols), strict=True)
+    return all(not start % box and (end >= size or not end % box) for start, end, box, size in sides)
 
 
 def _at_most(extent: Linear | None, limit: int) -> int:

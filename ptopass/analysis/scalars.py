@@ -247,6 +247,9 @@ class Scalars:
         name, a, b = op.name, inputs[0], inputs[-1]
         if not (a.terms or b.terms):
             return None
+        if name == "arith.trunci":
+            half = 1 << _width(op.results[0]) - 1
+            return a if -half <= a.low and a.high < half else None
         if name in _CASTS or (name in _UNSIGNED_CASTS and a.low >= 0):
             return a
         if name in ("arith.addi", "arith.subi"):

@@ -4,6 +4,7 @@ import sysconfig
 from pathlib import Path
 
 import lit.formats
+from lit.TestingConfig import SubstituteCaptures
 
 here = Path(__file__).resolve().parent
 project = here.parent.parent
@@ -20,5 +21,5 @@ config.environment["PTOPASS_TRACEBACK"] = "1"
 config.substitutions += [
     ("%hazards", f'"{project / "test" / "kernels" / "hazards"}"'),
     ("%examples", f'"{project / "examples"}"'),
-    (r"%([sSt])\b", r'"%\1"'),
+    (r"%([sSt])\b", SubstituteCaptures(r'"%\1"')),
 ]

@@ -188,6 +188,10 @@ def make_view() -> list[Rule]:
 
 
 def partition() -> list[Rule]:
+    def source_is_whole(op: Any) -> bool:
+        outer = op.op.source.owner
+        return not isinstance(outer, type(op.op)) or len(outer.sizes) == len(op.op.sizes)
+
     def sizes_as_typed(op: Any) -> bool:
         sizes = [constant_of(size) for size in op.op.sizes]
         return len(sizes) != len(op.result.shape) or all(map(r.agree, sizes, op.result.shape))
@@ -206,6 +210,7 @@ def partition() -> list[Rule]:
             lambda op: len(op.op.offsets) == len(op.op.sizes) == len(op.source.shape),
         ),
         *(r.in_range("offsets", 0), r.in_range("sizes", 1)),
+        r.needs("a source that has dropped no dimension", source_is_whole, contextual=True),
         r.needs("sizes that match the result's shape", sizes_as_typed, contextual=True),
         r.needs("a window within source", inside, contextual=True),
     ]
