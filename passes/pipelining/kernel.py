@@ -264,6 +264,8 @@ def check_supported(function: func.FuncOp) -> bool:
                 raise LeftAlone(f"the {mention(op)} is in the other core's memory")
         elif isinstance(op, pto.SectionOp) or op.name in OUTLIVING or (on_a5 and _meets_other_cores(op)):
             raise LeftAlone(f"the {mention(op)} may use tiles that it does not name")
+        elif isinstance(op, pto.DeclareGlobalOp):
+            raise LeftAlone(f"the {mention(op)} gets its address at run time")
         elif _rebinds(op) or _passes_tiles(op):
             raise LeftAlone(f"the {mention(op)} gives a tile its address at run time")
     return any(isinstance(op, pto.AllocOp) for op in ops)

@@ -50,6 +50,8 @@ class StepNeeds:
         self.events = Events()
         self._bits: dict[tuple[Step, Pipe], int] = {}
         self._masks: dict[Definition, int] = {}
+        self._shared: dict[int, int] = {}
+        """One copy of each pattern of bits: a phi's may span the function."""
         self._number(program.body)
         self.needs: Needs = {}
         for step, dependences in ssa.dependences.items():
@@ -109,8 +111,9 @@ class StepNeeds:
                         needs.append(Need(outside, pipe, dependence, entered, dependence.first_trip, from_outside=True))
                     events ^= outside
                 if events:
-                    shift = lowest(events)
-                    needs.append(Need(events >> shift, pipe, dependence, loop, trips, multiples_only, shift=shift))
+                    bits = events >> (shift := lowest(events))
+                    bits = self._shared.setdefault(bits, bits)
+                    needs.append(Need(bits, pipe, dependence, loop, trips, multiples_only, shift=shift))
         return needs
 
     def _pipe_orders(self, dependence: Dependence) -> bool:

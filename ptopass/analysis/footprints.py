@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from math import prod
 from typing import Any
 
 from xdsl.dialects import arith, scf
@@ -122,10 +123,23 @@ class Footprints(Addresses):
         if use.access is None:
             return self._within(Space.VEC, *LIBRARY_SCRATCH)
         if use.tile:
-            return self._of_tile(use.tile, use.access, guards)
+            short = use.step.op.name == "pto.tload" and not self._view_fills(use.step.op.operands[0], use.tile)
+            return self._of_tile(use.tile, use.access._replace(part=Part.SOME) if short else use.access, guards)
         if use.space is Space.GM:
             return self._of_global(use.access, use.effects.cached, guards)
         return self._within(use.space, 0, capacity(self.program.arch, use.space))
+
+    def _view_fills(self, value: SSAValue, tile: Tile) -> bool:
+        """Whether a load surely fills the valid part of the tile. It copies no more than its view holds."""
+        kind: Any = value.type
+        if None in (stated := kind.shape):
+            sizes = [self.of(size) for size in op.sizes] if isinstance(op := value.owner, pto.PartitionViewOp) else []
+        else:
+            sizes = [Linear(size) for size in stated]
+        if sizes[-2:] in ([tile.rows, tile.cols], [tile.cols, tile.rows]):
+            return True
+        wanted = _at_most(tile.rows, tile.layout.rows) * _at_most(tile.cols, tile.layout.cols)
+        return bool(sizes) and prod(max(0, size.low) for size in sizes) >= wanted
 
     def _of_tile(self, tile: Tile, access: Access, guards: tuple[Guard, ...]) -> Footprint:
         layout, base, part = tile.layout, tile.address, access.part

@@ -257,7 +257,10 @@ class MemorySSA:
         kept = []
         for entry in self._state.get(area := self._area[footprint], ()):
             earlier = entry.definition
-            if writes or (_kind(earlier.role) is _kind(use.role) and earlier.pipe in use.effects.ends):
+            # A scalar store refreshes only its own line of what a transfer has left stale in the cache.
+            if (writes and not use.effects.cached) or (
+                _kind(earlier.role) is _kind(use.role) and earlier.pipe in use.effects.ends
+            ):
                 if earlier.footprint is footprint and replaces and footprint.depth <= _shared_depth(entry, use.step):
                     continue
                 if entry.live & killed:

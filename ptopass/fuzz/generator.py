@@ -32,10 +32,11 @@ FEATURES = (
     "rings",
     "round trips",
     "scalars",
+    "sections",
     "subviews",
     "while",
 )
-_RARE = {"comm", "few ids", "fifo", "flags", "atomics"}
+_RARE = {"comm", "few ids", "fifo", "flags", "atomics", "sections"}
 _MAX_LOOPS = 3
 _GM_ROWS = 1 << 20
 
@@ -86,7 +87,7 @@ class Generator(ABC):
         self.held: set[Flag] = set()
         self.views: dict[str, str] = {}
         self.width = 0
-        self.has_negatives = False
+        self.has_negatives = self.in_section = False
 
     @abstractmethod
     def declare(self) -> None:
@@ -231,6 +232,12 @@ class Generator(ABC):
         return start, self.out.arith("addi", self.out.arith("muli", trips, step), start), step
 
     def looping(self) -> None:
+        if not self.in_section and self.may("sections", 0.6):
+            with self.out.region(f"pto.section.{self.core} {{"), self.scope():
+                self.in_section = True
+                self.looping()
+                self.in_section = False
+            return
         flags = self.free_flag() if self.may("flags", 0.3) else []
         with self.holding(flags), self.loop(*self.bounds()):
             self.flags("wait", flags)

@@ -6,7 +6,7 @@ from ptopass.fuzz.cube import CubeGenerator
 from ptopass.fuzz.vector import VectorGenerator
 from ptopass.target import Arch
 
-_LEFT_ALONE_BY_O2 = ("flags", "few ids", "computed addresses", "carried tiles")
+_LEFT_ALONE_BY_O2 = ("flags", "few ids", "computed addresses", "carried tiles", "sections")
 
 
 def draw_kernel(random: Random, optimize: int = 0) -> str:
