@@ -16,7 +16,7 @@ from ptopass.analysis.program import Body, Program, Step
 from ptopass.analysis.scalars import Scalars
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MultiTileType, PointerType, TileType, constant_of, name_of
-from ptopass.target import capacity
+from ptopass.target import Arch, capacity
 
 UNPLACED = 1 << 24
 """Buffers that have no address yet get one of their own from here on."""
@@ -279,8 +279,21 @@ class Addresses(Scalars):
         assert pop.entry is not None
         if fifo.base is None:
             return self.unknown(pop.entry, tag="ring")
+        if fifo.in_gm and self.program.arch is Arch.A5 and pop.key in self._mixed_pops:
+            # There the slots lie one popped tile apart, so tiles of different sizes may land on each other.
+            return self.of(fifo.base).plus(self.unknown(pop.entry, 0, (fifo.local_slots - 1) * fifo.slot_bytes, "ring"))
         count = self._pops_before(pop)
         return self.of(fifo.base).plus(self.modulo(count, fifo.local_slots), fifo.slot_bytes)
+
+    @cached_property
+    def _mixed_pops(self) -> set[object]:
+        """The FIFOs from which tiles of several sizes are popped."""
+        entries = {key: [getattr(step.op, "entry", None) for step in steps] for key, steps in self._pops.items()}
+        return {
+            key
+            for key, tiles in entries.items()
+            if len({tile.type.nbytes for tile in tiles if tile and isinstance(tile.type, TileType)}) > 1
+        }
 
     def _pops_before(self, pop: pto.PopOp) -> Linear:
         """How often the FIFO has been popped, up to a number that is the same for the pops beside this one."""
