@@ -105,6 +105,7 @@ class Selection(Walker):
         needs = self._current.get(node)
         if not needs:
             return
+        self._forget_fresh(node)
         for pipe in dict.fromkeys(need.pipe for need in needs):
             wanted = 0
             for need in needs:
@@ -126,7 +127,13 @@ class Selection(Walker):
             if need.only_if_clamped and need.events & ~self.known[need.pipe]:
                 self._guard_clamps(need, node)
 
+    def _forget_fresh(self, node: Node) -> None:
+        """Only a branch or loop that is being walked looks back at them, and each is as large as the function."""
+        if node.body is (self.level.inner if self.level else self.plan.program.body):
+            self._fresh = []
+
     def branch(self, branch: Branch) -> None:
+        self._forget_fresh(branch)
         first, offered = len(self._fresh), self._offered
         self._branch_starts[branch] = first
         super().branch(branch)
