@@ -1,9 +1,15 @@
 """From text to a module."""
 
+import os
+import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
+from zlib import crc32
 
+import lark
 from lark import Lark, UnexpectedToken
 from xdsl.dialects.builtin import ModuleOp
 
@@ -19,7 +25,20 @@ _DESCRIPTIONS = {"OP": "an op", "VALUE": "a %value", "TYPE": "a type", "SYMBOL":
 
 @cache
 def _lark() -> Lark:
-    return Lark(Path(__file__).with_name("grammar.lark").read_text(), parser="lalr", lexer=PtoLexer)
+    """Building the tables takes a sixth of a small compile, so they are kept beside the bytecode where that can be."""
+    grammar = Path(__file__).with_name("grammar.lark").read_text()
+    version = f"{sys.implementation.cache_tag}-{lark.__version__}-{crc32(grammar.encode()):x}"
+    tables = Path(__file__).with_name("__pycache__") / f"grammar.{version}.tables"
+    with suppress(OSError, EOFError, UnpicklingError), tables.open("rb") as file:
+        return Lark.load(file)
+    parser = Lark(grammar, parser="lalr", lexer=PtoLexer)
+    # Frontends start many compilers at once, and none may read what another is still writing.
+    draft = tables.with_suffix(f".{os.urandom(8).hex()}")
+    with suppress(OSError):
+        with draft.open("wb") as out:
+            parser.save(out)
+        draft.replace(tables)
+    return parser
 
 
 def parse(text: str, filename: str = "<input>", arch: Arch | None = None) -> ModuleOp:

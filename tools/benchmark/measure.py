@@ -42,6 +42,6 @@ class Stopwatch:
     def best(self, command: Command, runs: int, limit: float = 600) -> Cost:
         """The quickest of several runs; one that fails or is slow enough to speak for itself is not repeated."""
         costs = [self.once(command, limit)]
-        while len(costs) < runs and not costs[-1].failure and costs[-1].seconds < 4:
+        while len(costs) < runs and not costs[-1].failure and costs[-1].seconds < 8:
             costs.append(self.once(command, limit))
         return min(costs)
