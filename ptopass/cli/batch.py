@@ -1,6 +1,7 @@
 """`ptopass FILES_OR_FOLDERS --out-dir DIR`: many kernels for one start-up."""
 
 import dataclasses
+import gc
 import os
 import signal
 import sys
@@ -12,6 +13,9 @@ from typing import NamedTuple
 from ptopass.cli.failure import CommandError, describe
 from ptopass.cli.files import make_folder
 from ptopass.cli.job import Job
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+"""Fewer than for one kernel, since each finished kernel is garbage."""
 
 BAR_WIDTH = 30
 CLEAR_LINE = "\r\033[K"
@@ -86,6 +90,7 @@ def _cores() -> int:
 
 
 def _outcomes(work: list[tuple[Job, Path, Path]], processes: int) -> Iterator[Outcome]:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if processes == 1:
         yield from (_compile(*each) for each in work)
         return

@@ -56,7 +56,7 @@ def status_of(command: Callable[[list[str]], int], argv: list[str]) -> int:
 
 def run_and_exit(command: Callable[[list[str]], int]) -> NoReturn:
     """Run a command as the whole process, which then has no use for frequent collection or for freeing its IR."""
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(3_000_000, 20, 20)
     sys.stderr = sys.stderr or io.StringIO()  # None if the caller closed it
     status = status_of(command, sys.argv[1:])
     sys.stderr.flush()
