@@ -9,8 +9,6 @@ from __future__ import annotations
 from itertools import combinations
 from math import ceil
 
-from xdsl.dialects import scf
-
 from ptopass.analysis.program import Body, Loop
 from ptopass.passes.pipelining.estimate import Estimate, assumed_trips
 from ptopass.passes.pipelining.kernel import Kernel, Web
@@ -33,7 +31,7 @@ class Slots:
         candidates: dict[Loop, list[Web]] = {}
         for web in kernel.webs():
             loop = web.body.loop
-            if loop and web.movable and len({use.effects.pipe for use in web.uses}) > 1 and _is_counted(loop):
+            if loop and web.movable and len({use.effects.pipe for use in web.uses}) > 1 and loop.countable:
                 candidates.setdefault(loop, []).append(web)
         if candidates:
             self._grant(candidates)
@@ -116,12 +114,6 @@ class _Ids:
     def _of(self, web: Web, loop: Loop) -> list[dict[Body, int]]:
         pairs = combinations({use.effects.pipe for use in web.uses}, 2)
         return [self._rings.setdefault((loop.outermost, frozenset(pair)), {}) for pair in pairs]
-
-
-def _is_counted(loop: Loop | None) -> bool:
-    while loop and isinstance(loop.op, scf.ForOp):
-        loop = loop.body.loop
-    return loop is None
 
 
 def _runs(loop: Loop | None) -> int:

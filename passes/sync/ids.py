@@ -11,10 +11,10 @@ from collections.abc import Iterator
 
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.program import Body, Loop, Node
+from ptopass.passes.sync.bits import trimmed, without
 from ptopass.passes.sync.flags import Channel, Direction, Plan, Set, Wait
-from ptopass.passes.sync.knowledge import Events, Walker, without
+from ptopass.passes.sync.knowledge import Events, Walker
 from ptopass.passes.sync.needs import Need, Needs
-from ptopass.passes.sync.snapshots import lowest
 
 REUSED_ID = "the event id is used again, so the last wait on it must have passed"
 
@@ -111,7 +111,7 @@ class Reuse(Walker):
         if (node is channel.seed or not channel.loop) and self.trip <= 1:
             opened = self._opened[channel.direction]
             if unheard := self.unheard(channel) | without(opened, known):
-                self._unheard[channel] = (unheard >> (shift := lowest(unheard)), shift)
+                self._unheard[channel] = trimmed(unheard)
             if not self.trip:
                 self._opened[channel.direction] = opened | 1 << self.closed[channel]
 

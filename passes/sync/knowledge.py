@@ -15,14 +15,10 @@ from operator import and_
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.program import Body, Branch, Loop, Node, Step
 from ptopass.dialects import pto
+from ptopass.passes.sync.bits import without
 from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, Wait
 from ptopass.passes.sync.snapshots import BATCH, Known, Snapshot, pack_latest
 from ptopass.target import PIPES, Pipe
-
-
-def without(events: int, others: int) -> int:
-    """`events & ~others`, which Python does several times slower, as it makes a negative number on the way."""
-    return events ^ (events & others)
 
 
 @dataclass

@@ -10,8 +10,8 @@ from ptopass.analysis.memory_ssa import Definition, Dependence, MemorySSA
 from ptopass.analysis.program import Body, Loop, Node, Program, Step, outside_loops
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Remote, Role
+from ptopass.passes.sync.bits import trimmed
 from ptopass.passes.sync.knowledge import Events
-from ptopass.passes.sync.snapshots import lowest
 from ptopass.target import Pipe, Space, has_barrier
 from ptopass.target.chip import ACCUMULATE_BOXES, CHAIN_BYTES
 
@@ -30,7 +30,7 @@ class Need(NamedTuple):
     from_outside: bool = False
     """They happened before `loop` instead, and matter from its trip number `trips` on."""
     shift: int = 0
-    """The events are `bits` shifted by this, so that a need far down a long function stays small."""
+    """The events are `bits` shifted by this."""
 
     @property
     def events(self) -> int:
@@ -111,7 +111,7 @@ class StepNeeds:
                         needs.append(Need(outside, pipe, dependence, entered, dependence.first_trip, from_outside=True))
                     events ^= outside
                 if events:
-                    bits = events >> (shift := lowest(events))
+                    bits, shift = trimmed(events)
                     bits = self._shared.setdefault(bits, bits)
                     needs.append(Need(bits, pipe, dependence, loop, trips, multiples_only, shift=shift))
         return needs

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from itertools import product
 
-from xdsl.dialects import scf
-
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.linear import tabulate
 from ptopass.analysis.memory_ssa import MemorySSA
-from ptopass.analysis.program import Loop, Program, Step
+from ptopass.analysis.program import Program, Step
 from ptopass.dialects import pto
 from ptopass.passes.sync.flags import Direction, Limits, Plan
 from ptopass.passes.sync.ids import Reuse
@@ -26,7 +24,7 @@ def plan_sync(ssa: MemorySSA, event_ids: int = EVENT_IDS, chain_barriers: bool =
     program, footprints = ssa.program, ssa.footprints
     steps = StepNeeds(program, ssa, chain_barriers)
     limits = Limits(
-        _free_ids(program, footprints, event_ids), {loop: _ring_limit(loop, event_ids) for loop in program.loops}
+        _free_ids(program, footprints, event_ids), {loop: event_ids if loop.countable else 1 for loop in program.loops}
     )
     while True:
         plan = Plan(program, limits)
@@ -59,16 +57,6 @@ def _allocate(plan: Plan, footprints: Footprints) -> bool:
             Selection(plan, footprints, reuse.events, reuse.acknowledgements).run()
     limits.meetings.update(map(frozenset, troubled))
     return False
-
-
-def _ring_limit(loop: Loop | None, event_ids: int) -> int:
-    """Only `scf.for` loops have their trips counted, and a count cannot be handed out of a section."""
-    op, outermost = loop and loop.op, loop and loop.outermost.op
-    while op:
-        if isinstance(op, scf.WhileOp | pto.SectionOp):
-            return 1
-        op = None if op is outermost else op.parent_op()
-    return event_ids
 
 
 def _free_ids(program: Program, footprints: Footprints, event_ids: int) -> dict[Direction, list[int]]:

@@ -12,8 +12,9 @@ from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import Dependence
 from ptopass.analysis.program import Body, Branch, Loop, Node, Step, outside_loops
 from ptopass.dialects.pto import SectionOp
+from ptopass.passes.sync.bits import lowest, without
 from ptopass.passes.sync.flags import Barrier, Cause, Channel, Direction, Plan, Set, Wait
-from ptopass.passes.sync.knowledge import Events, Walker, without
+from ptopass.passes.sync.knowledge import Events, Walker
 from ptopass.passes.sync.narrowing import arm_of_sink, arm_of_sources
 from ptopass.passes.sync.needs import Need, Needs
 from ptopass.passes.sync.scatters import row_store
@@ -65,8 +66,7 @@ class Selection(Walker):
         if not self.events.issued:
             level, outermost = sink.body.loop, 0
         else:
-            lowest = (events ^ events - 1).bit_length() if events.bit_count() > 1 else events.bit_length()
-            first, last = (self.events.nodes[bit - 1][0].body for bit in (lowest, events.bit_length()))
+            first, last = (self.events.nodes[bit][0].body for bit in (lowest(events), events.bit_length() - 1))
             level, outermost = last.shared_with(sink.body).loop, first.shared_with(sink.body).depth
         while level and level.inner.depth > outermost:
             yield level

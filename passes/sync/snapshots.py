@@ -8,6 +8,7 @@ from operator import or_
 from typing import NamedTuple, TypeAlias
 
 from ptopass.analysis.program import Node
+from ptopass.passes.sync.bits import lowest
 
 Known = tuple[int, ...]
 BATCH = 1024
@@ -51,8 +52,3 @@ def _column(states: tuple[int, ...]) -> _Column:
     shift = lowest(reduce(or_, changes.values()))
     changes = {key: bits >> shift for key, bits in changes.items()}
     return _Column(base, shift, list(map(changes.__getitem__, keys)))
-
-
-def lowest(bits: int) -> int:
-    """The number of the lowest bit that is set; 0 if none is."""
-    return (bits ^ bits - 1).bit_length() - 1

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from xdsl.dialects import func, scf
 from xdsl.ir import Block, Operation
 
-from ptopass.dialects.pto import arch_of, core_of, effects_of, is_pure, ops_in
+from ptopass.dialects.pto import SectionOp, arch_of, core_of, effects_of, is_pure, ops_in
 from ptopass.dialects.pto.effects import Effects
 from ptopass.target import Core
 
@@ -104,6 +104,16 @@ class Loop(Node):
     @property
     def inner(self) -> Body:
         return self.bodies[0]
+
+    @property
+    def countable(self) -> bool:
+        """Whether its trips can be counted across the loops around it: only `scf.for` and `scf.if` hand a count on."""
+        op: Operation | None = self.op
+        while op:
+            if isinstance(op, scf.WhileOp | SectionOp):
+                return False
+            op = None if op is self.outermost.op else op.parent_op()
+        return True
 
     @cached_property
     def outermost(self) -> Loop:
