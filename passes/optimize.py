@@ -29,7 +29,7 @@ from ptopass.passes.pipelining.timing import Timing
 from ptopass.passes.pipelining.unrolling import choose_factors, unroll
 from ptopass.passes.plan_memory import PlanMemory
 from ptopass.passes.sync.planning import plan_sync
-from ptopass.target.costs import Table
+from ptopass.target.costs import Case
 
 _THOROUGH_STEPS = 600
 """Of a function with more ops than this that touch memory, just one new version is made."""
@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
     changes: dict[str, int]
     cycles_before: tuple[float, ...] = ()
     cycles_after: tuple[float, ...] = ()
-    """Modelled, under each `Table`."""
+    """Modelled, under each `Case`."""
     why_not: str = ""
 
     def __str__(self) -> str:
@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
         changes = ", ".join(f"{what}: {count}" for what, count in self.changes.items() if count)
         gains = ", ".join(
             f"{before:.0f} -> {after:.0f} ({before / after:.2f}x, {table.name.lower()})"
-            for table, before, after in zip(Table, self.cycles_before, self.cycles_after, strict=True)
+            for table, before, after in zip(Case, self.cycles_before, self.cycles_after, strict=True)
         )
         return f"@{self.function}: {changes or 'tiles placed apart'}\n  modelled cycles: {gains}"
 
@@ -101,7 +101,7 @@ def _optimize(function: func.FuncOp) -> Outcome:
             raise LeftAlone("it has no tiles")
         footprints = Footprints(Program(function))
         factors = choose_factors(footprints.program)
-        thorough = len(footprints.program.steps) <= _THOROUGH_STEPS
+        thorough = len(footprints.program.instructions) <= _THOROUGH_STEPS
         versions = list(_versions(function, None, thorough))
         if thorough and any(factor != 1 for factor in factors):
             versions += _versions(function, factors, thorough)
@@ -164,4 +164,4 @@ def _transform(function: func.FuncOp, factors: list[int] | None, recipe: _Recipe
 
 def _cycles(footprints: Footprints) -> tuple[float, ...]:
     plan = plan_sync(MemorySSA(footprints.program, footprints))
-    return tuple(max(1.0, Timing(plan, footprints, table).cycles) for table in Table)
+    return tuple(max(1.0, Timing(plan, footprints, table).cycles) for table in Case)

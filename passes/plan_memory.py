@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from ptopass.analysis.addresses import Addresses
 from ptopass.analysis.carried import origins
-from ptopass.analysis.footprints import Footprints, Use
+from ptopass.analysis.footprints import Footprints, MemoryAccess
 from ptopass.analysis.linear import tabulate
 from ptopass.analysis.memory_ssa import MemorySSA
 from ptopass.analysis.program import Program, cores_of
@@ -110,12 +110,12 @@ class _FunctionPlanner:
 
     def run(self) -> None:
         for program in self.programs:
-            for step in program.steps:
-                for use in step.uses:
-                    for declaration in self._declarations(use):
-                        self.buffers[declaration].uses.append(use)
-                    if use.access and use.access.value is use.effects.tied:
-                        self._tie(step.uses[0], use)
+            for instruction in program.instructions:
+                for access in instruction.accesses:
+                    for declaration in self._declarations(access):
+                        self.buffers[declaration].accesses.append(access)
+                    if access.declared and access.declared.value is access.effects.tied:
+                        self._tie(instruction.accesses[0], access)
         for space in dict.fromkeys(buffer.space for buffer in self.buffers.values()):
             self._place(space)
         constant = Constants(self.function)
@@ -125,8 +125,8 @@ class _FunctionPlanner:
             else:
                 op.set_operand("addr", constant(buffer.address, i64))
 
-    def _declarations(self, use: Use) -> Iterator[pto.AllocOp]:
-        pending = [use.access.value] if use.access and use.tile else []
+    def _declarations(self, access: MemoryAccess) -> Iterator[pto.AllocOp]:
+        pending = [access.declared.value] if access.declared and access.tile else []
         seen = set(pending)
         while pending:
             for value in origins(pending.pop()):
@@ -136,28 +136,32 @@ class _FunctionPlanner:
                 elif isinstance(op, pto.AllocOp) and op in self.buffers:
                     yield op
 
-    def _tie(self, result: Use, source: Use) -> None:
+    def _tie(self, result: MemoryAccess, source: MemoryAccess) -> None:
         """For an op that can only work in place."""
         if set(self._declarations(result)) == (choices := set(self._declarations(source))):
             return
-        step = source.step
+        instruction = source.instruction
         filled = {
             self.buffers[op]
             for op in choices
-            for use in self.buffers[op].uses
-            if use.role.writes and use.step is not step and use.step.body.holder_of(step)
+            for access in self.buffers[op].accesses
+            if access.role.writes
+            and access.instruction is not instruction
+            and access.instruction.body.ancestor_of(instruction)
         }
         if len(filled) > 1:
             chosen = "its source is chosen at run time among tiles that each hold a value"
-            raise error_at(step.op, f"{step.op.name} works in place, and {chosen}: make that same tile its result")
+            raise error_at(
+                instruction.op, f"{instruction.op.name} works in place, and {chosen}: make that same tile its result"
+            )
         self._merge(result, source)
 
-    def _merge(self, first: Use, second: Use) -> None:
+    def _merge(self, first: MemoryAccess, second: MemoryAccess) -> None:
         """Puts the buffers behind two uses at one address."""
         ops = [*self._declarations(first), *self._declarations(second)]
         buffers = list(dict.fromkeys(self.buffers[op] for op in ops))
         for other in buffers[1:]:
-            buffers[0].uses += other.uses
+            buffers[0].accesses += other.accesses
             buffers[0].nbytes = max(buffers[0].nbytes, other.nbytes)
             buffers[0].hold_through(other.held)
         if buffers[1:]:
@@ -165,7 +169,7 @@ class _FunctionPlanner:
 
     def _live(self, space: Space) -> list[Buffer]:
         """A tile that nothing touches needs no room."""
-        wanted = (b for op, b in self.buffers.items() if b.space is space and (b.uses or op in self.used))
+        wanted = (b for op, b in self.buffers.items() if b.space is space and (b.accesses or op in self.used))
         return list(dict.fromkeys(wanted))
 
     def _place(self, space: Space) -> None:
@@ -183,35 +187,48 @@ class _FunctionPlanner:
             raise self._shortfall(planner)
 
     def _find_held(self, program: Program, footprints: Footprints, space: Space) -> None:
-        ssa, steps = MemorySSA(program, footprints, values=True), set(program.steps)
+        ssa, instructions = MemorySSA(program, footprints, values=True), set(program.instructions)
         for op, buffer in self.buffers.items():
-            if buffer.space is space and not steps.issuperset(use.step for use in buffer.uses):
-                buffer.uses = []  # another core touches it, at no time that is known here
+            if buffer.space is space and not instructions.issuperset(access.instruction for access in buffer.accesses):
+                buffer.accesses = []  # another core touches it, at no time that is known here
                 self.used.add(op)
-        for use in (use for step in program.steps for use in step.uses if use.space is space and use.role.reads):
-            for op in self._declarations(use):
-                assert use.access is not None
-                passed_on = op.result is not use.access.value
-                for loop in (dependence.loop for dependence in ssa.reaching(use)):
+        for access in (
+            access
+            for instruction in program.instructions
+            for access in instruction.accesses
+            if access.space is space and access.role.reads
+        ):
+            for op in self._declarations(access):
+                assert access.declared is not None
+                passed_on = op.result is not access.declared.value
+                for loop in (dependence.loop for dependence in ssa.reaching(access)):
                     # A declaration in a loop starts afresh on each trip.
                     if loop and (passed_on or not loop.op.is_ancestor(op)):
                         self.buffers[op].hold_through(loop)
 
     def _work_in_place(self, program: Program, space: Space) -> None:
         """Lets a result take the place of a source that dies with its op."""
-        for step in program.steps:
-            tiles = {use: use.access.value for use in step.uses if use.access and use.space is space}
-            owners = {use: tile.owner for use, tile in tiles.items()}
-            whole = {use: self.buffers.get(op) for use, op in owners.items() if isinstance(op, pto.AllocTileOp)}
-            result = whole.get(step.uses[0]) if step.uses else None
-            if not result or result.lifetime()[0] != step.order:
+        for instruction in program.instructions:
+            tiles = {
+                access: access.declared.value
+                for access in instruction.accesses
+                if access.declared and access.space is space
+            }
+            owners = {access: tile.owner for access, tile in tiles.items()}
+            whole = {access: self.buffers.get(op) for access, op in owners.items() if isinstance(op, pto.AllocTileOp)}
+            result = whole.get(instruction.accesses[0]) if instruction.accesses else None
+            if not result or result.lifetime()[0] != instruction.order:
                 continue
-            for use, source in whole.items():
-                if not source or source is result or tiles[use] not in use.effects.in_place:
+            for access, source in whole.items():
+                if not source or source is result or tiles[access] not in access.effects.in_place:
                     continue
-                alone = [each for each in source.uses if each.step is step] == [use]
-                if alone and source.lifetime()[1] == step.order + 1 and can_overwrite(step.uses[0], use):
-                    self._merge(step.uses[0], use)
+                alone = [each for each in source.accesses if each.instruction is instruction] == [access]
+                if (
+                    alone
+                    and source.lifetime()[1] == instruction.order + 1
+                    and can_overwrite(instruction.accesses[0], access)
+                ):
+                    self._merge(instruction.accesses[0], access)
                     break
 
     def _shortfall(self, planner: Planner) -> CompileError:
@@ -229,7 +246,15 @@ class _FunctionPlanner:
             message = (
                 f"{space} memory does not fit: {needed} bytes are live here and {free}, but not in large enough pieces"
             )
-        at = next((use.step.op for buffer in live for use in buffer.uses if use.step.order == when), declared[live[0]])
+        at = next(
+            (
+                access.instruction.op
+                for buffer in live
+                for access in buffer.accesses
+                if access.instruction.order == when
+            ),
+            declared[live[0]],
+        )
         notes = [(f"{_name(declared[b])} takes {b.size} bytes", declared[b]) for b in live[:_SHOWN_TILES]]
         rest = live[_SHOWN_TILES:]
         return error_at(

@@ -8,7 +8,7 @@ from xdsl.passes import ModulePass
 
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import Definition, Dependence, MemorySSA
-from ptopass.analysis.program import Program, Step, cores_of
+from ptopass.analysis.program import Instruction, Program, cores_of
 from ptopass.dialects import pto
 
 
@@ -23,21 +23,25 @@ class PrintMemorySSA(ModulePass):
             for core in cores_of(function):
                 program = Program(function, core)
                 ssa = MemorySSA(program, Footprints(program))
-                numbers = {step: number for number, step in enumerate(program.steps)}
-                for step, number in numbers.items():
-                    lines = [f"{use.role.value} {use.footprint}" for use in step.uses]
-                    after = dict.fromkeys(_dependence(each, numbers) for each in ssa.dependences.get(step, ()))
-                    step.op.attributes["ssa"] = StringAttr(f"{number}: {', '.join(lines)}; after [{', '.join(after)}]")
+                numbers = {instruction: number for number, instruction in enumerate(program.instructions)}
+                for instruction, number in numbers.items():
+                    lines = [f"{access.role.value} {access.footprint}" for access in instruction.accesses]
+                    after = dict.fromkeys(_dependence(each, numbers) for each in ssa.dependences.get(instruction, ()))
+                    instruction.op.attributes["ssa"] = StringAttr(
+                        f"{number}: {', '.join(lines)}; after [{', '.join(after)}]"
+                    )
 
 
-def _dependence(dependence: Dependence, numbers: dict[Step, int]) -> str:
+def _dependence(dependence: Dependence, numbers: dict[Instruction, int]) -> str:
     text = _definition(dependence.source, numbers)
     if dependence.loop:
         text = f"loop_phi({text}) distance {dependence.distance.trips}"
-    text += f" from trip {dependence.first_trip}" * bool(dependence.first_trip)
+    text += f" from trip {dependence.first_iteration}" * bool(dependence.first_iteration)
     return f"{dependence.kind} {text}" + " if clamped" * dependence.only_if_clamped
 
 
-def _definition(definition: Definition, numbers: dict[Step, int]) -> str:
-    members = ", ".join(map(str, sorted({numbers[each.use.step] for each in definition.accesses() if each.use})))
-    return members if definition.use else f"phi({members})"
+def _definition(definition: Definition, numbers: dict[Instruction, int]) -> str:
+    members = ", ".join(
+        map(str, sorted({numbers[each.access.instruction] for each in definition.leaves() if each.access}))
+    )
+    return members if definition.access else f"phi({members})"

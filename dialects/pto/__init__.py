@@ -13,7 +13,8 @@ from ptopass.dialects.pto.attributes import (
     VerbatimAttr,
 )
 from ptopass.dialects.pto.definition import OPS, Definition, Kind, Operand, Option, PtoOp, Rule
-from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
+from ptopass.dialects.pto.effects import Access, Effects, Permit, Remote, Role
+from ptopass.dialects.pto.extents import Part
 from ptopass.dialects.pto.ops.fifo import (
     AllocEntryOp,
     Fifo,
@@ -185,6 +186,7 @@ __all__ = [
     "Part",
     "PartitionViewOp",
     "PartitionViewType",
+    "Permit",
     "PointerCastOp",
     "PointerType",
     "PopOp",

@@ -24,7 +24,8 @@ from xdsl.irdl import traits_def
 from xdsl.traits import NoTerminator, Pure
 
 from ptopass.dialects.pto.attributes import EnumAttr, SegmentsAttr, WordAttr
-from ptopass.dialects.pto.effects import Access, Effects, Part, Role
+from ptopass.dialects.pto.effects import Access, Effects, Permit, Role
+from ptopass.dialects.pto.extents import Part
 from ptopass.dialects.pto.tiles import MultiTileType, TileType
 from ptopass.dialects.pto.types import MemoryType, PlainMeta, PointerType, ViewType, scalar_of
 from ptopass.target import Arch, Core, Pipe
@@ -70,7 +71,11 @@ class Operand(NamedTuple):
     variadic: bool = False
     role: Role | None = None
     """What the op does to the memory behind it, if anything."""
-    part: Part = Part.VALID
+    may: Part = Part.VALID
+    must: Part = Part.NOTHING
+
+
+_PARTS = {"WHOLE": Part.WHOLE, "SOME": Part.SHAPE}
 
 
 @lru_cache(maxsize=1024)
@@ -88,15 +93,15 @@ def _operand(text: str) -> Operand:
     for word in words:
         if word in Kind.__members__:
             kind = Kind[word]
-        elif word in Part.__members__:
-            part = Part[word]
+        elif word in _PARTS:
+            part = _PARTS[word]
         else:
             role = None if word == "NONE" else Role[word]
     if kind in (Kind.INDEX, Kind.SCALAR):
         role = None
-    return Operand(
-        name, kind, head.endswith("?"), head.endswith("."), role, Part.SOME if role is Role.SCRATCH else part
-    )
+    may = Part.SHAPE if role is Role.SCRATCH and part is Part.VALID else part
+    certain = role in (Role.WRITE, Role.UPDATE) and may is not Part.SHAPE
+    return Operand(name, kind, head.endswith("?"), head.endswith("."), role, may, may if certain else Part.NOTHING)
 
 
 class Option(NamedTuple):
@@ -174,7 +179,8 @@ class Definition:
     pipe: Pipe | Callable[[Any, Arch], Pipe] | None = None
     """None if the op touches no memory."""
     in_place: str = ""
-    """The sources that may have the destination's address."""
+    """The sources that may have the destination's address; see `Effects.in_place`."""
+    permits: Permit = Permit.NONE
     scratch_on_a5: bool = False
     """Whether A5 uses the scratch tile too; for most ops it is a placeholder there."""
     refine: Callable[[Any, Arch, Effects], Effects] | None = None
@@ -236,13 +242,15 @@ class Definition:
         values, layout = [*op._operands], op.layout
         placeholder = Role.SCRATCH if arch is Arch.A5 and not self.scratch_on_a5 else None
         accesses = [
-            Access(values[index], operand.role, operand.part)
+            Access(values[index], operand.role, operand.may, operand.must)
             for index, operand in layout.touched
             if operand.role and operand.role is not placeholder and isinstance(values[index].type, MemoryType)
         ]
         in_place = [values[layout.index[name]] for name in self.in_place.split()]
-        effects = Effects(pipes, pipes, tuple(accesses), tuple(in_place))
-        return self.refine(op, arch, effects) if self.refine else effects
+        effects = Effects(pipes, pipes, tuple(accesses), tuple(in_place), permits=self.permits)
+        effects = self.refine(op, arch, effects) if self.refine else effects
+        # What an attribute that the definition does not know asks for is anyone's guess.
+        return effects._replace(permits=effects.permits & Permit.RELOCATE, in_place=()) if op.attributes else effects
 
 
 _RANK = {Role.WRITE: 0, Role.UPDATE: 0, Role.ATOMIC: 0, Role.READ: 1, Role.SCRATCH: 2, None: 3}

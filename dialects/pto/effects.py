@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
+from ptopass.dialects.pto.extents import Extent, Part
 from ptopass.target import Pipe
 
 
@@ -27,28 +28,38 @@ class Role(Enum):
         return self is not Role.READ
 
 
-class Part(Enum):
-    """Which bytes of the operand are touched."""
-
-    VALID = auto()
-    """Exactly a tile's valid region, or all of a view."""
-    WHOLE = auto()
-    """Exactly the physical tile."""
-    ELEMENT = auto()
-    """The element of a tile or pointer at offset `at[0]`."""
-    WINDOW = auto()
-    """The window of a tile at row and column `at` that has the valid extent of the tile `like`."""
-    SOME = auto()
-    """Any bytes of the physical tile, of the view, or behind the pointer; a write may leave others as they were."""
-
-
 class Access(NamedTuple):
     value: SSAValue
     """A tile, a view or a pointer."""
     role: Role
-    part: Part = Part.VALID
-    at: tuple[SSAValue, ...] = ()
-    like: SSAValue | None = None
+    may: Extent = Part.VALID
+    """All the bytes that it may write, or whose values it may depend on. These order the op, and keep tiles away."""
+    must: Extent = Part.NOTHING
+    """The bytes that it surely overwrites. These alone end the life of what they held."""
+
+
+def exactly(value: SSAValue, role: Role, extent: Extent = Part.VALID) -> Access:
+    """An access that writes all that it may, if it writes."""
+    return Access(value, role, extent, extent if role.writes else Part.NOTHING)
+
+
+def somewhere_in(value: SSAValue, role: Role) -> Access:
+    return Access(value, role, Part.SHAPE)
+
+
+class Permit(Flag):
+    """What `-O2` may do to an op. It does nothing that the op's definition does not permit."""
+
+    NONE = 0
+    RELOCATE = auto()
+    """Give its tiles other addresses: nothing but their bytes ties them to each other or to another op."""
+    REORDER = auto()
+    """Let it pass any op whose accesses do not conflict with its own: it reads and changes no other state."""
+    DROP = auto()
+    """Leave it out if nothing reads what it writes."""
+    REPEAT = auto()
+    """Run it more or less often: equal operands give equal results, so it may be merged, hoisted or copied."""
+    ALL = RELOCATE | REORDER | DROP | REPEAT
 
 
 class Remote(Flag):
@@ -71,7 +82,10 @@ class Effects(NamedTuple):
     accesses: tuple[Access, ...] = ()
     """The destination comes first."""
     in_place: tuple[SSAValue, ...] = ()
-    """The sources that may have the destination's address."""
+    """The sources that give the same result, bit for bit, whether or not the destination starts where they do.
+
+    That must hold for every valid shape that can occur. Any other overlap of operands is left as it was written.
+    """
     tied: SSAValue | None = None
     """The source that must have the destination's address, as the input accumulator must."""
     accumulates: bool = False
@@ -87,6 +101,9 @@ class Effects(NamedTuple):
     cached: bool = False
     """It reaches global memory through the scalar data cache."""
     remote: Remote = Remote.NONE
+    permits: Permit = Permit.NONE
+    clobbers: tuple[SSAValue, ...] = ()
+    """The sources that it is certain to overwrite before it has read them, if the destination starts where they do."""
 
     @property
     def pipe(self) -> Pipe:

@@ -7,7 +7,8 @@ from xdsl.ir import Attribute, SSAValue
 
 from ptopass.dialects.pto.attributes import ENUMS, enum
 from ptopass.dialects.pto.definition import OPS, Option, PtoOp, define
-from ptopass.dialects.pto.effects import Effects, Part, Role
+from ptopass.dialects.pto.effects import Effects, Permit, Role, exactly, somewhere_in
+from ptopass.dialects.pto.extents import Extent, Part
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.target import Arch, Pipe, Space
 
@@ -32,6 +33,7 @@ def tile_op(name: str, summary: str, signature: str, precision: str = "", **fiel
         arguments = "".join(f", ${source}" for source in sources if source != "dst")
         fields["cpp"] = f"{name.upper()}{'<@precisionType?>' * bool(precision)}($dst{arguments})"
     fields.setdefault("pipe", Pipe.V)
+    fields.setdefault("permits", Permit.ALL)
     return define(name, summary, signature, **fields)
 
 
@@ -73,17 +75,27 @@ def with_access(effects: Effects, index: int, **changes: Any) -> Effects:
 
 
 def partly_written(effects: Effects) -> Effects:
-    return with_access(effects, 0, part=Part.SOME)
+    return with_access(effects, 0, may=Part.SHAPE, must=Part.NOTHING)
+
+
+def touching(effects: Effects, index: int, extent: Extent) -> Effects:
+    """That access reads, or writes, exactly these bytes."""
+    access = effects.accesses[index]
+    return with_access(effects, index, **exactly(access.value, access.role, extent)._asdict())
 
 
 def overwriting(effects: Effects, *sources: SSAValue) -> Effects:
     """The call works in the memory of these sources."""
-    accesses = (a._replace(role=Role.UPDATE, part=Part.SOME) if a.value in sources else a for a in effects.accesses)
+    accesses = (somewhere_in(a.value, Role.UPDATE) if a.value in sources else a for a in effects.accesses)
     return effects._replace(accesses=tuple(accesses))
 
 
 def atomic_if_asked(op: PtoOp, arch: Arch, effects: Effects) -> Effects:
-    return with_access(effects, 0, role=Role.ATOMIC) if op.option("atomicType") == "atomic_add" else effects
+    return (
+        with_access(effects, 0, role=Role.ATOMIC, must=Part.NOTHING)
+        if op.option("atomicType") == "atomic_add"
+        else effects
+    )
 
 
 def ceil_div(value: int, step: int) -> int:

@@ -11,7 +11,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from ptopass.diagnostics import error_at
 from ptopass.dialects.pto.attributes import KernelKindAttr
 from ptopass.dialects.pto.definition import PtoOp
-from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
+from ptopass.dialects.pto.effects import Effects, Remote, Role, somewhere_in
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.pto.types import MemoryType
 from ptopass.target import PIPES, Arch, Core, Pipe, Space, pipes_of
@@ -208,7 +208,7 @@ def _call_effects(call: func.CallOp, arch: Arch) -> Effects:
     inner = [effects for op in inside if isinstance(op, PtoOp) and (effects := op.definition.effects(op, arch))]
     known = callee is not None and bool(callee.body.blocks) and all(isinstance(op, PtoOp) for op in inside)
     writes = not known or any(access.role.writes for effects in inner for access in effects.accesses)
-    accesses = tuple(Access(value, Role.UPDATE if writes else Role.READ, Part.SOME) for value in memory)
+    accesses = tuple(somewhere_in(value, Role.UPDATE if writes else Role.READ) for value in memory)
     if all(effects.starts == (Pipe.S,) and not effects.remote for effects in inner) if known else not memory:
         remote = Remote.NONE if known else Remote.ORDERED
         return Effects((Pipe.S,), (Pipe.S,), accesses, cached=bool(memory), remote=remote)

@@ -10,7 +10,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
-from ptopass.analysis.footprints import Use
+from ptopass.analysis.footprints import MemoryAccess
 from ptopass.analysis.program import Body, Loop, Program, outside_loops
 from ptopass.dialects import pto
 from ptopass.target import LIBRARY_SCRATCH, Pipe, Space, alignment, plannable
@@ -32,7 +32,7 @@ class Buffer:
 
     def __init__(self, space: Space, nbytes: int) -> None:
         self.space, self.nbytes = space, nbytes
-        self.uses: list[Use] = []
+        self.accesses: list[MemoryAccess] = []
         self.held: Loop | None = None
         """The outermost loop from one trip of which to the next it keeps its bytes."""
         self.untouched = False
@@ -51,10 +51,10 @@ class Buffer:
     @property
     def body(self) -> Body:
         """The innermost one that holds all uses."""
-        body = self.uses[0].step.body
-        for use in self.uses:
-            if use.step.body is not body:
-                body = body.shared_with(use.step.body)
+        body = self.accesses[0].instruction.body
+        for access in self.accesses:
+            if access.instruction.body is not body:
+                body = body.shared_with(access.instruction.body)
         return body
 
     def hold_through(self, loop: Loop | None) -> None:
@@ -62,26 +62,28 @@ class Buffer:
             self.held = loop
 
     def lifetime(self) -> Span:
-        if not self.uses or any(use.step.op.name in OUTLIVING for use in self.uses):
+        if not self.accesses or any(access.instruction.op.name in OUTLIVING for access in self.accesses):
             return FOREVER
         body = self.body
         if self.untouched:
-            last = max((use.step for use in self.uses), key=lambda step: step.order)
+            last = max((access.instruction for access in self.accesses), key=lambda step: step.order)
             return 0, (last.body.loop.outermost if last.body.loop else last).last_order + 1
         loop = self.held if self.held and self.held.body.depth < body.depth else body.loop if self.slots > 1 else None
         if loop:
             return loop.order, loop.last_order + 1
         # What is used both in and outside a loop lives through all its trips.
-        nodes = [outside_loops(use.step, body) for use in self.uses]
+        nodes = [outside_loops(access.instruction, body) for access in self.accesses]
         return min(node.order for node in nodes), max(node.last_order for node in nodes) + 1
 
 
 class Planner:
     def __init__(self, program: Program, space: Space, taken: Iterable[Span] = ()) -> None:
         self.space, self.capacity = space, plannable(program.arch, space)
-        reserved = (step.op for step in program.other_steps if isinstance(step.op, pto.ReserveBufferOp))
+        reserved = (step.op for step in program.other_instructions if isinstance(step.op, pto.ReserveBufferOp))
         rings = [(op.base, op.base + op.size) for op in reserved if op.space is space and op.base is not None]
-        scratch = space is Space.VEC and any(step.effects and step.effects.library_scratch for step in program.steps)
+        scratch = space is Space.VEC and any(
+            step.effects and step.effects.library_scratch for step in program.instructions
+        )
         self.taken = sorted([*taken, *rings, *[LIBRARY_SCRATCH] * scratch])
 
     def take(self, span: Span) -> None:
@@ -164,10 +166,10 @@ _BLOCK = 32
 class _Margins:
     def __init__(self, buffer: Buffer, lifetime: Span) -> None:
         self.lifetime, self.size = lifetime, max(buffer.size, 1)
-        self.loop = buffer.body.loop if buffer.uses else None
-        moved = [use for use in buffer.uses if use.effects.pipe not in _COMPUTING]
-        self.filled = any(use.role.writes for use in moved)
-        self.emptied = any(use.role.reads for use in moved)
+        self.loop = buffer.body.loop if buffer.accesses else None
+        moved = [access for access in buffer.accesses if access.effects.pipe not in _COMPUTING]
+        self.filled = any(access.role.writes for access in moved)
+        self.emptied = any(access.role.reads for access in moved)
 
     def stretched(self, budget: int) -> Span:
         margin, loop = budget // self.size, self.loop
@@ -190,7 +192,7 @@ def peak(buffers: Sequence[Buffer], lifetimes: Sequence[Span]) -> tuple[int, int
     return max(zip(totals, (when for when, _ in changes), strict=True), key=lambda point: point[0], default=(0, 0))
 
 
-def can_overwrite(result: Use, source: Use) -> bool:
+def can_overwrite(result: MemoryAccess, source: MemoryAccess) -> bool:
     """Whether an op that allows it may write its result over this source, starting at the same address."""
     assert result.tile and source.tile
     written, read = result.tile.layout, source.tile.layout

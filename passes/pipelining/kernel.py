@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 
-from ptopass.analysis.footprints import Footprints, Use
+from ptopass.analysis.footprints import Footprints, MemoryAccess
 from ptopass.analysis.memory_ssa import Definition, MemorySSA
-from ptopass.analysis.program import Program, Step, cores_of
+from ptopass.analysis.program import Instruction, Program, cores_of
 from ptopass.analysis.regions import Region, overlaps
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MultiTileType, TileType
@@ -27,7 +27,7 @@ class LeftAlone(Exception):
 class Web(Buffer):
     def __init__(self, space: Space) -> None:
         super().__init__(space, 0)
-        self.shifts: dict[Use, int] = {}
+        self.shifts: dict[MemoryAccess, int] = {}
         """For each use: what turns its old addresses into offsets in this web."""
         self.rigid = False
         """Its declarations carry state, so they are given a new address and otherwise kept."""
@@ -35,8 +35,8 @@ class Web(Buffer):
         """It stays where it is."""
 
     @property
-    def writes(self) -> list[Use]:
-        return [use for use in self.uses if use.role.writes]
+    def writes(self) -> list[MemoryAccess]:
+        return [access for access in self.accesses if access.role.writes]
 
     @property
     def movable(self) -> bool:
@@ -44,12 +44,12 @@ class Web(Buffer):
         held = self.held and self.held.body.depth < self.body.depth
         return not (self.rigid or self.pinned or self.untouched or held)
 
-    def region(self, use: Use) -> Region:
-        footprint = use.footprint
+    def region(self, access: MemoryAccess) -> Region:
+        footprint = access.footprint
         whole = Region.contiguous(footprint.low, footprint.high - footprint.low)
-        return (whole if footprint.base.terms else footprint.region).shifted(self.shifts[use])
+        return (whole if footprint.base.terms else footprint.region).shifted(self.shifts[access])
 
-    def meet(self, first: Use, second: Use) -> bool:
+    def meet(self, first: MemoryAccess, second: MemoryAccess) -> bool:
         return overlaps(self.region(first), self.region(second))
 
 
@@ -66,12 +66,14 @@ class Kernel:
         self.footprints = Footprints(self.program)
         for window in self.footprints.overrunning:
             raise LeftAlone(f"the {mention(window)} moves with a loop of unknown length, and may leave its tile")
-        self.web_of: dict[Use, Web] = {}
-        self.readers: dict[Use | Definition, set[Use | Definition]] = {}
+        self.web_of: dict[MemoryAccess, Web] = {}
+        self.readers: dict[MemoryAccess | Definition, set[MemoryAccess | Definition]] = {}
         """For each write or phi, the reads and phis that may see it."""
         self.done: dict[str, int] = {}
         """What has been changed, and how often."""
-        spaces = {use.space for step in self.program.steps for use in step.uses if use.tile}
+        spaces = {
+            access.space for instruction in self.program.instructions for access in instruction.accesses if access.tile
+        }
         self.planners = {space: Planner(self.program, space) for space in spaces}
         self.guards: dict[Block, Block] = {}
         """The arms that hold what was hoisted out of a loop that may not run, and the block around each."""
@@ -79,10 +81,12 @@ class Kernel:
         self._drop_self_copies()
         self._rename()
         shapes = [
-            (step, step.op.source) for step in self.program.other_steps if isinstance(step.op, pto.SetValidShapeOp)
+            (instruction, instruction.op.source)
+            for instruction in self.program.other_instructions
+            if isinstance(instruction.op, pto.SetValidShapeOp)
         ]
         # Each use states its valid shape anew.
-        self.remove(step for step, tile in shapes if self.is_plain(declaration_of(tile)))
+        self.remove(instruction for instruction, tile in shapes if self.is_plain(declaration_of(tile)))
 
     def is_plain(self, declaration: SSAValue) -> bool:
         """Whether it can be made again wherever its tile is used."""
@@ -99,48 +103,52 @@ class Kernel:
 
     def renumber(self) -> None:
         self.program.renumber()
-        self.program.steps.sort(key=lambda step: step.order)
+        self.program.instructions.sort(key=lambda instruction: instruction.order)
 
-    def forget(self, step: Step) -> None:
-        """Takes the step's uses out of their webs, ahead of its removal."""
-        for use in step.uses:
-            if web := self.web_of.pop(use, None):
-                web.uses.remove(use)
-                del web.shifts[use]
+    def forget(self, instruction: Instruction) -> None:
+        """Takes the instruction's uses out of their webs, ahead of its removal."""
+        for access in instruction.accesses:
+            if web := self.web_of.pop(access, None):
+                web.accesses.remove(access)
+                del web.shifts[access]
 
-    def remove(self, steps: Iterable[Step]) -> None:
-        gone = set(steps)
-        for step in gone:
-            self.forget(step)
-        for body in {step.body for step in gone}:
+    def remove(self, instructions: Iterable[Instruction]) -> None:
+        gone = set(instructions)
+        for instruction in gone:
+            self.forget(instruction)
+        for body in {instruction.body for instruction in gone}:
             body.nodes = [node for node in body.nodes if node not in gone]
-        self.program.steps = [step for step in self.program.steps if step not in gone]
+        self.program.instructions = [
+            instruction for instruction in self.program.instructions if instruction not in gone
+        ]
 
     def merge(self, keeper: Web, other: Web, shift: int = 0) -> None:
         """`shift` turns the other's offsets into the keeper's."""
-        keeper.uses += other.uses
-        keeper.shifts.update((use, own + shift) for use, own in other.shifts.items())
+        keeper.accesses += other.accesses
+        keeper.shifts.update((access, own + shift) for access, own in other.shifts.items())
         keeper.hold_through(other.held)
-        self.web_of.update(dict.fromkeys(other.uses, keeper))
-        other.uses, other.shifts = [], {}
+        self.web_of.update(dict.fromkeys(other.accesses, keeper))
+        other.accesses, other.shifts = [], {}
         self.measure(keeper)
 
     def measure(self, web: Web) -> None:
         """Sizes a web to hold the tiles that its uses are declared as, from offset 0."""
-        extents = [(at + web.shifts[use], nbytes) for use in web.uses for at, nbytes in [self.declared(use)]]
+        extents = [
+            (at + web.shifts[access], nbytes) for access in web.accesses for at, nbytes in [self.declared(access)]
+        ]
         if extents:
             first = min(at for at, _ in extents)
-            spill = max(use.footprint.high + web.shifts[use] for use in web.uses)
+            spill = max(access.footprint.high + web.shifts[access] for access in web.accesses)
             web.nbytes = max(spill, *(at + nbytes for at, nbytes in extents)) - first
             if first:
-                web.shifts = {use: shift - first for use, shift in web.shifts.items()}
+                web.shifts = {access: shift - first for access, shift in web.shifts.items()}
 
-    def declared(self, use: Use) -> tuple[int, int]:
+    def declared(self, access: MemoryAccess) -> tuple[int, int]:
         """The old address and the size of the declaration behind a use."""
-        assert use.access and use.tile
-        root = declaration_of(use.access.value)
+        assert access.declared and access.tile
+        root = declaration_of(access.declared.value)
         if not isinstance(root.owner, pto.AllocOp):
-            return use.tile.low, use.tile.high - use.tile.low
+            return access.tile.low, access.tile.high - access.tile.low
         return self.footprints.of(root).constant, root.owner.result.type.nbytes
 
     def spare(self, space: Space) -> int:
@@ -152,47 +160,56 @@ class Kernel:
         return self.planners[space].place([web for web in self.webs(space) if not web.pinned])
 
     def _drop_self_copies(self) -> None:
-        copies = [step for step in self.program.steps if step.effects and step.effects.copies]
-        same = [step for step in copies if _same_place(*step.uses[:2])]
+        copies = [
+            instruction
+            for instruction in self.program.instructions
+            if instruction.effects and instruction.effects.copies
+        ]
+        same = [instruction for instruction in copies if _same_place(*instruction.accesses[:2])]
         self.remove(same)
         self.note("copies dropped", len(same))
 
     def _rename(self) -> None:
         ssa = MemorySSA(self.program, self.footprints, values=True)
-        uses = [use for step in self.program.steps for use in step.uses if use.tile and use in ssa.definitions]
+        accesses = [
+            access
+            for instruction in self.program.instructions
+            for access in instruction.accesses
+            if access.tile and access in ssa.definitions
+        ]
         self._find_stateful()
-        seen = {use: ssa.reaching(use) for use in uses if use.role.reads}
+        seen = {access: ssa.reaching(access) for access in accesses if access.role.reads}
         groups = _Groups()
-        for use in uses:
-            assert use.access is not None
-            root = declaration_of(use.access.value)
+        for access in accesses:
+            assert access.declared is not None
+            root = declaration_of(access.declared.value)
             if not self.is_plain(root):
-                groups.join(use, root)
-            groups.join(use, (use.step, use.access.value))  # one operand has one address
-            if use.access.value is use.effects.tied:
-                groups.join(use, use.step.uses[0])
-            for dependence in seen.get(use, ()):
-                self._see(use, dependence.source, groups)
+                groups.join(access, root)
+            groups.join(access, (access.instruction, access.declared.value))  # one operand has one address
+            if access.declared.value is access.effects.tied:
+                groups.join(access, access.instruction.accesses[0])
+            for dependence in seen.get(access, ()):
+                self._see(access, dependence.source, groups)
         webs: dict[object, Web] = {}
-        for use in uses:
-            key = groups.find(use)
-            web = self.web_of[use] = webs[key] = webs.get(key) or Web(use.space)
-            web.uses.append(use)
-            web.shifts[use] = 0
-        for use, dependences in seen.items():
-            web = self.web_of[use]
+        for access in accesses:
+            key = groups.find(access)
+            web = self.web_of[access] = webs[key] = webs.get(key) or Web(access.space)
+            web.accesses.append(access)
+            web.shifts[access] = 0
+        for access, dependences in seen.items():
+            web = self.web_of[access]
             for dependence in dependences:
                 web.hold_through(dependence.loop)
                 web.untouched |= dependence.source.undefined
         for web in webs.values():
             self._classify(web)
 
-    def _see(self, read: Use, definition: Definition, groups: _Groups) -> None:
+    def _see(self, read: MemoryAccess, definition: Definition, groups: _Groups) -> None:
         """Ties a read to a definition, and each phi behind that to its inputs."""
-        pending: list[tuple[Use | Definition, Definition]] = [(read, definition)]
+        pending: list[tuple[MemoryAccess | Definition, Definition]] = [(read, definition)]
         while pending:
             reader, source = pending.pop()
-            if key := source.use or (source.inputs and source):
+            if key := source.access or (source.inputs and source):
                 if key not in self.readers:
                     pending += [(source, other) for other in source.inputs]
                 self.readers.setdefault(key, set()).add(reader)
@@ -200,7 +217,7 @@ class Kernel:
 
     def _find_stateful(self) -> None:
         """The declarations whose valid shape cannot simply be stated anew at each use."""
-        for node in self.program.other_steps:
+        for node in self.program.other_instructions:
             if not isinstance(node.op, pto.SetValidShapeOp):
                 continue
             tile = node.op.source
@@ -215,12 +232,12 @@ class Kernel:
                 self.stateful.add(declaration_of(tile))
 
     def _classify(self, web: Web) -> None:
-        roots = {declaration_of(use.access.value) for use in web.uses if use.access}
+        roots = {declaration_of(access.declared.value) for access in web.accesses if access.declared}
         web.rigid = not all(map(self.is_plain, roots))
         # What is only ever read was put there by something else.
         web.pinned = not web.writes or any(not isinstance(root.owner, pto.AllocOp) for root in roots)
         self.measure(web)
-        web.address = -web.shifts[web.uses[0]]
+        web.address = -web.shifts[web.accesses[0]]
         if web.pinned:
             self.planners[web.space].take((web.address, web.address + web.nbytes))
 
@@ -242,9 +259,9 @@ class _Groups:
         self._parent[self.find(first)] = self.find(second)
 
 
-def _same_place(first: Use, second: Use) -> bool:
+def _same_place(first: MemoryAccess, second: MemoryAccess) -> bool:
     a, b = first.footprint, second.footprint
-    return a is b and bool(a.exact or a.extent)
+    return a is b and first.overwrites_all
 
 
 def check_supported(function: func.FuncOp) -> bool:

@@ -1,4 +1,4 @@
-"""How full each memory is at each place in the text, for the steps that spend memory."""
+"""How full each memory is at each place in the text, for the instructions that spend memory."""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ptopass.analysis.program import Node, Step
+from ptopass.analysis.program import Instruction, Node
 from ptopass.dialects import pto
 from ptopass.passes.pipelining.kernel import Kernel
 
@@ -33,8 +33,8 @@ class Operands:
         """For the node's own op, and for the valid shapes that its tiles have been given."""
         assert node.op is not None
         values = list(node.op.operands)
-        for use in node.uses if isinstance(node, Step) else ():
-            values += (use.shaped_by.valid_row, use.shaped_by.valid_col) if use.shaped_by else ()
+        for access in node.accesses if isinstance(node, Instruction) else ():
+            values += (access.shaped_by.valid_row, access.shaped_by.valid_col) if access.shaped_by else ()
         return _combined([self.behind(value) for value in values])
 
     def behind(self, value: SSAValue) -> Inputs:

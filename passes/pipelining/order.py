@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from ptopass.analysis.footprints import Use
-from ptopass.analysis.overlap import Pair, may_meet
-from ptopass.analysis.program import Body, Node, Step
+from ptopass.analysis.footprints import MemoryAccess
+from ptopass.analysis.overlap import Pair, may_overlap
+from ptopass.analysis.program import Body, Instruction, Node
 from ptopass.dialects import pto
 from ptopass.passes.pipelining.hoisting import is_fence
 from ptopass.passes.pipelining.kernel import Kernel, declaration_of
@@ -24,23 +24,26 @@ _VARIABLES = "the scalar pipe's own state"
 class _Touch(NamedTuple):
     thing: Hashable
     writes: bool
-    use: Use | None = None
+    access: MemoryAccess | None = None
     """Its bytes, if they are told apart."""
 
 
 class Order:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._operands = kernel, Operands(kernel)
-        steps = kernel.program.steps
+        instructions = kernel.program.instructions
         stored = [
-            use.footprint.root for step in steps for use in step.uses if use.space is Space.GM and use.role.writes
+            access.footprint.root
+            for instruction in instructions
+            for access in instruction.accesses
+            if access.space is Space.GM and access.role.writes
         ]
         self._stored = set(stored)
         self._by_root = all(
-            kernel.footprints.root_of(use.access.value)
-            for step in steps
-            for use in step.uses
-            if use.access and use.space is Space.GM
+            kernel.footprints.root_of(access.declared.value)
+            for instruction in instructions
+            for access in instruction.accesses
+            if access.declared and access.space is Space.GM
         )
 
     def predecessors(self, body: Body) -> dict[Node, set[Node]]:
@@ -53,53 +56,59 @@ class Order:
                 yielded = each.block.last_op.operands if each.block and each.block.last_op else ()
                 needed.update(source for value in yielded for source in self._operands.behind(value).nodes)
             before[node] = {source for source in needed if source.body is body and source is not node}
-            touches = [touch for inner in inside if isinstance(inner, Step) for touch in self._touches(inner)]
+            touches = [touch for inner in inside if isinstance(inner, Instruction) for touch in self._touches(inner)]
             if node.bodies:
                 touches = _summary(touches)
             for touch in touches:
                 earlier = open_touches.setdefault(touch.thing, [])
                 crowded = touch.writes and len(earlier) > _MAX_COMPARED
-                settles = crowded or (touch.writes and touch.use is None)
+                settles = crowded or (touch.writes and touch.access is None)
                 for other, seen in earlier if touch.writes else (each for each in earlier if each[1].writes):
                     if other is not node and (settles or self._meet(seen, touch, body)):
                         before[node].add(other)
                 if settles:
                     earlier.clear()
-                earlier.append((node, touch._replace(use=None) if settles else touch))
+                earlier.append((node, touch._replace(access=None) if settles else touch))
         return before
 
-    def _touches(self, step: Step) -> Iterator[_Touch]:
-        op = step.op
-        if is_fence(step):
+    def _touches(self, instruction: Instruction) -> Iterator[_Touch]:
+        op = instruction.op
+        if is_fence(instruction):
             yield _Touch(_OUTSIDE, True)
-        elif not step.effects or op.name == "func.call":
+        elif not instruction.effects or op.name == "func.call":
             yield _Touch(_VARIABLES, True)
-        if not step.effects and any(isinstance(value.type, pto.TileType) for value in op.operands):
+        if not instruction.effects and any(isinstance(value.type, pto.TileType) for value in op.operands):
             yield _Touch(declaration_of(op.operands[0]), True)
         if isinstance(op, pto.TransferOp):
             yield _Touch(_VARIABLES, False)
-        for use in step.uses:
-            web = self._kernel.web_of.get(use)
-            if use.access and use.tile and not self._kernel.is_plain(root := declaration_of(use.access.value)):
+        for access in instruction.accesses:
+            web = self._kernel.web_of.get(access)
+            if (
+                access.declared
+                and access.tile
+                and not self._kernel.is_plain(root := declaration_of(access.declared.value))
+            ):
                 yield _Touch(root, False)
-            if use.space is Space.GM or (web and web.pinned):
+            if access.space is Space.GM or (web and web.pinned):
                 yield _Touch(_OUTSIDE, False)
             if web:
                 yield (
-                    _Touch((web.space, "pinned"), use.role.writes) if web.pinned else _Touch(web, use.role.writes, use)
+                    _Touch((web.space, "pinned"), access.role.writes)
+                    if web.pinned
+                    else _Touch(web, access.role.writes, access)
                 )
-            elif use.space is Space.GM and use.access:
-                pointer = self._kernel.footprints.root_of(use.access.value)
+            elif access.space is Space.GM and access.declared:
+                pointer = self._kernel.footprints.root_of(access.declared.value)
                 if not self._by_root or pointer in self._stored:
-                    yield _Touch(pointer if self._by_root else Space.GM, use.role.writes, use)
+                    yield _Touch(pointer if self._by_root else Space.GM, access.role.writes, access)
 
     def _meet(self, earlier: _Touch, later: _Touch, body: Body) -> bool:
-        if earlier.use is None or later.use is None:
+        if earlier.access is None or later.access is None:
             return True
-        if web := self._kernel.web_of.get(later.use):
-            return web.meet(earlier.use, later.use)
-        a, b = earlier.use.footprint, later.use.footprint
-        return may_meet(a, b) and (a.root is not b.root or Pair(a, b, body.depth).meet())
+        if web := self._kernel.web_of.get(later.access):
+            return web.meet(earlier.access, later.access)
+        a, b = earlier.access.footprint, later.access.footprint
+        return may_overlap(a, b) and (a.root is not b.root or Pair(a, b, body.depth).meet())
 
 
 def _summary(touches: list[_Touch]) -> list[_Touch]:

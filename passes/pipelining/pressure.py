@@ -23,7 +23,7 @@ class Pressure:
         self.born: dict[Web, int] = {}
         self.users: dict[Web, int] = {}
         for web in local:
-            holders = {holder for use in web.uses if (holder := body.holder_of(use.step))}
+            holders = {holder for access in web.accesses if (holder := body.ancestor_of(access.instruction))}
             self.born[web], self.users[web] = min(index[node] for node in holders), len(holders)
             for node in holders:
                 self.touched[node].append(web)

@@ -8,8 +8,8 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Block, Operation, SSAValue
 
-from ptopass.analysis.footprints import Use
-from ptopass.analysis.program import Body, Loop, Step
+from ptopass.analysis.footprints import MemoryAccess
+from ptopass.analysis.program import Body, Instruction, Loop
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MultiTileType
 from ptopass.passes.counters import Counters
@@ -40,8 +40,8 @@ class _Rewrite:
                 self._rotates_in[web] = loop
                 self.counters.require(loop, web.slots)
         self.counters.create()
-        for step in self.kernel.program.steps:
-            self._redeclare(step)
+        for instruction in self.kernel.program.instructions:
+            self._redeclare(instruction)
         for declaration, address in self._moved.items():
             declaration.set_operand("addr", self.counters.constant(address, i64))
         kept = {node.op for node in self.kernel.program.body.walk()}
@@ -97,42 +97,44 @@ class _Rewrite:
                 home = home if home in self._cursors else current
                 home.insert_op_before(op, self._cursors[home])
 
-    def _redeclare(self, step: Step) -> None:
+    def _redeclare(self, instruction: Instruction) -> None:
         handles = {
-            use.access.value: self._handle(use, use.access.value) for use in step.uses if use.access and use.tile
+            access.declared.value: self._handle(access, access.declared.value)
+            for access in instruction.accesses
+            if access.declared and access.tile
         }
         if any(new is not old for old, new in handles.items()):
-            step.op.operands = [handles.get(value, value) for value in step.op.operands]
+            instruction.op.operands = [handles.get(value, value) for value in instruction.op.operands]
 
-    def _handle(self, use: Use, tile: SSAValue) -> SSAValue:
-        web, op = self.kernel.web_of.get(use), tile.owner
+    def _handle(self, access: MemoryAccess, tile: SSAValue) -> SSAValue:
+        web, op = self.kernel.web_of.get(access), tile.owner
         if not self.kernel.is_plain(root := declaration_of(tile)):
             if web and isinstance(declared := root.owner, pto.AllocOp):
-                address = web.address + self.kernel.declared(use)[0] + web.shifts[use]
+                address = web.address + self.kernel.declared(access)[0] + web.shifts[access]
                 self._moved[declared] = address
             return tile
-        assert isinstance(op, Operation) and use.step.body.block and use.access
-        shaped_by = use.shaped_by if tile is use.access.value else None
-        key = (tile, web, web and web.shifts[use], shaped_by, use.step.body)
+        assert isinstance(op, Operation) and access.instruction.body.block and access.declared
+        shaped_by = access.shaped_by if tile is access.declared.value else None
+        key = (tile, web, web and web.shifts[access], shaped_by, access.instruction.body)
         if key not in self._made:
             if isinstance(op, pto.AllocTileOp):
-                made = self._declare(op, use, web, shaped_by)
+                made = self._declare(op, access, web, shaped_by)
             else:
-                made = op.clone({op.operands[0]: self._handle(use, op.operands[0])})
+                made = op.clone({op.operands[0]: self._handle(access, op.operands[0])})
             made.location = op.location
             pto.set_name(made.results[0], pto.name_of(tile))
-            self._made[key] = self._add(made, use.step.body.block)
+            self._made[key] = self._add(made, access.instruction.body.block)
         return self._made[key]
 
     def _declare(
-        self, old: pto.AllocTileOp, use: Use, web: Web | None, shaped_by: pto.SetValidShapeOp | None
+        self, old: pto.AllocTileOp, access: MemoryAccess, web: Web | None, shaped_by: pto.SetValidShapeOp | None
     ) -> Operation:
-        kind, block, constant = old.tile_type, use.step.body.block, self.counters.constant
+        kind, block, constant = old.tile_type, access.instruction.body.block, self.counters.constant
         assert block is not None
         rows, cols = (shaped_by or old).valid_row, (shaped_by or old).valid_col
         if web is None:
             return pto.AllocTileOp(kind, old.addr or constant(0, i64), rows, cols)
-        address = constant(web.address + self.kernel.declared(use)[0] + web.shifts[use], i64)
+        address = constant(web.address + self.kernel.declared(access)[0] + web.shifts[access], i64)
         if web.slots == 1:
             return pto.AllocTileOp(kind, address, rows, cols)
         slot, slots = self.counters.slot(self._rotates_in[web], web.slots), MultiTileType(kind, web.slots)

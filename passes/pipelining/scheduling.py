@@ -9,21 +9,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ptopass.analysis.costs import step_cost
-from ptopass.analysis.program import Body, Loop, Node, Step
+from ptopass.analysis.costs import instruction_cost
+from ptopass.analysis.program import Body, Instruction, Loop, Node
+from ptopass.dialects.pto import arch_of
 from ptopass.passes.pipelining.kernel import Kernel, Web
 from ptopass.passes.pipelining.occupancy import Occupancy
 from ptopass.passes.pipelining.order import Order
 from ptopass.passes.pipelining.pressure import Pressure
 from ptopass.target import EVENT_IDS, PIPES, Pipe, Space, has_barrier
 from ptopass.target.chip import CHAIN_BYTES
-from ptopass.target.costs import ISSUE_CYCLES, Table
+from ptopass.target.costs import Case
 
 _WINDOW = 96
 """How far a node may move up, which keeps the work linear."""
 
 _LOOP_CYCLES = 1000
-_SMALL_STORE_CYCLES = 16
+_SMALL_STORE_CYCLES = 40
 
 
 def schedule(kernel: Kernel) -> None:
@@ -46,7 +47,7 @@ def schedule(kernel: Kernel) -> None:
 
 
 class _Job(NamedTuple):
-    """A step; or a branch, as one step on the pipe that it starts on."""
+    """An instruction; or a branch, as one instruction on the pipe that it starts on."""
 
     pipe: Pipe | None
     """None for what holds a loop, which takes every pipe for a long time."""
@@ -55,8 +56,12 @@ class _Job(NamedTuple):
 
 
 def _job(node: Node) -> _Job:
-    if isinstance(node, Step):
-        return _Job(node.effects.pipe, *step_cost(node, Table.FLAT)) if node.effects else _Job(Pipe.S, 0, 0)
+    if isinstance(node, Instruction):
+        return (
+            _Job(node.effects.pipe, *instruction_cost(node, arch_of(node.op), Case.ALONE)[:2])
+            if node.effects
+            else _Job(Pipe.S, 0, 0)
+        )
     inside = [inner for body in node.bodies for inner in body.walk()]
     jobs = [_job(inner) for inner in inside if inner.effects]
     if jobs and any(isinstance(each, Loop) for each in (node, *inside)):
@@ -131,7 +136,7 @@ class _Scheduler:
             if pipe is None:
                 free[:] = [end := max(arrival[node], *free) + busy] * len(free)
             else:
-                free[Pipe.S] += ISSUE_CYCLES
+                free[Pipe.S] += 4
                 free[pipe] = end = max(free[pipe], free[Pipe.S], arrival[node]) + busy
             finish = max(finish, end + latency)
             for later, delay in self.after[node]:
@@ -145,8 +150,8 @@ class _Scheduler:
 
     def _delay(self, earlier: Node, later: Node) -> float:
         pipe, _, latency = self.jobs[earlier]
-        if pipe is self.jobs[later].pipe and pipe in (Pipe.V, Pipe.M) and isinstance(earlier, Step):
-            large = bool(earlier.uses) and earlier.uses[0].footprint.region.run >= CHAIN_BYTES
+        if pipe is self.jobs[later].pipe and pipe in (Pipe.V, Pipe.M) and isinstance(earlier, Instruction):
+            large = bool(earlier.accesses) and earlier.accesses[0].footprint.region.run >= CHAIN_BYTES
             return 0 if self.self_ordered or large else latency
         return latency
 

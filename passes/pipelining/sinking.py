@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from copy import copy
 
-from ptopass.analysis.footprints import Use
+from ptopass.analysis.footprints import MemoryAccess
 from ptopass.analysis.overlap import Pair
-from ptopass.analysis.program import Body, Branch, Step
+from ptopass.analysis.program import Body, Branch, Instruction
 from ptopass.dialects.pto import Role
 from ptopass.passes.pipelining.kernel import Kernel, Web
 
@@ -19,62 +19,77 @@ from ptopass.passes.pipelining.kernel import Kernel, Web
 def sink_fills(kernel: Kernel) -> None:
     moved = 0
     branching = {node.body for node in kernel.program.body.walk() if isinstance(node, Branch)}
-    for step in reversed(list(kernel.program.steps)):
-        fill = step.uses[0] if step.op.name == "pto.texpands" and step.uses and step.body in branching else None
+    for instruction in reversed(list(kernel.program.instructions)):
+        fill = (
+            instruction.accesses[0]
+            if instruction.op.name == "pto.texpands" and instruction.accesses and instruction.body in branching
+            else None
+        )
         if fill and fill.footprint.exact and (web := kernel.web_of.get(fill)) and not (web.rigid or web.pinned):
-            later = [use for use in web.uses if use.step.order > step.order and step.body.holder_of(use.step)]
-            later = sorted((use for use in later if _meets(web, fill, use)), key=lambda use: use.step.order)
+            later = [
+                access
+                for access in web.accesses
+                if access.instruction.order > instruction.order and instruction.body.ancestor_of(access.instruction)
+            ]
+            later = sorted(
+                (access for access in later if _meets(web, fill, access)), key=lambda access: access.instruction.order
+            )
             arms, saved = _arms_in_need(
-                web, fill, step.body, later, live_out=not (web.movable and web.body is step.body)
+                web, fill, instruction.body, later, live_out=not (web.movable and web.body is instruction.body)
             )
             if saved and arms:
                 for arm in arms:
-                    _copy_into(kernel, step, arm)
-                kernel.remove([step])
+                    _copy_into(kernel, instruction, arm)
+                kernel.remove([instruction])
                 moved += 1
     if moved:
         kernel.note("fills moved into branches", moved)
         kernel.renumber()
 
 
-def _meets(web: Web, fill: Use, use: Use) -> bool:
+def _meets(web: Web, fill: MemoryAccess, access: MemoryAccess) -> bool:
     """On one run of the fill's body."""
-    if not web.meet(fill, use):
+    if not web.meet(fill, access):
         return False
-    return web.shifts[fill] != web.shifts[use] or Pair(fill.footprint, use.footprint, fill.step.body.depth).meet()
+    return (
+        web.shifts[fill] != web.shifts[access]
+        or Pair(fill.footprint, access.footprint, fill.instruction.body.depth).meet()
+    )
 
 
-def _overwrites(web: Web, fill: Use, use: Use) -> bool:
-    a, b = fill.footprint, use.footprint
-    same = a.base == b.base and a.region.shifted(web.shifts[fill]) == b.region.shifted(web.shifts[use])
-    return same and b.exact and use.role is Role.WRITE
+def _overwrites(web: Web, fill: MemoryAccess, access: MemoryAccess) -> bool:
+    a, b = fill.footprint, access.footprint
+    same = a.base == b.base and a.region.shifted(web.shifts[fill]) == b.region.shifted(web.shifts[access])
+    return same and b.exact and access.overwrites_all and access.role is Role.WRITE
 
 
-def _arms_in_need(web: Web, fill: Use, body: Body, uses: list[Use], live_out: bool) -> tuple[list[Body], bool]:
+def _arms_in_need(
+    web: Web, fill: MemoryAccess, body: Body, accesses: list[MemoryAccess], live_out: bool
+) -> tuple[list[Body], bool]:
     """The innermost bodies at whose start the fill must be made, and whether some path does without."""
-    inside = [use for use in uses if body.holder_of(use.step)]
+    inside = [access for access in accesses if body.ancestor_of(access.instruction)]
     if not inside:
         return ([body], False) if live_out else ([], True)
-    first = body.holder_of(inside[0].step)
-    if isinstance(first, Step):
-        overwritten = all(_overwrites(web, fill, use) for use in inside if use.step is first)
+    first = body.ancestor_of(inside[0].instruction)
+    if isinstance(first, Instruction):
+        overwritten = all(_overwrites(web, fill, access) for access in inside if access.instruction is first)
         return ([], True) if overwritten else ([body], False)
     if not isinstance(first, Branch) or first.op.name != "scf.if":
         return [body], False
-    live_out = live_out or body.holder_of(inside[-1].step) is not first
+    live_out = live_out or body.ancestor_of(inside[-1].instruction) is not first
     found = [_arms_in_need(web, fill, arm, inside, live_out) for arm in first.bodies]
     if not any(saved for _, saved in found):
         return [body], False
     return [arm for arms, _ in found for arm in arms], True
 
 
-def _copy_into(kernel: Kernel, step: Step, arm: Body) -> None:
+def _copy_into(kernel: Kernel, instruction: Instruction, arm: Body) -> None:
     assert arm.block and arm.block.first_op
-    twin, use = Step(step.op.clone(), step.effects), copy(step.uses[0])
+    twin, access = Instruction(instruction.op.clone(), instruction.effects), copy(instruction.accesses[0])
     arm.block.insert_op_before(twin.op, arm.block.first_op)
-    twin.uses, twin.body, twin.order, use.step = [use], arm, arm.nodes[0].order + 1, twin
+    twin.accesses, twin.body, twin.order, access.instruction = [access], arm, arm.nodes[0].order + 1, twin
     arm.nodes.insert(1, twin)
-    web = kernel.web_of[use] = kernel.web_of[step.uses[0]]
-    web.uses.append(use)
-    web.shifts[use] = web.shifts[step.uses[0]]
-    kernel.program.steps.append(twin)
+    web = kernel.web_of[access] = kernel.web_of[instruction.accesses[0]]
+    web.accesses.append(access)
+    web.shifts[access] = web.shifts[instruction.accesses[0]]
+    kernel.program.instructions.append(twin)

@@ -14,7 +14,7 @@ from ptopass.passes.pipelining.estimate import Estimate, assumed_trips
 from ptopass.passes.pipelining.kernel import Kernel, Web
 from ptopass.passes.pipelining.occupancy import Occupancy
 from ptopass.target import EVENT_IDS, Pipe, Space
-from ptopass.target.costs import Table
+from ptopass.target.costs import Case
 
 _DEPTHS = (2, 3, 4, 6, EVENT_IDS)
 _SLACK = 1.5
@@ -31,13 +31,13 @@ class Slots:
         candidates: dict[Loop, list[Web]] = {}
         for web in kernel.webs():
             loop = web.body.loop
-            if loop and web.movable and len({use.effects.pipe for use in web.uses}) > 1 and loop.countable:
+            if loop and web.movable and len({access.effects.pipe for access in web.accesses}) > 1 and loop.countable:
                 candidates.setdefault(loop, []).append(web)
         if candidates:
             self._grant(candidates)
 
     def _grant(self, candidates: dict[Loop, list[Web]]) -> None:
-        occupancy, estimates = Occupancy(self.kernel), [Estimate(self.kernel, table) for table in Table]
+        occupancy, estimates = Occupancy(self.kernel), [Estimate(self.kernel, table) for table in Case]
         requests, ids = [], _Ids(self.kernel)
         for loop, webs in candidates.items():
             needs = {web: max(each.occupied(web) / each.interval(loop) for each in estimates) * _SLACK for web in webs}
@@ -112,7 +112,7 @@ class _Ids:
         return all(sum(rings.values()) <= EVENT_IDS for rings in deeper.values())
 
     def _of(self, web: Web, loop: Loop) -> list[dict[Body, int]]:
-        pairs = combinations({use.effects.pipe for use in web.uses}, 2)
+        pairs = combinations({access.effects.pipe for access in web.accesses}, 2)
         return [self._rings.setdefault((loop.outermost, frozenset(pair)), {}) for pair in pairs]
 
 

@@ -9,23 +9,26 @@ from collections import deque
 
 from xdsl.dialects import arith
 
-from ptopass.analysis.costs import step_cost
+from ptopass.analysis.costs import instruction_cost
 from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.program import Body, Branch, Loop, Node, Step
+from ptopass.analysis.program import Body, Branch, Instruction, Loop, Node
 from ptopass.dialects import pto
 from ptopass.passes.pipelining.estimate import assumed_trips
 from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, Wait
 from ptopass.target import PIPES, Pipe
-from ptopass.target.costs import FLAG_CYCLES, ISSUE_CYCLES, Cost, Table
+from ptopass.target.costs import OVERHEADS, Case, Cost
 
 _TRIPS_BY_HEIGHT = (16, 4, 3, 2)
 """The trips that are run, for a loop with no, one, two or three levels of loops inside. The rest is extrapolated."""
 
 
 class Timing:
-    def __init__(self, plan: Plan, footprints: Footprints, table: Table) -> None:
-        self._footprints = footprints
-        self._costs: dict[Node, Cost] = {step: step_cost(step, table) for step in plan.program.steps}
+    def __init__(self, plan: Plan, footprints: Footprints, table: Case) -> None:
+        self._footprints, self._overheads = footprints, OVERHEADS[table]
+        self._costs: dict[Node, Cost] = {
+            instruction: instruction_cost(instruction, plan.program.arch, table)
+            for instruction in plan.program.instructions
+        }
         self._ready, self._done = [0.0] * len(PIPES), [0.0] * len(PIPES)
         self._flags: dict[Channel, deque[float]] = {channel: deque() for channel in plan.channels}
         self._work: dict[Body, float] = {}
@@ -44,7 +47,7 @@ class Timing:
             if isinstance(node, Loop):
                 work += self._work[node.inner] * assumed_trips(node)
             elif isinstance(node, Branch):
-                usual, taken = max(node.bodies, key=self._work.__getitem__), self._footprints.on_first_trip(node)
+                usual, taken = max(node.bodies, key=self._work.__getitem__), self._footprints.on_first_iteration(node)
                 test = node.op.operands[0].owner
                 once = taken is not None and isinstance(test, arith.CmpiOp) and test.predicate.value.data <= 1  # eq, ne
                 self._arms[node] = (node.bodies[not taken], node.bodies[bool(taken)]) if once else (usual, usual)
@@ -60,10 +63,10 @@ class Timing:
         ready, done = self._ready, self._done
         for node in body.nodes:
             if node.effects:
-                pipe, (busy, latency) = node.effects.pipe, self._costs[node]
+                pipe, (busy, latency, _) = node.effects.pipe, self._costs[node]
                 if node.effects.drains or len(node.effects.starts) > 1:
                     self._barrier(Pipe.ALL)
-                ready[0] += ISSUE_CYCLES
+                ready[0] += self._overheads.issue
                 ready[pipe] = max(ready[pipe], ready[0]) + busy
                 done[pipe] = max(done[pipe], ready[pipe] + latency)
             elif isinstance(node, Set | Wait):
@@ -74,7 +77,7 @@ class Timing:
                 self._run(self._arms[node][not first], first)
             elif isinstance(node, Loop):
                 self._loop(node)
-            elif isinstance(node, Step) and isinstance(node.op, pto.BarrierOp):
+            elif isinstance(node, Instruction) and isinstance(node.op, pto.BarrierOp):
                 self._barrier(node.op.pipe)
 
     def _flag(self, node: Set | Wait) -> None:
@@ -83,14 +86,14 @@ class Timing:
         for member in channel.members if at_ends else (channel,):
             flags = self._flags[member]
             for _ in range(member.distance if at_ends else 1):
-                ready[0] += ISSUE_CYCLES
+                ready[0] += self._overheads.sync
                 if isinstance(node, Set):
                     flags.append(max(self._done[channel.source], ready[channel.source], ready[0]))
                 elif flags:
-                    ready[channel.sink] = max(ready[channel.sink], flags.popleft() + FLAG_CYCLES)
+                    ready[channel.sink] = max(ready[channel.sink], flags.popleft() + self._overheads.flag)
 
     def _barrier(self, pipe: Pipe) -> None:
-        self._ready[0] += ISSUE_CYCLES
+        self._ready[0] += self._overheads.sync
         if pipe is Pipe.ALL:
             self._ready[0] = self._now()
         else:

@@ -14,15 +14,15 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.analysis.addresses import Addresses
-from ptopass.analysis.costs import step_cost
-from ptopass.analysis.program import Branch, Loop, Program, Step
+from ptopass.analysis.costs import instruction_cost
+from ptopass.analysis.program import Branch, Instruction, Loop, Program
 from ptopass.analysis.scalars import fold, is_foldable
 from ptopass.dialects import pto
 from ptopass.passes.counters import Constants
 from ptopass.passes.pipelining.estimate import UNROLLED
 from ptopass.target import EVENT_IDS, PIPES, Core, Pipe, has_barrier
 from ptopass.target.chip import CHAIN_BYTES
-from ptopass.target.costs import ISSUE_CYCLES, Table
+from ptopass.target.costs import Case
 
 _MAX_WHOLE, _MAX_PART = 256, 96
 """The most ops that touch memory in a loop unrolled whole, or in part. Code must fit the instruction cache."""
@@ -63,17 +63,21 @@ def _trip(program: Program, loop: Loop) -> _Trip:
     busy, latency, steps, branches = [0.0] * len(PIPES), [0.0] * len(PIPES), 0, False
     for node in loop.inner.walk():
         branches |= isinstance(node, Branch) and not all(arm.idle for arm in node.bodies)
-        if isinstance(node, Step) and node.effects:
+        if isinstance(node, Instruction) and node.effects:
             times, around = 1, node.body.loop
             while around and around is not loop:
-                times, around = times * around.least_trips, around.body.loop
-            pipe, cost = node.effects.pipe, step_cost(node, Table.FLAT)
+                times, around = times * around.min_trip_count, around.body.loop
+            pipe, cost = node.effects.pipe, instruction_cost(node, program.arch, Case.ALONE)
             steps += times
             busy[pipe] += cost.busy * times
-            busy[Pipe.S] += ISSUE_CYCLES * times
+            busy[Pipe.S] += 4 * times
             if pipe is not Pipe.V:
                 latency[pipe] = cost.latency
-            elif has_barrier(program.arch, pipe) and node.uses and node.uses[0].footprint.region.run < CHAIN_BYTES:
+            elif (
+                has_barrier(program.arch, pipe)
+                and node.accesses
+                and node.accesses[0].footprint.region.run < CHAIN_BYTES
+            ):
                 latency[pipe] += cost.latency * EVENT_IDS * times
             if node.effects.remote:
                 return _Trip(_MAX_WHOLE + 1, 0, 0, True)
@@ -83,9 +87,9 @@ def _trip(program: Program, loop: Loop) -> _Trip:
 def _factor(loop: Loop, trip: _Trip) -> int:
     if not trip.latency:
         return 1
-    trips = loop.least_trips
+    trips = loop.min_trip_count
     if (
-        trips == loop.most_trips
+        trips == loop.max_trip_count
         and trips * trip.steps <= _MAX_WHOLE
         and (
             trips <= _FEW_TRIPS or (trip.busy < trip.latency and (not trip.branches or trips * trip.steps <= _MAX_PART))
@@ -94,9 +98,9 @@ def _factor(loop: Loop, trip: _Trip) -> int:
         return 0
     if trip.branches or trip.busy * EVENT_IDS >= trip.latency:
         return 1
-    fitting = [factor for factor in _FACTORS if factor * trip.steps <= _MAX_PART and 2 * factor <= loop.most_trips]
+    fitting = [factor for factor in _FACTORS if factor * trip.steps <= _MAX_PART and 2 * factor <= loop.max_trip_count]
     return next(
-        (factor for factor in fitting if trips == loop.most_trips and trips % factor == 0), max(fitting, default=1)
+        (factor for factor in fitting if trips == loop.max_trip_count and trips % factor == 0), max(fitting, default=1)
     )
 
 

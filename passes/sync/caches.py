@@ -8,7 +8,7 @@ from xdsl.rewriter import InsertPoint
 
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import MemorySSA
-from ptopass.analysis.program import Program, Step, cores_of
+from ptopass.analysis.program import Instruction, Program, cores_of
 from ptopass.dialects import pto
 from ptopass.passes.sync.materialise import insert_for
 from ptopass.passes.sync.reasons import Reason, mention
@@ -26,25 +26,29 @@ def keep_coherent(function: func.FuncOp) -> list[Reason]:
 
 def flush_caches(ssa: MemorySSA) -> list[Reason]:
     """Drops the line before a scalar access that follows a DMA write, and writes it back after a scalar store."""
-    flushes: dict[tuple[Step, bool], Step] = {}
+    flushes: dict[tuple[Instruction, bool], Instruction] = {}
     seen = set()
-    for step, dependences in ssa.dependences.items():
+    for instruction, dependences in ssa.dependences.items():
         for source, sink, *_ in dependences:
             if sink.space is not Space.GM or not source.writes or (source.pipe is Pipe.S) == sink.effects.cached:
                 continue
             if sink.effects.cached:
-                flushes.setdefault((step, False), next(each.use.step for each in source.accesses() if each.use))
+                flushes.setdefault(
+                    (instruction, False), next(each.access.instruction for each in source.leaves() if each.access)
+                )
             elif source not in seen:
                 seen.add(source)
-                stores = [each.use for each in source.accesses() if each.use and each.use.effects.cached]
-                flushes.update(((use.step, True), step) for use in stores if use.role.writes)
+                stores = [each.access for each in source.leaves() if each.access and each.access.effects.cached]
+                flushes.update(((access.instruction, True), instruction) for access in stores if access.role.writes)
     reasons = []
-    for (step, after), other in flushes.items():
-        if not isinstance(step.op, pto.CacheInvalidOp):
-            ops = list(_flush(step.op))
+    for (instruction, after), other in flushes.items():
+        if not isinstance(instruction.op, pto.CacheInvalidOp):
+            ops = list(_flush(instruction.op))
             verb = "writes the scalar store back for" if after else "drops a cached line that is stale after"
             reasons.append(Reason(ops[-1], f"{verb} {mention(other.op)}"))
-            insert_for(ssa.program, ops, InsertPoint.after(step.op) if after else InsertPoint.before(step.op))
+            insert_for(
+                ssa.program, ops, InsertPoint.after(instruction.op) if after else InsertPoint.before(instruction.op)
+            )
     return reasons
 
 
@@ -60,7 +64,7 @@ def _flush(op: Operation) -> Iterator[Operation]:
 def finish(program: Program) -> list[Reason]:
     end = program.function.body.block.last_op
     assert end is not None
-    effects = [step.effects for step in program.steps if step.effects]
+    effects = [instruction.effects for instruction in program.instructions if instruction.effects]
     last = program.body.nodes[-2].op
     ops: dict[Operation, str] = {}
     if any(each.cached and any(access.role.writes for access in each.accesses) for each in effects):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ptopass.analysis.memory_ssa import Dependence
-from ptopass.analysis.program import Body, Loop, Node, Program, Step
+from ptopass.analysis.program import Body, Instruction, Loop, Node, Program
 from ptopass.target import Pipe
 
 Direction = tuple[Pipe, Pipe]
@@ -114,9 +114,9 @@ class Plan:
     def __init__(self, program: Program, limits: Limits) -> None:
         self.program, self.limits = program, limits
         self.channels: list[Channel] = []
-        self.clamp_guards: dict[tuple[Step, bool], tuple[dict[SSAValue, None], Pipe, Cause]] = {}
-        """Before (False) or after (True) a step: the barrier that runs if one of the offsets is negative."""
-        self.row_checks: dict[Step, Cause] = {}
+        self.clamp_guards: dict[tuple[Instruction, bool], tuple[dict[SSAValue, None], Pipe, Cause]] = {}
+        """Before (False) or after (True) an instruction: the barrier that runs if one of the offsets is negative."""
+        self.row_checks: dict[Instruction, Cause] = {}
         """The stores that need a barrier only if their row repeats."""
         self._attached: dict[Node, tuple[list[Sync], list[Sync]]] = {}
         self._removed: set[Sync] = set()

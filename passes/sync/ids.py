@@ -76,7 +76,8 @@ class Reuse(Walker):
             own = [
                 channel
                 for channel in own
-                if not channel.ring or (channel in self._early and not (runs_once and self.trip >= level.most_trips))
+                if not channel.ring
+                or (channel in self._early and not (runs_once and self.trip >= level.max_trip_count))
             ]
             full = [channel for channel in own if channel.ring >= (channel.distance if channel.conditional else limit)]
             for channel in full:

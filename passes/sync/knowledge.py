@@ -13,7 +13,7 @@ from functools import reduce
 from operator import and_
 
 from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.program import Body, Branch, Loop, Node, Step
+from ptopass.analysis.program import Body, Branch, Instruction, Loop, Node
 from ptopass.dialects import pto
 from ptopass.passes.sync.bits import without
 from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, Wait
@@ -23,13 +23,13 @@ from ptopass.target import PIPES, Pipe
 
 @dataclass
 class Events:
-    """The numbering of the events that are followed: steps on their pipes, or waits."""
+    """The numbering of the events that are followed: instructions on their pipes, or waits."""
 
     nodes: list[Sequence[Node]] = field(default_factory=list)
     """Where each happens."""
     on_pipe: list[int] = field(default_factory=lambda: [0] * len(PIPES))
     issued: dict[Node, int] = field(default_factory=dict)
-    """For steps: the count of events up to and with this one."""
+    """For instructions: the count of events up to and with this one."""
     passed: dict[Node, int] = field(default_factory=dict)
     """For waits: the event, which the waiting pipe knows of at once."""
     ranges: dict[Body, tuple[int, int]] = field(default_factory=dict)
@@ -72,12 +72,12 @@ class Walker:
         self.walk(self.level.inner if self.level else self.plan.program.body)
 
     def visit(self, node: Node) -> None:
-        """Called just before each step and each set."""
+        """Called just before each instruction and each set."""
 
     def walk(self, body: Body) -> None:
         seen, issued, passed = self.history[-1], self.events.issued, self.events.passed if self.marking else {}
         for node in body.nodes:
-            if isinstance(node, Step):
+            if isinstance(node, Instruction):
                 self._step(node)
                 if node in issued:
                     self.issued = max(self.issued, issued[node])
@@ -113,11 +113,11 @@ class Walker:
         self.walk(loop.inner)
         self.after_first_trip(loop)
         for node in loop.inner.nodes:
-            if isinstance(node, Wait) and node.channel.loop is loop and loop.least_trips > node.channel.distance:
+            if isinstance(node, Wait) and node.channel.loop is loop and loop.min_trip_count > node.channel.distance:
                 self.learn(
                     node.channel.sink, self.sent(node.channel, self.history[-1]) & ~self.events.inside(loop.inner)
                 )
-        if not loop.least_trips:
+        if not loop.min_trip_count:
             self._join((self.known, self._own_flags), skipped)
 
     def after_first_trip(self, loop: Loop) -> None:
@@ -164,7 +164,7 @@ class Walker:
         assert channel.loop is not None
         token, body = self.sent(channel, self.history[0]), channel.home
         while body.depth:
-            if not (isinstance(body.owner, Loop) and body.owner.least_trips):
+            if not (isinstance(body.owner, Loop) and body.owner.min_trip_count):
                 return token & (self.events.inside(channel.home) | self.seeded(channel))
             body = body.owner.body
         return token
@@ -189,12 +189,12 @@ class Walker:
             token |= self.drained(member)
         return token
 
-    def _step(self, step: Step) -> None:
-        op, effects = step.op, step.effects
+    def _step(self, instruction: Instruction) -> None:
+        op, effects = instruction.op, instruction.effects
         if effects:
             if effects.drains:
                 self.pass_barrier(Pipe.ALL)
-            self.visit(step)
+            self.visit(instruction)
             if len(effects.ends) > 1 and not self.events.issued:
                 for pipe in set(effects.ends) - set(effects.starts):
                     self.learn(pipe, self.known[effects.pipe])

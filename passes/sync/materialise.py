@@ -25,7 +25,7 @@ class Materialiser:
         self.counters = Counters(self.program, footprints)
         self.reasons: list[Reason] = []
         self._mutexes = assign_mutexes(plan, footprints) if mutexes else {}
-        self._row_stores = {step: row_store(step, footprints) for step in plan.row_checks}
+        self._row_stores = {instruction: row_store(instruction, footprints) for instruction in plan.row_checks}
         self._explain = Reasons(plan)
 
     def run(self) -> list[Reason]:
@@ -37,26 +37,29 @@ class Materialiser:
         self.counters.create()
         for body in self.plan.bodies():
             self._body(body)
-        for (step, after), (offsets, pipe, cause) in self.plan.clamp_guards.items():
+        for (instruction, after), (offsets, pipe, cause) in self.plan.clamp_guards.items():
             barrier = pto.BarrierOp(pipe)
             self.reasons.append(self._explain.of_clamp(barrier, cause))
-            insert_for(self.program, self._if_any_negative(list(offsets), barrier), _beside(step.op, after))
+            insert_for(self.program, self._if_any_negative(list(offsets), barrier), _beside(instruction.op, after))
         self._check_rows()
         return self.reasons
 
     def _check_rows(self) -> None:
-        stores, constant = {step: store for step, store in self._row_stores.items() if store}, self.counters.constant
+        stores, constant = (
+            {instruction: store for instruction, store in self._row_stores.items() if store},
+            self.counters.constant,
+        )
         words = {columns: index for index, columns in enumerate(dict.fromkeys(s.columns for s in stores.values()))}
         if not words:
             return
         rows = RowBits(len(words), constant)
         first = next(op for op in self.program.function.body.ops if not isinstance(op, arith.ConstantOp))
         Rewriter.insert_op([rows.declaration, *rows.clear()], InsertPoint.before(first))
-        for step, store in stores.items():
+        for instruction, store in stores.items():
             barrier = pto.BarrierOp(Pipe.MTE3)
-            self.reasons.append(self._explain.of_row_check(barrier, self.plan.row_checks[step]))
+            self.reasons.append(self._explain.of_row_check(barrier, self.plan.row_checks[instruction]))
             Rewriter.insert_op(
-                rows.check(words[store.columns], store.window.offsets[0], barrier), InsertPoint.before(step.op)
+                rows.check(words[store.columns], store.window.offsets[0], barrier), InsertPoint.before(instruction.op)
             )
 
     def _body(self, body: Body) -> None:

@@ -7,7 +7,7 @@ release of its id, which follows that pipe's earlier work. No mutex is held acro
 from itertools import pairwise
 
 from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.program import Step
+from ptopass.analysis.program import Instruction
 from ptopass.dialects import pto
 from ptopass.passes.sync.flags import Direction, Plan
 from ptopass.target import Pipe
@@ -19,7 +19,7 @@ def assign_mutexes(plan: Plan, footprints: Footprints) -> dict[Direction, int]:
     """For each direction, what to add to its event ids. Those with S, and those that find no room, keep flags."""
     taken = {-1, MUTEXES}
     for node in plan.program.body.walk():
-        if isinstance(node, Step) and isinstance(node.op, pto.MutexOp):
+        if isinstance(node, Instruction) and isinstance(node.op, pto.MutexOp):
             id = node.op.id
             low, high = (id, id) if isinstance(id, int) else (footprints.of(id).low, footprints.of(id).high)
             taken.update(each for each in range(MUTEXES) if low <= each <= high)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from ptopass.analysis.costs import step_cost
-from ptopass.analysis.program import Body, Loop, Node, Step, outside_loops
+from ptopass.analysis.costs import instruction_cost
+from ptopass.analysis.program import Body, Instruction, Loop, Node, outside_loops
+from ptopass.dialects.pto import arch_of
 from ptopass.passes.sync.flags import Direction
 from ptopass.passes.sync.knowledge import Events
-from ptopass.target.costs import Table
+from ptopass.target.costs import Case
 
 _NEGLIGIBLE_CYCLES = 16
 
@@ -28,7 +29,7 @@ def arm_of_sink(events: Events, direction: Direction, source: Node, sink: Node, 
             or events.inside(other) & events.on_pipe[direction[1]]
         ):
             break
-        if not (carrier and arm.holder_of(source) and source.order >= sink.order):
+        if not (carrier and arm.ancestor_of(source) and source.order >= sink.order):
             found = arm
     return found
 
@@ -45,10 +46,10 @@ def arm_of_sources(events: Events, direction: Direction, sources: Sequence[Node]
             return None
         between &= ~events.inside(other)
     held_up = 0.0
-    for step in events.places(between & events.on_pipe[direction[1]]):
-        assert isinstance(step, Step)
-        held_up += step_cost(step, Table.FLAT).busy
-        if held_up > _NEGLIGIBLE_CYCLES or step.body.depth > outer.depth:
+    for instruction in events.places(between & events.on_pipe[direction[1]]):
+        assert isinstance(instruction, Instruction)
+        held_up += instruction_cost(instruction, arch_of(instruction.op), Case.ALONE).busy
+        if held_up > _NEGLIGIBLE_CYCLES or instruction.body.depth > outer.depth:
             return None
     return found
 

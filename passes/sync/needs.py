@@ -1,13 +1,13 @@
-"""What each step must know to be finished before it starts: the memory SSA's dependences, as bits."""
+"""What each instruction must know to be finished before it starts: the memory SSA's dependences, as bits."""
 
 from __future__ import annotations
 
 from itertools import pairwise
 from typing import NamedTuple
 
-from ptopass.analysis.footprints import Use
+from ptopass.analysis.footprints import MemoryAccess
 from ptopass.analysis.memory_ssa import Definition, Dependence, MemorySSA
-from ptopass.analysis.program import Body, Loop, Node, Program, Step, outside_loops
+from ptopass.analysis.program import Body, Instruction, Loop, Node, Program, outside_loops
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Remote, Role
 from ptopass.passes.sync.bits import trimmed
@@ -48,23 +48,23 @@ class StepNeeds:
     def __init__(self, program: Program, ssa: MemorySSA, chain_barriers: bool) -> None:
         self.program, self.chain_barriers = program, chain_barriers
         self.events = Events()
-        self._bits: dict[tuple[Step, Pipe], int] = {}
+        self._bits: dict[tuple[Instruction, Pipe], int] = {}
         self._masks: dict[Definition, int] = {}
         self._shared: dict[int, int] = {}
         """One copy of each pattern of bits: a phi's may span the function."""
         self._number(program.body)
         self.needs: Needs = {}
-        for step, dependences in ssa.dependences.items():
-            if needs := self._of_dependences(step, dependences):
-                self.needs[step] = needs
+        for instruction, dependences in ssa.dependences.items():
+            if needs := self._of_dependences(instruction, dependences):
+                self.needs[instruction] = needs
         self._masks.clear()
-        if any(step.effects and step.effects.remote for step in program.steps):
+        if any(instruction.effects and instruction.effects.remote for instruction in program.instructions):
             self._add_signals()
 
     def _number(self, body: Body) -> None:
         events, first = self.events, len(self.events.nodes)
         for node in body.nodes:
-            if isinstance(node, Step) and node.effects:
+            if isinstance(node, Instruction) and node.effects:
                 for pipe in node.effects.ends:
                     self._bits[node, pipe] = len(events.nodes)
                     events.on_pipe[pipe] |= 1 << len(events.nodes)
@@ -75,11 +75,11 @@ class StepNeeds:
         events.ranges[body] = (first, len(events.nodes))
 
     def _mask(self, definition: Definition) -> int:
-        if definition.use:
-            return 1 << self._bits[definition.use.step, definition.pipe]
+        if definition.access:
+            return 1 << self._bits[definition.access.instruction, definition.pipe]
         pending = [definition]  # a phi of a phi of a phi..., once for each branch
         while pending:
-            if missing := [other for other in pending[-1].inputs if not other.use and other not in self._masks]:
+            if missing := [other for other in pending[-1].inputs if not other.access and other not in self._masks]:
                 pending += missing
             elif (phi := pending.pop()) not in self._masks:
                 mask = 0
@@ -88,14 +88,14 @@ class StepNeeds:
                 self._masks[phi] = mask
         return self._masks[definition]
 
-    def _of_dependences(self, step: Step, dependences: list[Dependence]) -> list[Need]:
-        assert step.effects is not None
+    def _of_dependences(self, instruction: Instruction, dependences: list[Dependence]) -> list[Need]:
+        assert instruction.effects is not None
         needs: list[Need] = []
         # What the previous trip of an inner loop is ordered against, its previous run is too.
         settled: dict[tuple[Pipe, int], int] = {}
         for dependence in sorted(dependences, key=lambda each: -each.loop.inner.depth if each.loop else 0):
             source, loop, (trips, multiples_only) = dependence.source, dependence.loop, dependence.distance
-            for pipe in step.effects.starts:
+            for pipe in instruction.effects.starts:
                 if source.pipe is pipe and self._pipe_orders(dependence):
                     continue
                 events = self._mask(source)
@@ -104,11 +104,13 @@ class StepNeeds:
                         events &= ~mask if known_to is pipe and depth > loop.inner.depth else -1
                     if trips == 1 and not dependence.only_if_clamped:
                         settled[pipe, loop.inner.depth] = settled.get((pipe, loop.inner.depth), 0) | events
-                elif dependence.first_trip:
-                    entered = _entered(source.body, step)
+                elif dependence.first_iteration:
+                    entered = _entered(source.body, instruction)
                     outside = events & ~self.events.inside(entered.inner)
                     if outside:
-                        needs.append(Need(outside, pipe, dependence, entered, dependence.first_trip, from_outside=True))
+                        needs.append(
+                            Need(outside, pipe, dependence, entered, dependence.first_iteration, from_outside=True)
+                        )
                     events ^= outside
                 if events:
                     bits, shift = trimmed(events)
@@ -133,43 +135,45 @@ class StepNeeds:
         return (
             footprint.region.run >= CHAIN_BYTES
             and not footprint.region.dims
-            and any(use.role.reads and use.footprint is sink.footprint for use in sink.step.uses)
-            and all(_is_result_beside(each.use, sink) for each in (source.inputs or (source,)))
+            and any(access.role.reads and access.footprint is sink.footprint for access in sink.instruction.accesses)
+            and all(_is_result_beside(each.access, sink) for each in (source.inputs or (source,)))
         )
 
     def _add_signals(self) -> None:
         """Global accesses finish before a signal to another core, and all accesses follow a wait for one."""
         in_global = waits = 0
-        for (step, pipe), bit in self._bits.items():
-            assert step.effects is not None
+        for (instruction, pipe), bit in self._bits.items():
+            assert instruction.effects is not None
             if pipe is not Pipe.S:
-                in_global |= any(use.space is Space.GM for use in step.uses) << bit
-                waits |= (Remote.ACQUIRES in step.effects.remote) << bit
-        for step in self.program.steps:
-            assert step.effects is not None
-            remote = step.effects.remote
-            if Remote.RELEASES in remote or (isinstance(step.op, pto.SignalOp) and Remote.ACQUIRES not in remote):
-                self._after_all(step, in_global, "another core may use global memory once it has this signal")
-            if step.uses:
-                self._after_all(step, waits, "only the waiting pipe has seen the other core's signal")
+                in_global |= any(access.space is Space.GM for access in instruction.accesses) << bit
+                waits |= (Remote.ACQUIRES in instruction.effects.remote) << bit
+        for instruction in self.program.instructions:
+            assert instruction.effects is not None
+            remote = instruction.effects.remote
+            if Remote.RELEASES in remote or (
+                isinstance(instruction.op, pto.SignalOp) and Remote.ACQUIRES not in remote
+            ):
+                self._after_all(instruction, in_global, "another core may use global memory once it has this signal")
+            if instruction.accesses:
+                self._after_all(instruction, waits, "only the waiting pipe has seen the other core's signal")
 
-    def _after_all(self, step: Step, events: int, why: str) -> None:
-        assert step.effects is not None
-        earlier = (1 << self.events.issued[step] - len(step.effects.ends)) - 1
-        for pipe in step.effects.starts:
+    def _after_all(self, instruction: Instruction, events: int, why: str) -> None:
+        assert instruction.effects is not None
+        earlier = (1 << self.events.issued[instruction] - len(instruction.effects.ends)) - 1
+        for pipe in instruction.effects.starts:
             others = events & ~self.events.on_pipe[pipe]
             if others & earlier:
-                self.needs.setdefault(step, []).append(Need(others & earlier, pipe, why))
-            loop = step.body.loop
+                self.needs.setdefault(instruction, []).append(Need(others & earlier, pipe, why))
+            loop = instruction.body.loop
             while loop:
                 if inside := others & self.events.inside(loop.inner):
-                    self.needs.setdefault(step, []).append(Need(inside, pipe, why, loop, 1))
+                    self.needs.setdefault(instruction, []).append(Need(inside, pipe, why, loop, 1))
                 loop, others = loop.body.loop, others & ~inside
 
 
-def _entered(source: Body, step: Step) -> Loop:
-    """The outermost loop around the step that is not around the source."""
-    loop = outside_loops(step, source.shared_with(step.body))
+def _entered(source: Body, instruction: Instruction) -> Loop:
+    """The outermost loop around the instruction that is not around the source."""
+    loop = outside_loops(instruction, source.shared_with(instruction.body))
     assert isinstance(loop, Loop)
     return loop
 
@@ -186,8 +190,8 @@ def _same_bytes(dependence: Dependence) -> bool:
     return bool(places) and all(second - first >= a.region.end - a.region.start for first, second in pairwise(places))
 
 
-def _is_result_beside(source: Use | None, sink: Use) -> bool:
+def _is_result_beside(source: MemoryAccess | None, sink: MemoryAccess) -> bool:
     """Whether the use is its op's result, made on the same trip of the same loop as the sink."""
-    if source is None or source.role is Role.SCRATCH or source is not source.step.uses[0]:
+    if source is None or source.role is Role.SCRATCH or source is not source.instruction.accesses[0]:
         return False
-    return source.step.body.loop is sink.step.body.loop
+    return source.instruction.body.loop is sink.instruction.body.loop

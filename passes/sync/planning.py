@@ -7,7 +7,7 @@ from itertools import product
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.linear import tabulate
 from ptopass.analysis.memory_ssa import MemorySSA
-from ptopass.analysis.program import Program, Step
+from ptopass.analysis.program import Instruction, Program
 from ptopass.dialects import pto
 from ptopass.passes.sync.flags import Direction, Limits, Plan
 from ptopass.passes.sync.ids import Reuse
@@ -22,14 +22,14 @@ _MAX_ROUNDS = 16
 
 def plan_sync(ssa: MemorySSA, event_ids: int = EVENT_IDS, chain_barriers: bool = False) -> Plan:
     program, footprints = ssa.program, ssa.footprints
-    steps = StepNeeds(program, ssa, chain_barriers)
+    instructions = StepNeeds(program, ssa, chain_barriers)
     limits = Limits(
         _free_ids(program, footprints, event_ids), {loop: event_ids if loop.countable else 1 for loop in program.loops}
     )
     while True:
         plan = Plan(program, limits)
-        if steps.needs:
-            Selection(plan, footprints, steps.events, steps.needs).run()
+        if instructions.needs:
+            Selection(plan, footprints, instructions.events, instructions.needs).run()
         if not plan.channels or _allocate(plan, footprints):
             return plan
 
@@ -65,7 +65,7 @@ def _free_ids(program: Program, footprints: Footprints, event_ids: int) -> dict[
     for node in program.body.walk():
         if node.effects:
             taken.update(node.effects.inner_flags)
-        elif isinstance(node, Step) and isinstance(op := node.op, pto.FlagOp):
+        elif isinstance(node, Instruction) and isinstance(op := node.op, pto.FlagOp):
             taken.update((op.source, op.sink, id) for id in _ids_of(op, footprints))
     return {
         (source, sink): [id for id in range(Pipe.S in (source, sink), EVENT_IDS) if (source, sink, id) not in taken][

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from xdsl.ir import Operation, SSAValue
 
-from ptopass.analysis.footprints import Use
+from ptopass.analysis.footprints import MemoryAccess
 from ptopass.analysis.memory_ssa import Dependence
 from ptopass.analysis.overlap import FAR, Footprint
-from ptopass.analysis.program import Node, Step
+from ptopass.analysis.program import Instruction, Node
 from ptopass.diagnostics import listed, location_of
 from ptopass.dialects import pto
 from ptopass.passes.sync.flags import Barrier, Cause, Plan, Set, Sync, Wait
@@ -83,16 +83,20 @@ class Reasons:
 def describe(cause: Cause, with_doubts: bool = True) -> str:
     why = cause.why
     if isinstance(why, str):
-        if isinstance(cause.source, Step) and isinstance(cause.sink, Step):
+        if isinstance(cause.source, Instruction) and isinstance(cause.sink, Instruction):
             return f"{mention(cause.sink.op)} follows {mention(cause.source.op)}: {why}"
         return why
     earlier = _use_in(why, cause.source)
     later = why.sink
-    writers = [each.use.step.op for each in why.source.inputs if each.use and each.footprint is earlier.footprint]
-    source = listed(map(mention, writers), "or") if earlier.step.op in writers else mention(earlier.step.op)
+    writers = [
+        each.access.instruction.op for each in why.source.inputs if each.access and each.footprint is earlier.footprint
+    ]
+    source = (
+        listed(map(mention, writers), "or") if earlier.instruction.op in writers else mention(earlier.instruction.op)
+    )
     when = f", {why.distance.trips} trip{'s' * (why.distance.trips > 1)} later" if why.loop else ""
     text = f"{why.kind} ({_KINDS[why.kind]}) on {_name(later)} ({_bytes(later.footprint)}): "
-    text += f"{source}, then {mention(later.step.op)}{when}"
+    text += f"{source}, then {mention(later.instruction.op)}{when}"
     if why.kind != "RAW" and later.space is not Space.GM and _buffer(earlier) != _buffer(later):
         text += f"; not data flow: {_name(later)} reuses the address of {_name(earlier)}"
     return text + (_doubt(why, earlier) if with_doubts else "")
@@ -108,23 +112,23 @@ def _loops(loops: list[Operation]) -> str:
     return f"the loop{'s' * (len(lines) > 1)}" + (f" at line {listed(lines, 'and')}" if lines else "")
 
 
-def _use_in(dependence: Dependence, node: Node) -> Use:
-    uses = [each.use for each in dependence.source.accesses() if each.use]
-    return next((use for use in uses if use.step is node), uses[0])
+def _use_in(dependence: Dependence, node: Node) -> MemoryAccess:
+    accesses = [each.access for each in dependence.source.leaves() if each.access]
+    return next((access for access in accesses if access.instruction is node), accesses[0])
 
 
-def _buffer(use: Use) -> SSAValue | str | None:
+def _buffer(access: MemoryAccess) -> SSAValue | str | None:
     """The declaration behind a tile; its name if it has one, since -O2 declares a tile again wherever it is used."""
-    value = use.access and use.access.value
+    value = access.declared and access.declared.value
     while value and isinstance(op := value.owner, pto.SubviewOp | pto.AliasOp | pto.MultiTileGetOp):
         value = op.operands[0]
     return value and (pto.name_of(value) or value)
 
 
-def _name(use: Use) -> str:
-    if use.access is None:
+def _name(access: MemoryAccess) -> str:
+    if access.declared is None:
         return "the library's scratch memory"
-    return f"%{name}" if (name := pto.name_of(use.access.value)) else "a tile" if use.tile else "a view"
+    return f"%{name}" if (name := pto.name_of(access.declared.value)) else "a tile" if access.tile else "a view"
 
 
 def _bytes(footprint: Footprint) -> str:
@@ -134,7 +138,7 @@ def _bytes(footprint: Footprint) -> str:
     return f"{where}{footprint.space} bytes {footprint.low}..{footprint.high}"
 
 
-def _doubt(dependence: Dependence, earlier: Use) -> str:
+def _doubt(dependence: Dependence, earlier: MemoryAccess) -> str:
     a, b = dependence.source.footprint, dependence.sink.footprint
     if a is not earlier.footprint:
         return "; conservative: too many accesses are outstanding to tell them apart"
@@ -143,7 +147,7 @@ def _doubt(dependence: Dependence, earlier: Use) -> str:
     if unknown := list(dict.fromkeys(a.unanalysed + b.unanalysed)):
         return f"; conservative: the address depends on {listed(unknown[:3], 'and')}, known only at run time"
     if max(a.region.run, b.region.run) >= FAR or any(
-        use.tile and not use.tile.address for use in (earlier, dependence.sink)
+        access.tile and not access.tile.address for access in (earlier, dependence.sink)
     ):
         return "; conservative: the bytes that are touched could not be analysed"
     return ""

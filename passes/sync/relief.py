@@ -1,4 +1,4 @@
-"""What to give up when a direction runs out of ids, cheapest first. Every step only adds to the order."""
+"""What to give up when a direction runs out of ids, cheapest first. Every instruction only adds to the order."""
 
 from __future__ import annotations
 
@@ -248,7 +248,7 @@ def _can_chain(a: Channel, b: Channel) -> bool:
 
 def _place(channel: Channel, nodes: list[Set] | list[Wait]) -> int:
     """Where the sets or the waits are in the channel's home."""
-    holder = channel.home.holder_of(nodes[0])
+    holder = channel.home.ancestor_of(nodes[0])
     assert holder is not None
     return holder.order
 

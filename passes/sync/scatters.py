@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import i64
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.program import Node, Step
+from ptopass.analysis.program import Instruction, Node
 from ptopass.dialects import pto
 from ptopass.dialects.pto import LocalArrayType
 from ptopass.passes.counters import Constants
@@ -32,12 +32,15 @@ class RowStore(NamedTuple):
 def row_store(node: Node, footprints: Footprints) -> RowStore | None:
     """Describes a store to a part of one row of a matrix."""
     if not (
-        isinstance(node, Step) and node.op.name == "pto.tstore" and node.effects and node.effects.pipe is Pipe.MTE3
+        isinstance(node, Instruction)
+        and node.op.name == "pto.tstore"
+        and node.effects
+        and node.effects.pipe is Pipe.MTE3
     ):
         return None
-    target = node.uses[0]
-    assert target.access is not None
-    window = target.access.value.owner
+    target = node.accesses[0]
+    assert target.declared is not None
+    window = target.declared.value.owner
     if target.space is not Space.GM or not isinstance(window, pto.PartitionViewOp) or len(window.offsets) != 2:
         return None
     whole, part = footprints.view(window.source), footprints.view(window.result)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.memory_ssa import Dependence
-from ptopass.analysis.program import Body, Branch, Loop, Node, Step, outside_loops
+from ptopass.analysis.program import Body, Branch, Instruction, Loop, Node, outside_loops
 from ptopass.dialects.pto import SectionOp
 from ptopass.passes.sync.bits import lowest, without
 from ptopass.passes.sync.flags import Barrier, Cause, Channel, Direction, Plan, Set, Wait
@@ -256,7 +256,7 @@ class Selection(Walker):
 
     def _place_sets(self, channel: Channel, body: Body, sources: list[Node], sunk: bool) -> None:
         """Straight after the last source on each path. An arm that has none sets the flag as it starts."""
-        sources = [source for source in sources if body.holder_of(source)]
+        sources = [source for source in sources if body.ancestor_of(source)]
         last = _holder(body, sources[0]) if sources else body.nodes[-1 if body.idle else 0]
         if isinstance(last, Branch) and sunk:
             for arm in last.bodies:
@@ -273,7 +273,7 @@ class Selection(Walker):
 
     def _fill_waits(self, channel: Channel, body: Body, waits: list[Wait]) -> None:
         """An arm that does not need the flag takes it as it ends."""
-        waits = [wait for wait in waits if body.holder_of(wait)]
+        waits = [wait for wait in waits if body.ancestor_of(wait)]
         if not waits:
             channel.waits.append(node := Wait(channel))
             self.plan.attach(node, body.nodes[-1], after=False)
@@ -289,8 +289,8 @@ class Selection(Walker):
                 continue
             site = outside_loops(cause.sink, channel.home)
             split = channel.waits[-1].body.shared_with(site.body)
-            fork = split.holder_of(site)
-            if not isinstance(fork, Branch) or fork is site or fork is not split.holder_of(channel.waits[-1]):
+            fork = split.ancestor_of(site)
+            if not isinstance(fork, Branch) or fork is site or fork is not split.ancestor_of(channel.waits[-1]):
                 continue
             if events & ~self._token_of_new(channel) and _in_other_arms(channel, sources):
                 self.plan.remove(*channel.sets)
@@ -310,14 +310,14 @@ class Selection(Walker):
             assert channel.loop and channel.seed and channel.drain
             nest = channel.loop.outermost
             if source.order < nest.order < sink.order and _awaited_before(channel, sink, self.timed, self.trip):
-                after = nest.body.holder_of(source) or nest.body.nodes[0]
+                after = nest.body.ancestor_of(source) or nest.body.nodes[0]
                 channel.seed.anchor = max(after, channel.seed.anchor, key=lambda node: node.order)
                 channel.seed_causes.append(cause)
                 token, site, reach = self.seeded(channel), sink, channel.home.level
             elif (
-                (site_after := nest.body.holder_of(sink))
+                (site_after := nest.body.ancestor_of(sink))
                 and nest.order < site_after.order < channel.drain.anchor.order
-                and nest.inner.holder_of(source)
+                and nest.inner.ancestor_of(source)
                 and self.drained(channel) >> events.bit_length() - 1 & 1
             ):
                 channel.drain.anchor = site_after
@@ -334,30 +334,38 @@ class Selection(Walker):
         sink, why = cause.sink, cause.why
         if isinstance(why, str) or not why.sink.footprint.unanalysed or self.plan.program.in_sections:
             return False
-        stores = {step: row_store(step, self.footprints) for step in (sink, *sources) if isinstance(step, Step)}
+        stores = {
+            instruction: row_store(instruction, self.footprints)
+            for instruction in (sink, *sources)
+            if isinstance(instruction, Instruction)
+        }
         if len({store and store.columns for store in stores.values()}) != 1 or None in stores.values():
             return False
         if not why.loop and why.source.footprint is why.sink.footprint:
             return False
-        for step in stores:
-            self.plan.row_checks.setdefault(step, cause)
+        for instruction in stores:
+            self.plan.row_checks.setdefault(instruction, cause)
         return True
 
     def _guard_clamps(self, need: Need, sink: Node) -> None:
         dependence = need.why
         assert isinstance(dependence, Dependence)
         pipe = need.pipe if dependence.source.pipe is need.pipe else Pipe.ALL
-        earlier = [(each.use, True) for each in dependence.source.accesses() if each.use]
-        for use, after in (*earlier, (dependence.sink, False)):
-            if use.footprint.clamped:
-                cause = Cause(dependence, earlier[0][0].step, sink)
-                offsets, other, cause = self.plan.clamp_guards.get((use.step, after), ({}, pipe, cause))
-                offsets.update(dict.fromkeys(use.footprint.clamped))
-                self.plan.clamp_guards[use.step, after] = (offsets, pipe if pipe is other else Pipe.ALL, cause)
+        earlier = [(each.access, True) for each in dependence.source.leaves() if each.access]
+        for access, after in (*earlier, (dependence.sink, False)):
+            if access.footprint.clamped:
+                cause = Cause(dependence, earlier[0][0].instruction, sink)
+                offsets, other, cause = self.plan.clamp_guards.get((access.instruction, after), ({}, pipe, cause))
+                offsets.update(dict.fromkeys(access.footprint.clamped))
+                self.plan.clamp_guards[access.instruction, after] = (
+                    offsets,
+                    pipe if pipe is other else Pipe.ALL,
+                    cause,
+                )
 
 
 def _holder(body: Body, node: Node) -> Node:
-    holder = body.holder_of(node)
+    holder = body.ancestor_of(node)
     assert holder is not None
     return holder
 
@@ -373,7 +381,7 @@ def _end_of_block(loop: Loop) -> Node:
 
 def _in_other_arms(channel: Channel, sources: list[Node]) -> bool:
     """Whether the channel's last source and these are in different arms of one branch."""
-    if not channel.sources or not channel.home.holder_of(sources[0]):
+    if not channel.sources or not channel.home.ancestor_of(sources[0]):
         return False
     shared = channel.sources[0].body.shared_with(sources[0].body)
     fork = _holder(shared, sources[0])
@@ -382,7 +390,7 @@ def _in_other_arms(channel: Channel, sources: list[Node]) -> bool:
 
 def _awaited_before(channel: Channel, sink: Node, timed: Loop | None, trip: int) -> bool:
     """Whether every path into the loops passes the channel's wait before it comes to the sink."""
-    if channel.home.holder_of(sink) is None:
+    if channel.home.ancestor_of(sink) is None:
         return False
     if trip and channel.loop is timed and not channel.conditional:
         return True

@@ -34,7 +34,7 @@ class _Packed:
 
 
 Snapshot: TypeAlias = tuple[Known | _Packed, int]
-"""What the pipes know, and how many of the numbered steps have been issued."""
+"""What the pipes know, and how many of the numbered instructions have been issued."""
 
 
 def pack_latest(seen: dict[Node, Snapshot]) -> None:

@@ -12,7 +12,7 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ptopass.analysis.carried import carried_value, final_value, origins
 from ptopass.analysis.linear import ZERO, Atom, Linear, tabulate
-from ptopass.analysis.program import Body, Program, Step
+from ptopass.analysis.program import Body, Instruction, Program
 from ptopass.analysis.scalars import Scalars
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MultiTileType, PointerType, TileType, constant_of, name_of
@@ -63,16 +63,16 @@ class Addresses(Scalars):
         self._rebinders: dict[SSAValue, list[pto.AssignOp | pto.PopOp]] = {}
         self._untraced: set[SSAValue] = set()
         """The tiles that are moved under a name that is not their declaration's."""
-        self._pops: dict[object, list[Step]] = {}
+        self._pops: dict[object, list[Instruction]] = {}
         self._pop_counts: dict[Operation, Linear] = {}
         self.reshaped_elsewhere: set[SSAValue] = set()
         """The tiles whose valid shape is changed outside the block that declares them."""
         for node in program.body.walk():
-            if isinstance(node, Step):
+            if isinstance(node, Instruction):
                 self._note_changes(node)
 
-    def _note_changes(self, step: Step) -> None:
-        op = step.op
+    def _note_changes(self, instruction: Instruction) -> None:
+        op = instruction.op
         if isinstance(op, pto.SetValidShapeOp):
             tile = _named(op.source)
             owner, sources = tile.owner, origins(tile)
@@ -85,7 +85,7 @@ class Addresses(Scalars):
         elif isinstance(op, pto.AssignOp):
             self._note_move(_named(op.tile), op)
         elif isinstance(op, pto.PopOp):
-            self._pops.setdefault(op.key, []).append(step)
+            self._pops.setdefault(op.key, []).append(instruction)
             if not op.results and op.entry:
                 self._note_move(op.entry, op)
 
@@ -288,7 +288,10 @@ class Addresses(Scalars):
     @cached_property
     def _mixed_pops(self) -> set[object]:
         """The FIFOs from which tiles of several sizes are popped."""
-        entries = {key: [getattr(step.op, "entry", None) for step in steps] for key, steps in self._pops.items()}
+        entries = {
+            key: [getattr(instruction.op, "entry", None) for instruction in instructions]
+            for key, instructions in self._pops.items()
+        }
         return {
             key
             for key, tiles in entries.items()
@@ -298,26 +301,28 @@ class Addresses(Scalars):
     def _pops_before(self, pop: pto.PopOp) -> Linear:
         """How often the FIFO has been popped, up to a number that is the same for the pops beside this one."""
         if pop not in self._pop_counts:
-            steps = self._pops.get(pop.key, [])
-            body = next((step.body for step in steps if step.op is pop), self.program.body)
-            beside = [step for step in steps if body.holder_of(step)]
-            if not beside or any(step.body is not body for step in beside):
-                own = [step.op for step in beside if step.body is body] or [pop]
+            instructions = self._pops.get(pop.key, [])
+            body = next((instruction.body for instruction in instructions if instruction.op is pop), self.program.body)
+            beside = [instruction for instruction in instructions if body.ancestor_of(instruction)]
+            if not beside or any(instruction.body is not body for instruction in beside):
+                own = [instruction.op for instruction in beside if instruction.body is body] or [pop]
                 self._pop_counts.update((op, self._earlier_pops(op, body.depth)) for op in own)
             else:
-                first = self._pops_before_all(beside, steps)
-                self._pop_counts.update((step.op, first.shifted(index)) for index, step in enumerate(beside))
+                first = self._pops_before_all(beside, instructions)
+                self._pop_counts.update(
+                    (instruction.op, first.shifted(index)) for index, instruction in enumerate(beside)
+                )
         return self._pop_counts.get(pop) or self._earlier_pops(pop, 0)
 
-    def _pops_before_all(self, beside: list[Step], steps: list[Step]) -> Linear:
+    def _pops_before_all(self, beside: list[Instruction], instructions: list[Instruction]) -> Linear:
         body, count = beside[0].body, ZERO
         loop, depth = body.loop, body.depth
         if loop and loop.inner is body and isinstance(loop.op, scf.ForOp):
             nest: Body = loop.outermost.inner
-            alone = sum(bool(nest.holder_of(step)) for step in steps) == len(beside)
+            alone = sum(bool(nest.ancestor_of(instruction)) for instruction in instructions) == len(beside)
             count = self.tick(loop.op, in_all=alone).times(len(beside))
             depth = 0 if alone else depth - 1
-        if len(beside) == len(steps) and not depth:
+        if len(beside) == len(instructions) and not depth:
             return count
         return count.plus(self._earlier_pops(beside[0].op, depth))
 

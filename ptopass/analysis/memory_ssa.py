@@ -12,7 +12,7 @@ A state holds the last writers of each byte and the readers since. Where paths j
 same bytes become one phi, whatever their ops: that canonical writer (or reader) is what flags are made for.
 Accesses to different bytes never merge.
 
-The one query is `MemorySSA.dependences[step]`.
+The one query is `MemorySSA.dependences[instruction]`.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from ptopass.analysis.footprints import Footprints, Use
-from ptopass.analysis.overlap import Distance, Footprint, Pair, may_meet
-from ptopass.analysis.program import Body, Branch, Loop, Program, Step, outside_loops
+from ptopass.analysis.footprints import Footprints, MemoryAccess
+from ptopass.analysis.overlap import Distance, Footprint, Pair, may_overlap
+from ptopass.analysis.program import Body, Branch, Instruction, Loop, Program, outside_loops
 from ptopass.analysis.regions import Region, clusters, covers
 from ptopass.dialects.pto.effects import Role
 from ptopass.target import EVENT_IDS, Pipe, Space, has_barrier
@@ -42,21 +42,23 @@ class Definition:
         pipe: Pipe,
         role: Role,
         body: Body,
-        use: Use | None,
+        access: MemoryAccess | None,
         inputs: Sequence[Definition] = (),
     ) -> None:
-        self.footprint, self.pipe, self.role, self.use, self.inputs = footprint, pipe, role, use, inputs
+        self.footprint, self.pipe, self.role, self.access, self.inputs = footprint, pipe, role, access, inputs
         self.writes = role.writes
         self.body = body
         """The innermost body that holds all its accesses."""
-        self.last_order: int = use.step.order if use else max((other.last_order for other in inputs), default=0)
-        self.undefined: bool = not use and (not inputs or any(other.undefined for other in inputs))
+        self.last_order: int = (
+            access.instruction.order if access else max((other.last_order for other in inputs), default=0)
+        )
+        self.undefined: bool = not access and (not inputs or any(other.undefined for other in inputs))
         """It is, or may be, what memory held when the function was entered."""
 
-    def accesses(self) -> Iterator[Definition]:
+    def leaves(self) -> Iterator[Definition]:
         seen, pending = {self}, [self]
         while pending:
-            if (definition := pending.pop()).use:
+            if (definition := pending.pop()).access:
                 yield definition
             pending += [other for other in definition.inputs if other not in seen]
             seen.update(definition.inputs)
@@ -64,11 +66,11 @@ class Definition:
 
 class Dependence(NamedTuple):
     source: Definition
-    sink: Use
+    sink: MemoryAccess
     loop: Loop | None = None
     """The loop whose back edge lies between them."""
     distance: Distance = Distance(0)
-    first_trip: int = 0
+    first_iteration: int = 0
     """For a source before the sink's loop: the first trip on which the sink meets it."""
     only_if_clamped: bool = False
     """They meet only if a negative offset was clamped to 0."""
@@ -99,8 +101,8 @@ class MemorySSA:
 
     def __init__(self, program: Program, footprints: Footprints, values: bool = False) -> None:
         self.program, self.footprints, self.values = program, footprints, values
-        self.dependences: dict[Step, list[Dependence]] = {}
-        self.definitions: dict[Use, list[Definition]] = {}
+        self.dependences: dict[Instruction, list[Dependence]] = {}
+        self.definitions: dict[MemoryAccess, list[Definition]] = {}
         self._area: dict[Footprint, Hashable] = {}
         self._origin: dict[Footprint, int] = {}
         self._blocks: dict[Footprint, tuple[int, int]] = {}
@@ -110,20 +112,21 @@ class MemorySSA:
         self._find_areas()
         self._walk(program.body, record=True)
 
-    def reaching(self, use: Use) -> list[Dependence]:
+    def reaching(self, access: MemoryAccess) -> list[Dependence]:
         """With `values`: the writes whose bytes a read may see."""
-        found = [each for each in self.dependences.get(use.step, ()) if each.sink is use]
+        found = [each for each in self.dependences.get(access.instruction, ()) if each.sink is access]
         for cover in reversed(found):
             # A write with a run-time shape replaces nothing for sure, but for a read of that very shape.
-            write = cover.source.use
+            write = cover.source.access
             if (
                 write
                 and not cover.loop
-                and _fills(write.footprint, use.footprint)
-                and write.step.body.holder_of(use.step)
+                and write.overwritten
+                and _fills(write.overwritten, access.footprint)
+                and write.instruction.body.ancestor_of(access.instruction)
             ):
-                step = write.step
-                return [each for each in found if each is cover or _may_follow(each, step)]
+                instruction = write.instruction
+                return [each for each in found if each is cover or _may_follow(each, instruction)]
         return found
 
     @cached_property
@@ -132,53 +135,57 @@ class MemorySSA:
 
     def _find_areas(self) -> None:
         """Splits memory where no access crosses, and drops the areas that cannot hold a conflict."""
-        uses = [use for step in self.program.steps for use in step.uses]
-        areas: dict[Hashable, list[Use]] = {}
-        for origin, members in overlapping([use for use in uses if use.space is not Space.GM]):
+        accesses = [access for instruction in self.program.instructions for access in instruction.accesses]
+        areas: dict[Hashable, list[MemoryAccess]] = {}
+        for origin, members in overlapping([access for access in accesses if access.space is not Space.GM]):
             areas[members[0].space, origin] = members
-            self._origin.update((use.footprint, origin // _BLOCK) for use in members)
+            self._origin.update((access.footprint, origin // _BLOCK) for access in members)
             if self.values:
-                whole = self.footprints.hull([use.footprint for use in members])
+                whole = self.footprints.hull([access.footprint for access in members])
                 self._origin.setdefault(whole, origin // _BLOCK)
                 at_entry = Definition(whole, Pipe.ALL, Role.WRITE, self.program.body, None)
                 self._state[whole.space, origin] = (_Entry(at_entry, self._blocks_of(whole)[0]),)
         if not self.values:
             roots = {
-                use: self.footprints.root_of(use.access.value) for use in uses if use.access and use.space is Space.GM
+                access: self.footprints.root_of(access.declared.value)
+                for access in accesses
+                if access.declared and access.space is Space.GM
             }
             all_known = all(roots.values())
-            for use, root in roots.items():
-                areas.setdefault(root if all_known else None, []).append(use)
+            for access, root in roots.items():
+                areas.setdefault(root if all_known else None, []).append(access)
         for area, members in areas.items():
-            pipes = {pipe for use in members for pipe in (*use.effects.starts, *use.effects.ends)}
-            written = members[0].space is Space.ACC or any(use.role.writes for use in members)
+            pipes = {pipe for access in members for pipe in (*access.effects.starts, *access.effects.ends)}
+            written = members[0].space is Space.ACC or any(access.role.writes for access in members)
             if self.values or (written and (len(pipes) > 1 or pipes <= self._barriers)):
-                for use in members:
-                    if use.footprint.region.run:
-                        self._area[use.footprint] = area
-                        self.definitions[use] = [
-                            Definition(use.footprint, pipe, use.role, use.step.body, use)
-                            for pipe in (use.effects.ends[:1] if self.values else use.effects.ends)
+                for access in members:
+                    if access.footprint.region.run:
+                        self._area[access.footprint] = area
+                        self.definitions[access] = [
+                            Definition(access.footprint, pipe, access.role, access.instruction.body, access)
+                            for pipe in (access.effects.ends[:1] if self.values else access.effects.ends)
                         ]
 
     def _walk(self, body: Body, record: bool) -> None:
         for node in body.nodes:
-            if isinstance(node, Step):
-                if uses := [use for use in node.uses if use in self.definitions]:
+            if isinstance(node, Instruction):
+                if accesses := [access for access in node.accesses if access in self.definitions]:
                     if record:
-                        self.dependences[node] = [found for use in uses for found in self._dependences_of(use)]
-                    for use in sorted(uses, key=lambda use: use.role.writes):
-                        self._define(use)
+                        self.dependences[node] = [
+                            found for access in accesses for found in self._dependences_of(access)
+                        ]
+                    for access in sorted(accesses, key=lambda access: access.role.writes):
+                        self._define(access)
             elif isinstance(node, Branch):
                 self._branch(node, record)
             elif isinstance(node, Loop):
                 changes = self._changes(node.inner, record, self._loop_phis(node) if record else {})
                 left = {area: tuple(e for e in entries if e.loop is not node) for area, entries in changes.items()}
-                self._join(body, [left] if node.least_trips else [left, {}])
+                self._join(body, [left] if node.min_trip_count else [left, {}])
 
     def _branch(self, branch: Branch, record: bool) -> None:
         loop = branch.body.loop
-        taken = self.footprints.on_first_trip(branch) if self.values else None
+        taken = self.footprints.on_first_iteration(branch) if self.values else None
         if taken is None or loop is None:
             self._join(branch.body, [self._changes(arm, record) for arm in branch.bodies])
             return
@@ -245,23 +252,30 @@ class MemorySSA:
             lumps.append(_phi(group, hull))
         return (*lumps, *entries[-keep:])
 
-    def _define(self, use: Use) -> None:
-        footprint, definitions = use.footprint, self.definitions[use]
-        writes = use.role.writes and use.role is not Role.ATOMIC
-        if self.values and not use.role.writes:
+    def _define(self, access: MemoryAccess) -> None:
+        footprint, definitions = access.footprint, self.definitions[access]
+        writes = access.role.writes and access.role is not Role.ATOMIC
+        if self.values and not access.role.writes:
             return
         may, must = self._blocks_of(footprint)
         # What sync orders before this access is ordered before all that follow it, whichever bytes it really touches.
-        replaces = footprint.exact or not self.values
+        replaces = (access.overwrites_all and footprint.exact) or not self.values
         killed = must if replaces else 0
+        if not replaces and (part := access.overwritten) and part.exact:
+            self._origin.setdefault(part, self._origin[footprint])
+            killed = self._blocks_of(part)[1]
         kept = []
         for entry in self._state.get(area := self._area[footprint], ()):
             earlier = entry.definition
             # A scalar store refreshes only its own line of what a transfer has left stale in the cache.
-            if (writes and not use.effects.cached) or (
-                _kind(earlier.role) is _kind(use.role) and earlier.pipe in use.effects.ends
+            if (writes and not access.effects.cached) or (
+                _kind(earlier.role) is _kind(access.role) and earlier.pipe in access.effects.ends
             ):
-                if earlier.footprint is footprint and replaces and footprint.depth <= _shared_depth(entry, use.step):
+                if (
+                    earlier.footprint is footprint
+                    and replaces
+                    and footprint.depth <= _shared_depth(entry, access.instruction)
+                ):
                     continue
                 if entry.live & killed:
                     if not entry.live & ~killed:
@@ -288,8 +302,8 @@ class MemorySSA:
             known = self._blocks[footprint] = (may, must if footprint.fixed else 0)
         return known
 
-    def _dependences_of(self, use: Use) -> Iterator[Dependence]:
-        footprint, role, starts = use.footprint, use.role, use.effects.starts
+    def _dependences_of(self, access: MemoryAccess) -> Iterator[Dependence]:
+        footprint, role, starts = access.footprint, access.role, access.effects.starts
         may, writes = self._blocks_of(footprint)[0], role.writes
         unordered = None if self.values or len(starts) > 1 or starts[0] in self._barriers else starts[0]
         for entry in self._state.get(self._area[footprint], ()):
@@ -300,35 +314,35 @@ class MemorySSA:
                 continue
             if role is Role.ATOMIC and source.role is Role.ATOMIC:
                 continue
-            if not may_meet(source.footprint, footprint):
+            if not may_overlap(source.footprint, footprint):
                 continue
             if footprint.fixed and source.footprint.fixed:
-                if not entry.loop or entry.loop.most_trips > 1:
-                    yield Dependence(source, use, entry.loop, Distance(int(bool(entry.loop))))
-            elif strict := self._varying(entry, use, unclamped=False):
+                if not entry.loop or entry.loop.max_trip_count > 1:
+                    yield Dependence(source, access, entry.loop, Distance(int(bool(entry.loop))))
+            elif strict := self._varying(entry, access, unclamped=False):
                 clamps = footprint.clamped or source.footprint.clamped
-                likely = self._varying(entry, use, unclamped=True) if clamps else strict
+                likely = self._varying(entry, access, unclamped=True) if clamps else strict
                 if likely:
                     yield likely
                 if likely != strict:
                     yield strict._replace(only_if_clamped=True)
 
-    def _varying(self, entry: _Entry, use: Use, unclamped: bool) -> Dependence | None:
+    def _varying(self, entry: _Entry, access: MemoryAccess, unclamped: bool) -> Dependence | None:
         source, loop = entry.definition, entry.loop
-        earlier, later, depth = source.footprint, use.footprint, _shared_depth(entry, use.step)
+        earlier, later, depth = source.footprint, access.footprint, _shared_depth(entry, access.instruction)
         if loop is None:
             if not self._distance(earlier, later, depth, None, unclamped):
                 return None
-            return Dependence(source, use, first_trip=self._first_trip(source, use) if later.rotates else 0)
-        most_trips = loop.most_trips
-        if most_trips > 1 and earlier.rotates and later.rotates:
-            inner = source.body.shared_with(use.step.body).loop
+            return Dependence(source, access, first_iteration=self._first_trip(source, access) if later.rotates else 0)
+        max_trip_count = loop.max_trip_count
+        if max_trip_count > 1 and earlier.rotates and later.rotates:
+            inner = source.body.shared_with(access.instruction.body).loop
             while inner and inner.inner.depth > max(earlier.depth, later.depth, depth + 1):
                 inner = inner.body.loop
             if inner and inner is not loop and Pair(earlier, later, depth, inner.op).continues():
-                loop, most_trips = inner, float("inf")
-        distance = self._distance(earlier, later, depth, (loop, most_trips), unclamped)
-        return distance and Dependence(source, use, loop, distance)
+                loop, max_trip_count = inner, float("inf")
+        distance = self._distance(earlier, later, depth, (loop, max_trip_count), unclamped)
+        return distance and Dependence(source, access, loop, distance)
 
     def _distance(
         self, earlier: Footprint, later: Footprint, depth: int, trips: tuple[Loop, float] | None, unclamped: bool
@@ -339,25 +353,25 @@ class MemorySSA:
             self._distances[key] = pair.distance(trips[1]) if trips else Distance(0) if pair.meet() else None
         return self._distances[key]
 
-    def _first_trip(self, source: Definition, use: Use) -> int:
-        loop = outside_loops(use.step, source.body.shared_with(use.step.body))
-        if not isinstance(loop, Loop) or not (tick := self.footprints.tick_of(loop)):
+    def _first_trip(self, source: Definition, access: MemoryAccess) -> int:
+        loop = outside_loops(access.instruction, source.body.shared_with(access.instruction.body))
+        if not isinstance(loop, Loop) or not (tick := self.footprints.induction_of(loop)):
             return 0
-        pair = Pair(source.footprint, use.footprint, loop.body.depth)
+        pair = Pair(source.footprint, access.footprint, loop.body.depth)
         return next((trip for trip in range(EVENT_IDS) if pair.meet(pinned=(tick, trip))), EVENT_IDS)
 
 
-def overlapping(uses: list[Use]) -> list[tuple[int, list[Use]]]:
+def overlapping(accesses: list[MemoryAccess]) -> list[tuple[int, list[MemoryAccess]]]:
     """Groups uses of local memory whose bounds overlap, and gives each group's first byte."""
-    by_space: dict[Space, list[Use]] = {}
-    for use in uses:
-        if use.footprint.region.run:
-            by_space.setdefault(use.footprint.space, []).append(use)
+    by_space: dict[Space, list[MemoryAccess]] = {}
+    for access in accesses:
+        if access.footprint.region.run:
+            by_space.setdefault(access.footprint.space, []).append(access)
     return [group for members in by_space.values() for group in clusters(members, _bounds)]
 
 
-def _bounds(use: Use) -> tuple[int, int]:
-    return use.footprint.low, use.footprint.high
+def _bounds(access: MemoryAccess) -> tuple[int, int]:
+    return access.footprint.low, access.footprint.high
 
 
 def _fills(written: Footprint, read: Footprint) -> bool:
@@ -367,21 +381,21 @@ def _fills(written: Footprint, read: Footprint) -> bool:
         or read.guards[: len(written.guards)] != written.guards
     ):
         return False
-    if written.exact:
-        return covers(written.region, read.region)
-    return written.extent == read.extent and written.region == read.region
+    if written.exact and covers(written.region, read.region):
+        return True
+    return written.extent is not None and (written.extent, written.low) == (read.extent, read.low)
 
 
-def _may_follow(dependence: Dependence, step: Step) -> bool:
-    """Whether the source may have run since the step last did."""
+def _may_follow(dependence: Dependence, instruction: Instruction) -> bool:
+    """Whether the source may have run since the instruction last did."""
     if dependence.loop:
-        return dependence.loop.body.depth >= step.body.depth
-    return dependence.source.last_order > step.order
+        return dependence.loop.body.depth >= instruction.body.depth
+    return dependence.source.last_order > instruction.order
 
 
-def _shared_depth(entry: _Entry, step: Step) -> int:
-    """How many loops stay on one trip from the entry's accesses to the step."""
-    return entry.loop.body.depth if entry.loop else entry.definition.body.shared_with(step.body).depth
+def _shared_depth(entry: _Entry, instruction: Instruction) -> int:
+    """How many loops stay on one trip from the entry's accesses to the instruction."""
+    return entry.loop.body.depth if entry.loop else entry.definition.body.shared_with(instruction.body).depth
 
 
 def _kind(role: Role) -> Role:

@@ -36,7 +36,7 @@ class Footprint:
     high: int
     """Whatever the base is, no byte lies outside these bounds."""
     exact: bool
-    """Whether every byte is touched, or only some may be."""
+    """Whether these are just the bytes that the op's definition names, or only hold them."""
     extent: tuple[Hashable, Linear, Linear] | None = None
     """For a tile with a run-time valid shape: its layout, rows and columns, which fix the bytes."""
     guards: tuple[Guard, ...] = ()
@@ -109,17 +109,17 @@ class Pair:
         """Whether they may share a byte, that many trips apart. `pinned` fixes a counter of the later one."""
         return self._meet(self.per_trip * trips, [], self._offsets(trips, pinned))
 
-    def distance(self, most_trips: float) -> Distance | None:
+    def distance(self, max_trip_count: float) -> Distance | None:
         """None if they never meet on different trips."""
         period = lcm(*(modulus for (atom, _), modulus in self.moduli.items() if self._ticks(atom)))
-        if most_trips < 2 or period > _MAX_PERIOD:
-            return None if most_trips < 2 else Distance(1)
+        if max_trip_count < 2 or period > _MAX_PERIOD:
+            return None if max_trip_count < 2 else Distance(1)
         if self.per_trip:
             anywhere = {offset for trips in range(period) for offset in self._offsets(trips, None)}
-            if not self._meet(self.per_trip, [(int(min(most_trips - 1, FAR)), self.per_trip)], anywhere):
+            if not self._meet(self.per_trip, [(int(min(max_trip_count - 1, FAR)), self.per_trip)], anywhere):
                 return None
             return Distance(next((trips for trips in range(1, EVENT_IDS) if self.meet(trips)), EVENT_IDS))
-        met = [trips for trips in range(1, period + 1) if trips < most_trips and self.meet(trips)]
+        met = [trips for trips in range(1, period + 1) if trips < max_trip_count and self.meet(trips)]
         if not met:
             return None
         nearest = min(met[0], EVENT_IDS)
@@ -184,7 +184,7 @@ class Pair:
             yield [earlier, later | dict([pinned]) if pinned else later]
 
 
-def may_meet(a: Footprint, b: Footprint) -> bool:
+def may_overlap(a: Footprint, b: Footprint) -> bool:
     """A quick test that is exact for fixed footprints."""
     if a.space is not b.space or a.high <= b.low or b.high <= a.low or (a.root is not b.root and a.root and b.root):
         return False

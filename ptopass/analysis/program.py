@@ -1,4 +1,4 @@
-"""What one core runs of a function, as a tree of steps, branches and loops. Pure ops are left out."""
+"""What one core runs of a function, as a tree of instructions, branches and loops. Pure ops are left out."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ptopass.dialects.pto.effects import Effects
 from ptopass.target import Core
 
 if TYPE_CHECKING:
-    from ptopass.analysis.footprints import Use
+    from ptopass.analysis.footprints import MemoryAccess
 
 
 class Node:
@@ -33,12 +33,12 @@ class Node:
         return self.bodies[-1].nodes[-1].order if self.bodies else self.order
 
 
-class Step(Node):
+class Instruction(Node):
     op: Operation
 
     def __init__(self, op: Operation, effects: Effects | None) -> None:
         self.op, self.effects = op, effects
-        self.uses: list[Use] = []
+        self.accesses: list[MemoryAccess] = []
 
 
 class Body:
@@ -69,7 +69,7 @@ class Body:
         """Whether nothing in it touches memory."""
         return not any(node.effects or not all(body.idle for body in node.bodies) for node in self.nodes)
 
-    def holder_of(self, node: Node) -> Node | None:
+    def ancestor_of(self, node: Node) -> Node | None:
         """The node of this body that is or holds the given one."""
         while node.body.level > self.level:
             assert node.body.owner is not None
@@ -77,7 +77,7 @@ class Body:
         return node if node.body is self else None
 
     def holds(self, other: Body) -> bool:
-        return self.holder_of(other.nodes[0]) is not None
+        return self.ancestor_of(other.nodes[0]) is not None
 
     def shared_with(self, other: Body) -> Body:
         """The innermost body that is or holds both."""
@@ -98,8 +98,8 @@ class Branch(Node):
 
 class Loop(Node):
     op: Operation
-    least_trips = 0
-    most_trips = float("inf")
+    min_trip_count = 0
+    max_trip_count = float("inf")
 
     @property
     def inner(self) -> Body:
@@ -124,9 +124,9 @@ class Program:
     def __init__(self, function: func.FuncOp, core: Core | None = None) -> None:
         self.function, self.arch = function, arch_of(function)
         self.core = core or core_of(function) or Core.VECTOR
-        self.steps: list[Step] = []
+        self.instructions: list[Instruction] = []
         """Those that have effects."""
-        self.other_steps: list[Step] = []
+        self.other_instructions: list[Instruction] = []
         self.loops: list[Loop] = []
         """Each before those inside it."""
         self.in_sections = False
@@ -164,8 +164,8 @@ class Program:
                 if core_of(op) is self.core and op.regions[0].first_block:
                     self._fill(body, op.regions[0].block)
             elif kind is not scf.YieldOp and kind is not func.ReturnOp and not is_pure(op):
-                body.add(step := Step(op, effects_of(op, self.arch)))
-                (self.steps if step.effects else self.other_steps).append(step)
+                body.add(instruction := Instruction(op, effects_of(op, self.arch)))
+                (self.instructions if instruction.effects else self.other_instructions).append(instruction)
 
 
 def outside_loops(node: Node, within: Body) -> Node:

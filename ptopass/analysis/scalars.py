@@ -183,6 +183,15 @@ class Scalars:
         natural = a.low >= 0 and b.low >= 0
         return self._derived("mul", (a, b), 0 if natural else -inf, max(a.high, 1) * max(b.high, 1) if natural else inf)
 
+    def extreme(self, which: str, a: Linear, b: Linear) -> Linear:
+        """The `min` or the `max`."""
+        if a == b:
+            return a
+        gap, pick = a.plus(b, -1), max if which == "max" else min
+        if gap.low >= 0 or gap.high <= 0:
+            return a if (gap.low >= 0) == (which == "max") else b
+        return self._derived(which, (a, b), pick(a.low, b.low), pick(a.high, b.high))
+
     def table(self, digits: Digits, compute: Callable[[Mapping[Atom, int]], int], cyclic: bool) -> Linear | None:
         """None if the table would be too large, or has an undefined entry."""
         digits = dict(sorted(digits.items(), key=lambda digit: digit[0].index))

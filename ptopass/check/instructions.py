@@ -1,7 +1,9 @@
 """Executes the ops that issue something to a pipe, by adding steps to the run."""
 
+import operator
 from collections.abc import Callable
 from functools import cached_property
+from math import prod
 from typing import Any
 from zlib import crc32
 
@@ -16,10 +18,12 @@ from ptopass.check.trace import Invalidate, Sync, Use, Verb, Work
 from ptopass.check.values import Tile, View
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Access, Effects, Part, Role, TileType, ViewType, scalar_of
+from ptopass.dialects.pto.extents import Dimension, Element, Size, Window
 from ptopass.target import LIBRARY_SCRATCH, Pipe, Space
 
 _CACHE_LINE = 64
 _FRACTIONS = 1 << 16
+_OPERATORS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max}
 
 
 def instruction_for(frame: Frame, op: Operation) -> Action | None:
@@ -55,7 +59,8 @@ class Instruction:
 
     def __init__(self, frame: Frame, op: Operation, effects: Effects) -> None:
         self.frame, self.op, self.effects = frame, op, effects
-        self.uses = tuple(Use.of(a.value, a.role, a.part is Part.SOME and not effects.remote) for a in effects.accesses)
+        partial = [a.must is Part.NOTHING and not effects.remote for a in effects.accesses]
+        self.uses = tuple(Use.of(a.value, a.role, flag) for a, flag in zip(effects.accesses, partial, strict=True))
         self.measures = [self._measure(access) for access in effects.accesses]
         self.views = [frame.slot(a.value) for a in effects.accesses if isinstance(a.value.type, ViewType)]
         self.results = [(frame.slot(value), value) for value in op.results if not isinstance(op, pto.TransferOp)]
@@ -67,13 +72,26 @@ class Instruction:
 
     def _measure(self, access: Access) -> Callable[[], Footprint]:
         values: list[Any] = self.frame.values
-        slot, at, like = self.frame.slot(access.value), self.frame.getter(access.at), self.frame.slot(access.like)
-        measure: Callable[[], Footprint] = {
-            Part.VALID: lambda: values[slot].valid(),
-            Part.ELEMENT: lambda: values[slot].element(*at(values)),
-            Part.WINDOW: lambda: values[slot].window(*at(values), values[like].valid_rows, values[like].valid_cols),
-        }.get(access.part, lambda: values[slot].whole())
-        return measure
+        slot, extent = self.frame.slot(access.value), access.may
+        if isinstance(extent, Window):
+            at, rows, cols = self.frame.getter(extent.at), self._size(extent.rows), self._size(extent.cols)
+            return lambda: values[slot].window(*(at(values) or (0, 0)), rows(), cols(), extent.by_rows)
+        if isinstance(extent, Element):
+            offset = self.frame.slot(extent.offset)
+            return lambda: values[slot].element(values[offset])
+        return (lambda: values[slot].valid()) if extent is Part.VALID else lambda: values[slot].whole()
+
+    def _size(self, size: Size) -> Callable[[], int]:
+        if isinstance(size, int):
+            return lambda: size
+        if not isinstance(size, Dimension):
+            left, right = self._size(size.left), self._size(size.right)
+            combine = _OPERATORS.get(size.operator) or getattr(operator, size.operator)
+            return lambda: combine(left(), right())
+        values, slot = self.frame.values, self.frame.slot(size.of)
+        if isinstance(size.of.type, TileType):
+            return (lambda: values[slot].valid_cols) if size.axis else lambda: values[slot].valid_rows
+        return (lambda: values[slot].shape[-1]) if size.axis else lambda: prod(values[slot].shape[:-1])
 
     def __call__(self) -> None:
         frame = self.frame

@@ -1,11 +1,12 @@
-"""Times a run in the cost model: pipes work in order, queues have no limit, and issuing takes a cycle."""
+"""Times a run, and notes when each pipe works and stalls."""
 
 from typing import NamedTuple
 
 from ptopass.check.trace import Run, Sync, Verb, Work
-from ptopass.dialects.pto.cost import cost_of
-from ptopass.target import PIPES, Pipe
-from ptopass.target.costs import FLAG_CYCLES, ISSUE_CYCLES, Table
+from ptopass.dialects.pto.cost import Volume, cost_of
+from ptopass.target import Pipe
+from ptopass.target.costs import Case
+from ptopass.target.timer import Timer
 
 
 class Busy(NamedTuple):
@@ -35,58 +36,48 @@ class Signal(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, run: Run, table: Table = Table.FLAT) -> None:
+    def __init__(self, run: Run, case: Case = Case.ALONE) -> None:
         self.busy: list[Busy] = []
         self.stalls: list[Stall] = []
-        self._table = table
-        self._ready = [0.0] * len(PIPES)
-        self._done = [0.0] * len(PIPES)
+        self._arch, self._timer = run.arch, Timer(case)
         self._last: dict[Pipe, Busy] = {}
         self._signals: dict[object, Signal] = {}
         for step in run.steps:
-            self._ready[Pipe.S] += ISSUE_CYCLES
             if type(step) is Work:
                 self._work(step)
             elif type(step) is Sync:
                 self._sync(step)
-
-    @property
-    def cycles(self) -> float:
-        return max(*self._ready, *self._done)
-
-    def _reached(self, pipe: Pipe) -> float:
-        return max(self._ready[pipe], self._ready[Pipe.S])
-
-    def _hold(self, step: Sync | Work, pipe: Pipe, until: float, signal: Signal | None = None) -> None:
-        start = self._reached(pipe)
-        self._ready[pipe] = max(start, until)
-        self.stalls.append(Stall(step, pipe, start, self._ready[pipe], signal))
+        self.cycles = self._timer.cycles
 
     def _work(self, step: Work) -> None:
-        effects = step.effects
+        effects, timer = step.effects, self._timer
         if effects.drains:
-            self._hold(step, Pipe.S, self.cycles)
-        cost = cost_of(effects, [footprint.size for footprint in step.footprints], self._table)
-        pipe, start = effects.pipe, max(map(self._reached, effects.starts))
-        end = self._ready[pipe] = start + cost.busy
-        self.busy.append(Busy(step, pipe, start, end, end + cost.latency))
+            self._barrier(step, Pipe.ALL)
+        volumes = [Volume(each.run, each.run and each.size // each.run, each.begin) for each in step.footprints]
+        cost, pipe = cost_of(step.op, self._arch, effects, volumes, timer.case), effects.pipe
+        timer.fetch(step.op)
+        done = timer.run(pipe, cost, after=max(map(timer.reached, effects.starts)))
+        self.busy.append(Busy(step, pipe, timer.free[pipe] - cost.busy, timer.free[pipe], done))
         for other in effects.ends:
-            self._done[other] = max(self._done[other], end + cost.latency)
             self._last[other] = self.busy[-1]
             if other is not pipe:
-                self._ready[other] = max(self._ready[other], end + cost.latency)
+                timer.hold(other, done)
+
+    def _barrier(self, step: Sync | Work, pipe: Pipe) -> None:
+        held = Pipe.S if pipe is Pipe.ALL else pipe
+        start = self._timer.reached(held)
+        self._timer.barrier(pipe)
+        self.stalls.append(Stall(step, held, start, self._timer.reached(held)))
 
     def _sync(self, step: Sync) -> None:
-        if step.verb is Verb.BARRIER and step.source is Pipe.ALL:
-            self._hold(step, Pipe.S, self.cycles)
-        elif Pipe.ALL in (step.source, step.sink):
-            return
-        elif step.verb is Verb.BARRIER:
-            self._hold(step, step.source, self._done[step.source])
-        else:
+        timer = self._timer
+        if step.verb is Verb.BARRIER:
+            self._barrier(step, step.source)
+        elif Pipe.ALL not in (step.source, step.sink):
             key = (step.source, step.sink, step.id) if step.verb in (Verb.SET, Verb.WAIT) else step.id
             if step.verb in (Verb.SET, Verb.UNLOCK):
-                time = max(self._done[step.source], self._reached(step.source))
-                self._signals[key] = Signal(step, time, self._last.get(step.source))
+                self._signals[key] = Signal(step, timer.set(step.source), self._last.get(step.source))
             elif signal := self._signals.pop(key, None):
-                self._hold(step, step.sink, signal.time + FLAG_CYCLES, signal)
+                start = timer.reached(step.sink)
+                timer.wait(step.sink, signal.time)
+                self.stalls.append(Stall(step, step.sink, start, timer.reached(step.sink), signal))

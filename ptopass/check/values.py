@@ -60,12 +60,17 @@ class Tile:
         geometry = self.geometry
         return strided(self.memory, self.address, *_window(geometry, 0, 0, geometry.rows, geometry.cols))
 
-    def window(self, row: int, col: int, rows: int, cols: int) -> Footprint:
+    def window(self, row: int, col: int, rows: int, cols: int, by_rows: bool = False) -> Footprint:
         if rows <= 0 or cols <= 0:
             return contiguous(self.memory, self.address, 0)
         geometry = _packed(self.geometry, self.valid_rows, self.valid_cols) if self.geometry.packed else self.geometry
         begin = self.address + geometry.offset_of(row, col)
-        return strided(self.memory, begin, *_window(geometry, row, col, rows, cols))
+        run, axes = _window(geometry, row, col, rows, cols)
+        if by_rows:
+            line = run // geometry.box_rows
+            begin += (row + geometry.top) % geometry.box_rows * line
+            run, axes = min(rows, geometry.rows - row) * line, axes[1:]
+        return strided(self.memory, begin, run, axes)
 
     def element(self, index: int) -> Footprint:
         found = contiguous(self.memory, self.address + index * self.geometry.element, self.geometry.element)

@@ -9,7 +9,7 @@ from ptopass.cli.arguments import Parser, add_compile_options, options_from
 from ptopass.cli.check import add_pins, pins_from
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import name_of, read_kernel, refuse_to_overwrite, write_output
-from ptopass.target.costs import Table
+from ptopass.target.costs import Case
 from ptopass.timeline.chart import Chart, chart_of, telling_inputs, timed_run
 from ptopass.timeline.page import page
 from ptopass.timeline.perfetto import trace
@@ -32,7 +32,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("-o", dest="output", required=True, metavar="FILE", help="a .html, .svg or .json file")
     parser.add_argument("--format", choices=_FORMATS, help="default: by the file's ending")
     add_pins(parser)
-    parser.add_argument("--bandwidth", choices=("flat", "fitted"), default="flat", help="the cost model's table")
+    parser.add_argument("--chip", choices=("alone", "busy"), default="alone", help="whether other cores are at work")
     add_compile_options(parser)
     args = parser.parse(argv)
     format = args.format or os.path.splitext(args.output)[1][1:].lower()
@@ -53,7 +53,7 @@ def main(argv: list[str]) -> int:
             name = kernel.function.sym_name.data + (f" ({kernel.core} core)" if kernel.core else "")
             if name not in inputs:
                 inputs[name] = telling_inputs(kernel, pinned)
-            chart = chart_of(timed_run(kernel, inputs[name]), name + version, reasons, Table[args.bandwidth.upper()])
+            chart = chart_of(timed_run(kernel, inputs[name]), name + version, reasons, Case[args.chip.upper()])
             groups.setdefault(name, []).append(chart)
     charts = [group for group in groups.values() if any(chart.work for chart in group)]
     if not charts:

@@ -16,7 +16,7 @@ from ptopass.check.timing import Schedule, Stall
 from ptopass.check.trace import Run, Sync, Verb, Work
 from ptopass.check.wording import inputs_text, line_of, mnemonic, operand_text, sync_text
 from ptopass.target import Pipe, Space, capacity
-from ptopass.target.costs import Table
+from ptopass.target.costs import Case
 
 _TRIPS, _TRIES, _OPS_TO_CHOOSE = 4, 20, 300_000
 _MAX_OPS = 1_000_000
@@ -98,7 +98,7 @@ def timed_run(kernel: Kernel, inputs: Inputs) -> Run:
     return kernel.run(inputs, _MAX_OPS)
 
 
-def chart_of(run: Run, title: str, reasons: Mapping[Operation, str], table: Table) -> Chart:
+def chart_of(run: Run, title: str, reasons: Mapping[Operation, str], table: Case) -> Chart:
     schedule, line = Schedule(run, table), cache(line_of)
     work = []
     for step, pipe, start, end, done in schedule.busy:

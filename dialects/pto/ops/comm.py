@@ -9,7 +9,7 @@ from ptopass.diagnostics import listed
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import AtomicAttr, enum
 from ptopass.dialects.pto.definition import Option, PtoOp, Rule, define
-from ptopass.dialects.pto.effects import Access, Effects, Part, Remote
+from ptopass.dialects.pto.effects import Access, Effects, Permit, Remote, somewhere_in
 from ptopass.dialects.pto.families import Refinement, atomic_if_asked, inner_flags
 from ptopass.dialects.pto.types import Handles, PartitionViewType
 from ptopass.target import Arch, Pipe
@@ -39,7 +39,7 @@ def _staged_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
 
 
 def _staged(name: str, summary: str, signature: str, form: str, cpp: str, **fields: Any) -> None:
-    fields = {"pipe": Pipe.MTE2, "scratch_on_a5": True, "refine": _staged_effects, **fields}
+    fields = {"pipe": Pipe.MTE2, "scratch_on_a5": True, "refine": _staged_effects, "permits": Permit.RELOCATE, **fields}
     define(f"comm.{name}", summary, signature, forms=(f"({form} : *)",), cpp=f"comm::{name.upper()}{cpp}", **fields)
 
 
@@ -169,9 +169,7 @@ def _behind(handle: SSAValue | None) -> list[Access]:
     if not isinstance(maker, PtoOp):
         return []
     return [
-        Access(maker.operands[at], o.role, Part.SOME)
-        for at, o in maker.layout.touched
-        if o.role and o.name != "session"
+        somewhere_in(maker.operands[at], o.role) for at, o in maker.layout.touched if o.role and o.name != "session"
     ]
 
 

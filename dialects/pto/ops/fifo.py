@@ -15,7 +15,7 @@ from ptopass.diagnostics import error_at
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import EpilogueAttr, ReluAttr, SpaceAttr
 from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, define
-from ptopass.dialects.pto.effects import Access, Effects, Part, Remote, Role
+from ptopass.dialects.pto.effects import Access, Effects, Permit, Remote, Role, somewhere_in
 from ptopass.dialects.pto.ops import fifo_rules
 from ptopass.dialects.pto.ops.fifo_rules import BOTH, C2V, QUANT_MODES, V2C
 from ptopass.dialects.pto.queries import arch_of, core_of, find_function, function_of, ops_in
@@ -330,16 +330,16 @@ def _transfer_effects(op: TransferOp, arch: Arch, effects: Effects) -> Effects:
     accesses: tuple[Access, ...]
     if entry is not None and not _is_tile(entry):
         # The peer fills or empties the slot, so the op stands for that access.
-        accesses = (Access(entry, Role.UPDATE, Part.SOME),)
+        accesses = (somewhere_in(entry, Role.UPDATE),)
     elif isinstance(op, FreeOp):
         held = [] if effects.pipe is Pipe.S else [pop.entry for pop in released_by(op)]
-        accesses = tuple(Access(tile, Role.UPDATE, Part.SOME) for tile in dict.fromkeys(held) if tile is not None)
+        accesses = tuple(somewhere_in(tile, Role.UPDATE) for tile in dict.fromkeys(held) if tile is not None)
     else:
         assert entry is not None
-        accesses = (Access(entry, Role.READ),) if op.produces else (Access(entry, Role.WRITE, Part.SOME),)
+        accesses = (Access(entry, Role.READ),) if op.produces else (somewhere_in(entry, Role.WRITE),)
     if isinstance(op, PushOp) and (setter := quantiser_of(op)) and (scales := setter.operand("scaling_tile")):
-        accesses += (Access(scales, Role.READ, Part.SOME),)
-    return effects._replace(accesses=accesses, remote=Remote.ORDERED)
+        accesses += (somewhere_in(scales, Role.READ),)
+    return effects._replace(accesses=accesses, remote=Remote.ORDERED, permits=Permit.RELOCATE)
 
 
 def _transfer(name: str, summary: str, signature: str, base: type[TransferOp], form: str, **fields: Any) -> None:

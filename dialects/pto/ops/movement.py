@@ -8,7 +8,8 @@ from ptopass.diagnostics import listed
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import AtomicAttr, GroupAxisAttr, LayoutAttr, ReluAttr, enum
 from ptopass.dialects.pto.definition import Option, Rule
-from ptopass.dialects.pto.effects import Access, Effects, Part, Role
+from ptopass.dialects.pto.effects import Effects, Role, somewhere_in
+from ptopass.dialects.pto.extents import Part, Window, cols_of, least, rows_of, shaped_like
 from ptopass.dialects.pto.families import (
     SCALAR_STEPS,
     atomic_if_asked,
@@ -16,6 +17,7 @@ from ptopass.dialects.pto.families import (
     partly_written,
     spelling,
     tile_op,
+    touching,
     with_access,
 )
 from ptopass.dialects.pto.ops.memory import physical_type_of, same_place, valid_of
@@ -99,12 +101,20 @@ def _load_rules() -> list[Rule]:
     return [r.in_space("dst", "vec mat"), _loadable("src dst"), r.same_width("src dst")]
 
 
+def _load_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """It copies no more than its view holds."""
+    rows, cols, by_rows = rows_of(op.dst), cols_of(op.dst), op.dst.type.layout == "NZ"
+    filled = Window(least(rows, rows_of(op.src)), least(cols, cols_of(op.src)), by_rows=by_rows)
+    return with_access(effects, 0, may=Window(rows, cols, by_rows=True) if by_rows else Part.VALID, must=filled)
+
+
 tile_op(
     "tload",
     "Copies a view of global memory into a tile.",
     "src:view dst",
     options=(_LAYOUT,),
     pipe=Pipe.MTE2,
+    refine=_load_effects,
     cpp="TLOAD($dst, $src:unpacked)",
     rules=lambda: [
         *_load_rules(),
@@ -197,7 +207,7 @@ def _paired_tiles(op: Any, effects: Effects) -> Effects:
     if op.dst.type.space is not Space.SCALING:
         return effects
     paired = (use.operation.operands[0] for use in op.dst.uses if use.operation.name == "pto.tget_scale_addr")
-    return effects._replace(accesses=(*effects.accesses, *(Access(tile, Role.UPDATE, Part.SOME) for tile in paired)))
+    return effects._replace(accesses=(*effects.accesses, *(somewhere_in(tile, Role.UPDATE) for tile in paired)))
 
 
 def _regroups(fp: Any) -> bool:
@@ -216,8 +226,8 @@ def _alike(src: SSAValue, dst: SSAValue) -> bool:
 def _move_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     src, dst = op.src.type, op.dst.type
     if _regroups(op.type_of("fp")):
-        accesses = (Access(op.dst, Role.WRITE, Part.SOME), Access(op.src, Role.UPDATE, Part.SOME))
-        return effects._replace(accesses=(*accesses, Access(op.fp, Role.SCRATCH, Part.SOME)))
+        accesses = (somewhere_in(op.dst, Role.WRITE), somewhere_in(op.src, Role.UPDATE))
+        return effects._replace(accesses=(*accesses, somewhere_in(op.fp, Role.SCRATCH)))
     if src.space is not dst.space:
         return partly_written(effects) if op.option("accToVecMode") else _paired_tiles(op, effects)
     if not all(map(r.agree, valid_of(op.src), valid_of(op.dst))):
@@ -304,8 +314,8 @@ tile_op(
 def _window_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     large, small = (1, op.dst) if op.name == "pto.textract" else (0, op.src)
     if op.option("accToVecMode") or op.properties.get("tinsertMode"):
-        return with_access(partly_written(effects), 1, part=Part.SOME)
-    effects = with_access(effects, large, part=Part.WINDOW, at=(op.indexRow, op.indexCol), like=small)
+        return touching(partly_written(effects), 1, Part.SHAPE)
+    effects = touching(effects, large, shaped_like(small, at=(op.indexRow, op.indexCol)))
     if effects.pipe is not Pipe.V:
         return _paired_tiles(op, effects)
     reboxes = arch is A3 and op.dst.type.boxed and not op.src.type.boxed

@@ -8,15 +8,18 @@ from xdsl.ir import SSAValue
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import enum
 from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, Rule, define
-from ptopass.dialects.pto.effects import Effects, Part, Remote
+from ptopass.dialects.pto.effects import Effects, Permit, Remote, exactly
+from ptopass.dialects.pto.extents import Element
 from ptopass.dialects.pto.ops.memory import physical_type_of
 from ptopass.dialects.pto.types import INDEX, EventArrayType, LocalArrayType, StructType, scalar_of, type_text
 from ptopass.target import Arch, Pipe, Space
 
 
 def _one_element(op: PtoOp, arch: Arch, effects: Effects) -> Effects:
-    access = effects.accesses[0]._replace(part=Part.ELEMENT, at=(op.operand("offset"),))
-    return effects._replace(accesses=(access,), cached=getattr(access.value.type, "space", None) is Space.GM)
+    value, role = effects.accesses[0][:2]
+    access = exactly(value, role, Element(op.operand("offset")))
+    in_global = getattr(value.type, "space", None) is Space.GM
+    return effects._replace(accesses=(access,), cached=in_global, permits=Permit.ALL)
 
 
 def observable(op: PtoOp, arch: Arch, effects: Effects) -> Effects:

@@ -11,8 +11,7 @@ from ptopass.check.interpreter import kernels_of
 from ptopass.check.timing import Schedule
 from ptopass.cli.failure import CommandError
 from ptopass.cli.timeline import main
-from ptopass.target import Pipe, Space, costs
-from ptopass.target.costs import Table
+from ptopass.target.costs import Case
 
 STAGES = """tile %x: V
 scf.for %i = %c0 to %n step %c1 {
@@ -29,12 +28,16 @@ def draw(folder, ending, *options):
     return output.read_text()
 
 
-@pytest.mark.parametrize("table", Table)
-def test_a_wait_holds_its_pipe_until_the_result_is_there(table):
+@pytest.mark.parametrize(
+    ("case", "cycles"),
+    [
+        (Case.ALONE, 4 + 4 + (2048 / 58.6 + 420) + 8 + (16 + 33)),
+        (Case.BUSY, 650 + 20 + 10 + (2048 / 74 + 215) + 20 + (16 + 33)),
+    ],
+)
+def test_a_wait_holds_its_pipe_until_the_result_is_there(case, cycles):
     (only,) = kernels_of(pipeline.load(kernel("tile %x: V\nload %in0 %x\nsync MTE2 V\ntexp %x %x")))
-    load, exp = costs.transfer(table, Pipe.MTE2, Space.GM, Space.VEC, 2048), costs.vector(2048)
-    expected = costs.ISSUE_CYCLES + sum(load) + costs.FLAG_CYCLES + sum(exp)
-    assert Schedule(only.run(Inputs((0,)), 100), table).cycles == pytest.approx(expected)
+    assert Schedule(only.run(Inputs((0,)), 100), case).cycles == pytest.approx(cycles)
 
 
 def test_the_trace_has_each_op_and_says_why_pipes_stall(tmp_path):
