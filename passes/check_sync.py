@@ -38,11 +38,11 @@ class CheckSync(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not has_own_sync(op):
             return
-        from ptopass.check.describe import describe
-        from ptopass.check.explore import QUICK, explore
-        from ptopass.check.interpreter import kernels_of
+        from ptopass.machine.explore import QUICK, explore
+        from ptopass.machine.interpreter import interpreters_of
+        from ptopass.report.describe import describe
 
-        for kernel in kernels_of(op):
+        for kernel in interpreters_of(op):
             faults = explore(kernel, {}, QUICK).faults if _is_judged(kernel.function) else []
             for witness in faults:
                 if witness.finding.step is not None:

@@ -6,8 +6,8 @@ from typing import Any
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from ptopass.check.scalars import constant_value, function_for
 from ptopass.dialects.pto import SectionOp, TransferOp
+from ptopass.machine.scalars import constant_value, function_for
 
 _MAX_OPS = 20_000
 

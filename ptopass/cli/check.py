@@ -7,18 +7,18 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from ptopass import pipeline
-from ptopass.check.descriptors import argument_name
-from ptopass.check.exchange import fifo_faults
-from ptopass.check.explore import check, check_against
-from ptopass.check.report import as_json, as_text, is_clean
-from ptopass.check.scalars import is_float
 from ptopass.cli.arguments import Parser, add_compile_options, options_from
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import name_of, read_kernel, write_output
 from ptopass.diagnostics import suggestion
 from ptopass.dialects.pto import functions_of, scalar_of
+from ptopass.machine.descriptors import argument_name
+from ptopass.machine.exchange import fifo_faults
+from ptopass.machine.explore import check, check_against
+from ptopass.machine.scalars import is_float
 from ptopass.options import Options, Sync
 from ptopass.passes.check_sync import has_own_sync
+from ptopass.report.verdicts import as_json, as_text, is_clean
 
 _DESCRIPTION = """\
 Runs the kernel on a model of the chip's pipes, for many trip counts, branches and slots, and reports each race or hang

@@ -4,11 +4,11 @@ import os
 from dataclasses import replace
 
 from ptopass import pipeline
-from ptopass.check.interpreter import kernels_of
 from ptopass.cli.arguments import Parser, add_compile_options, options_from
 from ptopass.cli.check import add_pins, pins_from
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import name_of, read_kernel, refuse_to_overwrite, write_output
+from ptopass.machine.interpreter import interpreters_of
 from ptopass.target.costs import Case
 from ptopass.timeline.chart import Chart, chart_of, telling_inputs, timed_run
 from ptopass.timeline.page import page
@@ -49,7 +49,7 @@ def main(argv: list[str]) -> int:
         pinned = pins_from(args, module)
         lowered = pipeline.lower(module, replace(options, optimize=optimize))
         reasons = {reason.op: reason.text for reason in reversed(lowered.reasons)}
-        for kernel in kernels_of(module):
+        for kernel in interpreters_of(module):
             name = kernel.function.sym_name.data + (f" ({kernel.core} core)" if kernel.core else "")
             if name not in inputs:
                 inputs[name] = telling_inputs(kernel, pinned)

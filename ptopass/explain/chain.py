@@ -6,22 +6,22 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ptopass.check.aim import inputs_for
-from ptopass.check.explore import QUICK
-from ptopass.check.footprint import Span, shared_bytes
-from ptopass.check.interpreter import Kernel, kernels_of
-from ptopass.check.order import is_chained
-from ptopass.check.trace import Run, Step, Sync, Verb, Work
-from ptopass.check.wording import inputs_text, line_of, mnemonic, operand_text
 from ptopass.diagnostics import CompileError, Location, error_at, location_of
 from ptopass.dialects import pto
 from ptopass.explain.listing import sync_text
+from ptopass.machine.byte_sets import Span, shared_bytes
+from ptopass.machine.explore import QUICK
+from ptopass.machine.input_search import inputs_for
+from ptopass.machine.interpreter import Interpreter, interpreters_of
+from ptopass.machine.races import is_chained
+from ptopass.machine.trace import Issued, Run, SyncInstruction, Verb, Work
+from ptopass.machine.wording import inputs_text, line_of, mnemonic, operand_text
 from ptopass.target import PIPES, Pipe, Space, has_barrier
 
 _REMEMBERED = 32
 """How many of a line's earlier runs each op is compared with."""
 
-Chain = tuple[Step, ...]
+Chain = tuple[Issued, ...]
 
 
 class _Conflict(NamedTuple):
@@ -46,7 +46,7 @@ def between(
         raise error_at(ops[1][0], "the two lines are in different functions, which flags do not order")
     texts = [
         text
-        for kernel in kernels_of(module)
+        for kernel in interpreters_of(module)
         if kernel.function in functions[0] & functions[1]
         for text in _explain(kernel, (set(ops[0]), set(ops[1])), reasons, pinned)
     ]
@@ -62,7 +62,7 @@ def _no_op(module: ModuleOp, line: int) -> CompileError:
 
 
 def _explain(
-    kernel: Kernel,
+    kernel: Interpreter,
     ops: tuple[set[Operation], set[Operation]],
     reasons: Mapping[Operation, str],
     pinned: Mapping[str, int | float],
@@ -71,7 +71,7 @@ def _explain(
     runs = both_ran = 0
     for inputs in inputs_for(kernel, QUICK.runs):
         run = kernel.run(inputs._replace(pinned=pinned), QUICK.ops_per_run)
-        ran = {step.op for step in run.steps}
+        ran = {step.op for step in run.instructions}
         runs, both_ran = runs + 1, both_ran + all(not side.isdisjoint(ran) for side in ops)
         for first in {0, ops[0] != ops[1]} - conflicts.keys():
             if conflict := _first_conflict(run, ops[first], ops[1 - first]):
@@ -88,12 +88,12 @@ def _explain(
 
 def _first_conflict(run: Run, sources: set[Operation], sinks: set[Operation]) -> _Conflict | None:
     earlier: list[tuple[int, Work]] = []
-    for number, step in enumerate(run.steps):
+    for number, step in enumerate(run.instructions):
         if type(step) is not Work:
             continue
         for at, source in reversed(earlier[-_REMEMBERED:]) if step.op in sinks else ():
-            for i, (first, a) in enumerate(zip(source.uses, source.footprints, strict=True)):
-                for j, (second, b) in enumerate(zip(step.uses, step.footprints, strict=True)):
+            for i, (first, a) in enumerate(zip(source.accesses, source.touched, strict=True)):
+                for j, (second, b) in enumerate(zip(step.accesses, step.touched, strict=True)):
                     two_readers = a.memory.space is Space.ACC and source.effects.pipe is not step.effects.pipe
                     conflicts = (
                         a.memory is b.memory and a.run and b.run and (first.writes or second.writes or two_readers)
@@ -107,9 +107,9 @@ def _first_conflict(run: Run, sources: set[Operation], sinks: set[Operation]) ->
 
 def _describe(conflict: _Conflict, reasons: Mapping[Operation, str]) -> Iterator[str]:
     run, (i, j) = conflict.run, conflict.accesses
-    source, sink = run.steps[conflict.earlier], run.steps[conflict.later]
+    source, sink = run.instructions[conflict.earlier], run.instructions[conflict.later]
     assert type(source) is Work and type(sink) is Work
-    memory, pipe = source.footprints[i].memory, sink.effects.pipe
+    memory, pipe = source.touched[i].memory, sink.effects.pipe
     yield (
         f"{_work(sink, j)} after {_work(source, i)}: both touch bytes {conflict.bytes[0]}..{conflict.bytes[1]} of "
         f"{memory.name}" + (f" (seen with {inputs})" if (inputs := inputs_text(run)) else "")
@@ -117,36 +117,36 @@ def _describe(conflict: _Conflict, reasons: Mapping[Operation, str]) -> Iterator
     chain = _chain(run, conflict.earlier, conflict.later)
     if source.effects.ends == (pipe,) and not has_barrier(run.arch, pipe):
         yield f"  No sync is needed: {pipe.name} orders its own dependent ops."
-    elif source.effects.ends == (pipe,) and chain is None and is_chained(source, sink, sink.footprints[j], pipe):
+    elif source.effects.ends == (pipe,) and chain is None and is_chained(source, sink, sink.touched[j], pipe):
         yield f"  No barrier is needed: {pipe.name} orders an op that goes on from a result this large."
     elif chain is None:
         yield "  Nothing orders them; 'ptopass check' says what is missing."
     for step in chain or ():
-        text = sync_text(step.op) + (f" = {step.id}" if type(step) is Sync and step.op.operands else "")
+        text = sync_text(step.op) + (f" = {step.id}" if type(step) is SyncInstruction and step.op.operands else "")
         where = reasons[step.op] if step.op in reasons else f"written at line {line_of(step.op)}"
         yield f"  {text:<28}  // {where}"
 
 
 def _work(step: Work, access: int) -> str:
-    trips = ", ".join(str(trip.number) for trip in step.trips)
-    verb = "writes" if step.uses[access].writes else "reads"
+    trips = ", ".join(str(trip.number) for trip in step.iterations)
+    verb = "writes" if step.accesses[access].writes else "reads"
     place = f"line {line_of(step.op)}, {step.effects.pipe.name}" + (f", trip {trips}" if trips else "")
     return f"{mnemonic(step.op)} ({place}) {verb} {operand_text(step, access)}"
 
 
 def _chain(run: Run, earlier: int, later: int) -> Chain | None:
     """The first flags and barriers through which the later step's pipe hears that the earlier one is done."""
-    source, sink = run.steps[earlier], run.steps[later]
+    source, sink = run.instructions[earlier], run.instructions[later]
     assert type(source) is Work and type(sink) is Work
     own = source.effects.ends[-1]
     heard: dict[Pipe, Chain] = {}
     raised: dict[object, Chain] = {}
-    for step in run.steps[earlier + 1 : later + 1]:
+    for step in run.instructions[earlier + 1 : later + 1]:
         learner: Pipe | None = None
         chain: Chain = ()
         if type(step) is Work and step.effects.drains:
             learner, chain = Pipe.S, (step,)
-        elif type(step) is Sync:
+        elif type(step) is SyncInstruction:
             key = step.id if step.verb in (Verb.LOCK, Verb.UNLOCK) else (step.source, step.sink, step.id)
             if step.verb in (Verb.SET, Verb.UNLOCK) and (step.source is own or step.source in heard):
                 raised[key] = (*(() if step.source is own else heard[step.source]), step)

@@ -6,9 +6,9 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ptopass.check.wording import line_of, mnemonic
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Role
+from ptopass.machine.wording import line_of, mnemonic
 from ptopass.target import Arch
 
 _SYNC = (pto.FlagOp, pto.BarrierOp, pto.MutexOp, pto.CacheInvalidOp, pto.FenceOp)

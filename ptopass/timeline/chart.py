@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from ptopass.check.aim import inputs_for
-from ptopass.check.inputs import Inputs
-from ptopass.check.interpreter import TOO_LONG, Kernel
-from ptopass.check.timing import Schedule, Stall
-from ptopass.check.trace import Run, Sync, Verb, Work
-from ptopass.check.wording import inputs_text, line_of, mnemonic, operand_text, sync_text
+from ptopass.machine.input_search import inputs_for
+from ptopass.machine.inputs import Inputs
+from ptopass.machine.interpreter import TOO_LONG, Interpreter
+from ptopass.machine.timing import Schedule, Stall
+from ptopass.machine.trace import Run, SyncInstruction, Verb, Work
+from ptopass.machine.wording import inputs_text, line_of, mnemonic, operand_text, sync_text
 from ptopass.target import Pipe, Space, capacity
 from ptopass.target.costs import Case
 
@@ -78,14 +78,14 @@ class Chart:
         return [(*cause, total) for cause, total in cycles.most_common()]
 
 
-def telling_inputs(kernel: Kernel, pinned: Mapping[str, int | float]) -> Inputs:
+def telling_inputs(kernel: Interpreter, pinned: Mapping[str, int | float]) -> Inputs:
     """Of the checker's inputs, the one that reaches the most ops and takes their loops round a few times."""
     merits: dict[tuple[int, bool, int, int], Inputs] = {}
     executed = 0
     for inputs in inputs_for(kernel, _TRIES):
         run = kernel.run(inputs := inputs._replace(pinned=pinned), _OPS_TO_CHOOSE // 10)
-        work = [step for step in run.steps if type(step) is Work]
-        trips = {trip for step in work for trip in step.trips if trip.number < _TRIPS}
+        work = [step for step in run.instructions if type(step) is Work]
+        trips = {trip for step in work for trip in step.iterations if trip.number < _TRIPS}
         merits.setdefault(
             (len({step.op for step in work}), run.stopped in ("", TOO_LONG), len(trips), -len(work)), inputs
         )
@@ -94,7 +94,7 @@ def telling_inputs(kernel: Kernel, pinned: Mapping[str, int | float]) -> Inputs:
     return merits[max(merits)]
 
 
-def timed_run(kernel: Kernel, inputs: Inputs) -> Run:
+def timed_run(kernel: Interpreter, inputs: Inputs) -> Run:
     return kernel.run(inputs, _MAX_OPS)
 
 
@@ -102,8 +102,8 @@ def chart_of(run: Run, title: str, reasons: Mapping[Operation, str], table: Case
     schedule, line = Schedule(run, table), cache(line_of)
     work = []
     for step, pipe, start, end, done in schedule.busy:
-        target = f" {operand_text(step, 0)}" if step.uses else ""
-        iteration = f", iteration {'.'.join(str(trip.number) for trip in step.trips)}" if step.trips else ""
+        target = f" {operand_text(step, 0)}" if step.accesses else ""
+        iteration = f", iteration {'.'.join(str(trip.number) for trip in step.iterations)}" if step.iterations else ""
         label = mnemonic(step.op) + target
         work.append(Bar(pipe, start, end, label, f"{label} (line {line(step.op)}{iteration})", done))
     last_start = {bar.pipe: bar.start for bar in work}
@@ -131,7 +131,7 @@ def chart_of(run: Run, title: str, reasons: Mapping[Operation, str], table: Case
 
 def _cause(stall: Stall, line: Callable[[Operation], int]) -> tuple[str, str]:
     step, signal = stall.step, stall.signal
-    if not isinstance(step, Sync):
+    if not isinstance(step, SyncInstruction):
         label = f"{mnemonic(step.op)} waits for every pipe"
     elif signal and signal.after:
         label = f"waits for {mnemonic(signal.after.step.op)} (line {line(signal.after.step.op)})"
@@ -145,10 +145,10 @@ def _memories(run: Run) -> list[MemoryMap]:
     """The ranges that ops write, single elements aside."""
     names: dict[tuple[Space, int, int], dict[str, None]] = {}
     writers: dict[tuple[Space, int, int], Pipe] = {}
-    for step in run.steps:
+    for step in run.instructions:
         if type(step) is Work:
-            for number, (memory, begin, end, *_) in enumerate(step.footprints):
-                if step.uses[number].writes and memory.space is not Space.GM and memory.placed and end > begin + 8:
+            for number, (memory, begin, end, *_) in enumerate(step.touched):
+                if step.accesses[number].writes and memory.space is not Space.GM and memory.placed and end > begin + 8:
                     names.setdefault((memory.space, begin, end), {})[operand_text(step, number)] = None
                     writers.setdefault((memory.space, begin, end), step.effects.pipe)
     maps: dict[Space, MemoryMap] = {

@@ -3,7 +3,7 @@
 import re
 
 from ptopass import pipeline
-from ptopass.check.explore import QUICK, check
+from ptopass.machine.explore import QUICK, check
 
 TYPES = {
     "V": "!pto.tile_buf<vec, 8x64xf32>",

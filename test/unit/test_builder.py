@@ -8,8 +8,8 @@ import pytest
 import ptopass
 from ptopass import pipeline
 from ptopass.builder import Kernel
-from ptopass.check.explore import QUICK, check
 from ptopass.dialects import pto
+from ptopass.machine.explore import QUICK, check
 
 PROJECT = Path(__file__).resolve().parents[2]
 TOYS = runpy.run_path(str(PROJECT / "examples" / "toy_frontend.py"))

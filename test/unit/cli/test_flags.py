@@ -129,7 +129,7 @@ def test_a_fault_of_ours_is_a_clean_error(ptopass, monkeypatch):
 
 @pytest.mark.parametrize(
     ("argv", "unwanted"),
-    [("--version", "xdsl lark"), ("add.pto", "ptopass.check.explore ptopass.passes.optimize multiprocessing")],
+    [("--version", "xdsl lark"), ("add.pto", "ptopass.machine.explore ptopass.passes.optimize multiprocessing")],
 )
 def test_a_run_imports_only_what_it_needs(ptopass, argv, unwanted):
     script = "import sys; from ptopass.cli import main, failure; failure.status_of(main.run, sys.argv[1:])"

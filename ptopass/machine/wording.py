@@ -2,9 +2,9 @@
 
 from xdsl.ir import Operation
 
-from ptopass.check.trace import Run, Sync, Verb, Work
 from ptopass.diagnostics import location_of
 from ptopass.dialects.pto import name_of
+from ptopass.machine.trace import Run, SyncInstruction, Verb, Work
 from ptopass.target import Space
 
 LOADS_SHOWN = 4
@@ -25,7 +25,7 @@ def mnemonic(op: Operation) -> str:
     return op.name.removeprefix("pto.")
 
 
-def sync_text(step: Sync) -> str:
+def sync_text(step: SyncInstruction) -> str:
     if step.verb is Verb.BARRIER:
         return f"barrier on {step.source.name}"
     if step.verb in (Verb.LOCK, Verb.UNLOCK):
@@ -34,7 +34,7 @@ def sync_text(step: Sync) -> str:
 
 
 def operand_text(step: Work, number: int) -> str:
-    value, memory = step.uses[number].value, step.footprints[number].memory
+    value, memory = step.accesses[number].value, step.touched[number].memory
     if value is None:
         return "the library's scratch"
     return memory.name if memory.space is Space.GM else f"%{name_of(value)}" if name_of(value) else "a tile"

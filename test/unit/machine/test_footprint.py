@@ -3,9 +3,9 @@ from itertools import product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ptopass.check.dataflow import Contents
-from ptopass.check.footprint import Memory, shared_bytes, strided, uncovered
-from ptopass.check.values import View
+from ptopass.machine.byte_sets import Memory, shared_bytes, strided, uncovered
+from ptopass.machine.dataflow import Contents
+from ptopass.machine.handles import ViewHandle
 from ptopass.target import Space
 
 MEMORY = Memory(Space.GM, "m")
@@ -42,7 +42,7 @@ def test_contents_agree_with_a_list(writes):
 
 
 def test_a_window_of_mx_scales_stands_for_its_whole_tensor():
-    tensor = View(MEMORY, 64, 1, (32, 8), (8, 1))
+    tensor = ViewHandle(MEMORY, 64, 1, (32, 8), (8, 1))
     first, second = tensor.somewhere(0, 0), tensor.somewhere(16, 2)
     assert first.valid().spans() == second.valid().spans() == [(64, 64 + 256)]
     assert first != second

@@ -5,13 +5,13 @@ from typing import Any
 
 from xdsl.ir import Operation
 
-from ptopass.check.describe import describe, place_json
-from ptopass.check.explore import Verdict
-from ptopass.check.findings import Kind
-from ptopass.check.order import MAX_FINDINGS
-from ptopass.check.wording import line_of
 from ptopass.diagnostics import CompileError, Note, listed, location_of
 from ptopass.dialects.pto import FlagOp
+from ptopass.machine.explore import Verdict
+from ptopass.machine.findings import FindingKind
+from ptopass.machine.races import MAX_FINDINGS
+from ptopass.machine.wording import line_of
+from ptopass.report.describe import describe, place_json
 
 _FAULTS_SHOWN, _NOTES_SHOWN, _LINES_SHOWN = 10, 3, 6
 
@@ -42,7 +42,7 @@ def _json(verdict: Verdict) -> dict[str, Any]:
         "name": verdict.function.sym_name.data,
         "core": verdict.core,
         "faults": [describe(witness).json() for witness in verdict.faults],
-        "notes": [describe(w).json() for w in verdict.witnesses if w.finding.kind is Kind.EARLY_REUSE],
+        "notes": [describe(w).json() for w in verdict.witnesses if w.finding.kind is FindingKind.EARLY_REUSE],
         "unneeded_flags": [[place_json(op) for op in group] for group in verdict.spare_flags],
         "other_result": verdict.difference,
         "explored": {
@@ -61,7 +61,7 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     name, faults = f"@{verdict.function.sym_name.data}", verdict.faults
     for witness in faults[:_FAULTS_SHOWN]:
         yield f"{describe(witness).error()}\n"
-    early = [witness for witness in verdict.witnesses if witness.finding.kind is Kind.EARLY_REUSE and not faults]
+    early = [witness for witness in verdict.witnesses if witness.finding.kind is FindingKind.EARLY_REUSE and not faults]
     for note in map(describe, early[:_NOTES_SHOWN]):
         yield f"{location_of(note.op)}: note: {note.kind}: {note.message}"
     if len(early) > _NOTES_SHOWN:

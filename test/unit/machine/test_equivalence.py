@@ -4,9 +4,9 @@ import pytest
 from sketch import SIGNAL, kernel
 
 from ptopass import pipeline
-from ptopass.check.equivalence import Behaviour, difference
-from ptopass.check.inputs import Inputs
-from ptopass.check.interpreter import kernels_of
+from ptopass.machine.equivalence import Behaviour, difference
+from ptopass.machine.inputs import Inputs
+from ptopass.machine.interpreter import interpreters_of
 
 TILES = "tile %x: V @ 0\ntile %y: V @ 2048\ntile %z: V @ 4096\n"
 ORIGINAL = "load %in0 %x\nload %in8 %y\ntsub %x %y %z\nstore %z %out0\n"
@@ -15,7 +15,7 @@ ORIGINAL = "load %in0 %x\nload %in8 %y\ntsub %x %y %z\nstore %z %out0\n"
 def compare(original, changed):
     behaviours = []
     for body in (original, changed):
-        (only,) = kernels_of(pipeline.load(kernel(body)))
+        (only,) = interpreters_of(pipeline.load(kernel(body)))
         behaviours.append(Behaviour.of(only, Inputs((2,)), 1000))
     return difference(*behaviours)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from xdsl.ir import Operation, SSAValue
 
-from ptopass.check.dataflow import Dataflow
-from ptopass.check.footprint import Footprint, Memory
-from ptopass.check.inputs import Inputs
-from ptopass.check.trace import Run, Trips
+from ptopass.machine.byte_sets import ByteSet, Memory
+from ptopass.machine.dataflow import Dataflow
+from ptopass.machine.inputs import Inputs
+from ptopass.machine.trace import Iterations, Run
 from ptopass.target import Arch, Space
 
 Action = Callable[[], object]
@@ -24,15 +24,15 @@ class Ring:
 
     bound: int = 0
     """How many slots were popped or allocated."""
-    held: deque[Footprint] = field(default_factory=deque)
+    held: deque[ByteSet] = field(default_factory=deque)
 
 
 class Frame:
     run: Run
     inputs: Inputs
     dataflow: Dataflow | None
-    trips: Trips
-    stored: dict[Footprint, int | float]
+    iterations: Iterations
+    stored: dict[ByteSet, int | float]
     """The scalars that the run itself has stored."""
     rings: defaultdict[tuple[Operation, int], Ring]
 
@@ -47,7 +47,7 @@ class Frame:
         self._slots: dict[SSAValue | None, int] = {None: 0}
 
     def start(self, run: Run, inputs: Inputs, dataflow: Dataflow | None) -> None:
-        self.run, self.inputs, self.dataflow, self.trips = run, inputs, dataflow, ()
+        self.run, self.inputs, self.dataflow, self.iterations = run, inputs, dataflow, ()
         self.stored, self.rings = {}, defaultdict(Ring)
 
     def slot(self, value: SSAValue | None) -> int:

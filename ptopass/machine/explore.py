@@ -10,14 +10,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from ptopass.check.aim import inputs_for
-from ptopass.check.equivalence import Behaviour, difference
-from ptopass.check.findings import Finding, Kind
-from ptopass.check.interpreter import Kernel, kernels_of
-from ptopass.check.order import MAX_FINDINGS, Order
-from ptopass.check.spare import FlagUse, TracedOrder
-from ptopass.check.trace import Run
 from ptopass.dialects.pto import FlagOp, arch_of, effects_of, ops_in
+from ptopass.machine.equivalence import Behaviour, difference
+from ptopass.machine.findings import Finding, FindingKind
+from ptopass.machine.input_search import inputs_for
+from ptopass.machine.interpreter import Interpreter, interpreters_of
+from ptopass.machine.races import MAX_FINDINGS, RaceDetector
+from ptopass.machine.redundant import FlagUse, TracingRaceDetector
+from ptopass.machine.trace import Run
 from ptopass.target import Core
 
 
@@ -67,27 +67,29 @@ class Verdict:
 
     @property
     def faults(self) -> list[Witness]:
-        return [witness for witness in self.witnesses if witness.finding.kind is not Kind.EARLY_REUSE]
+        return [witness for witness in self.witnesses if witness.finding.kind is not FindingKind.EARLY_REUSE]
 
 
 def check(module: ModuleOp, pinned: Mapping[str, int | float] = {}, effort: Effort = THOROUGH) -> list[Verdict]:
     """Judges the flags that are in the module. Tiles without an address count as lying apart."""
-    return [explore(kernel, pinned, effort, find_spare=True) for kernel in kernels_of(module)]
+    return [explore(kernel, pinned, effort, find_spare=True) for kernel in interpreters_of(module)]
 
 
-def explore(kernel: Kernel, pinned: Mapping[str, int | float], effort: Effort, find_spare: bool = False) -> Verdict:
+def explore(
+    kernel: Interpreter, pinned: Mapping[str, int | float], effort: Effort, find_spare: bool = False
+) -> Verdict:
     verdict, use, executed = Verdict(kernel.function, kernel.core), FlagUse(), 0
     witnesses: dict[object, Witness] = {}
     sets = {op for op in ops_in(kernel.function) if isinstance(op, FlagOp) and op.sets} if find_spare else set()
     for inputs in inputs_for(kernel, effort.runs):
         run = kernel.run(inputs._replace(pinned=pinned), effort.ops_per_run)
         may_have_spare = not verdict.faults and not sets <= use.relied_on
-        for finding in (TracedOrder(run, use) if may_have_spare else Order(run)).findings():
+        for finding in (TracingRaceDetector(run, use) if may_have_spare else RaceDetector(run)).findings():
             step = finding.step or finding.earlier
             witnesses.setdefault((finding.kind, step and step.op, finding.source), Witness(finding, run))
         verdict.witnesses = list(witnesses.values())
         verdict.runs += 1
-        verdict.steps += len(run.steps)
+        verdict.steps += len(run.instructions)
         verdict.loads_scalars |= bool(run.loaded)
         verdict.stopped.update([run.stopped] if run.stopped else [])
         for name, value in run.arguments.items():
@@ -108,9 +110,9 @@ def check_against(
     module: ModuleOp, original: ModuleOp, pinned: Mapping[str, int | float] = {}, effort: Effort = THOROUGH
 ) -> list[Verdict]:
     """Judges a compiled module's flags, and compares its dataflow with that of what it was compiled from."""
-    originals = {(kernel.function.sym_name, kernel.core): kernel for kernel in kernels_of(original)}
+    originals = {(kernel.function.sym_name, kernel.core): kernel for kernel in interpreters_of(original)}
     verdicts = []
-    for kernel in kernels_of(module):
+    for kernel in interpreters_of(module):
         verdicts.append(verdict := explore(kernel, pinned, effort))
         verdict.unreached = [op for op in verdict.unreached if _holds_work(op)]
         source, executed = originals[kernel.function.sym_name, kernel.core], 0

@@ -9,16 +9,16 @@ from zlib import crc32
 
 from xdsl.ir import Operation, SSAValue
 
-from ptopass.check.dataflow import UNDEFINED
-from ptopass.check.descriptors import Unplaced, dense_view, new_tile
-from ptopass.check.footprint import Footprint, Memory, contiguous
-from ptopass.check.frame import Action, Frame
-from ptopass.check.scalars import bits_of, is_float, wrap
-from ptopass.check.trace import Invalidate, Sync, Use, Verb, Work
-from ptopass.check.values import Tile, View
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Access, Effects, Part, Role, TileType, ViewType, scalar_of
 from ptopass.dialects.pto.extents import Dimension, Element, Size, Window
+from ptopass.machine.byte_sets import ByteSet, Memory, contiguous
+from ptopass.machine.dataflow import UNDEFINED
+from ptopass.machine.descriptors import Unplaced, dense_view, new_tile
+from ptopass.machine.frame import Action, Frame
+from ptopass.machine.handles import TileHandle, ViewHandle
+from ptopass.machine.scalars import bits_of, is_float, wrap
+from ptopass.machine.trace import Invalidate, SyncInstruction, TracedAccess, Verb, Work
 from ptopass.target import LIBRARY_SCRATCH, Pipe, Space
 
 _CACHE_LINE = 64
@@ -35,9 +35,11 @@ def instruction_for(frame: Frame, op: Operation) -> Action | None:
     if isinstance(op, pto.MutexOp):
         return _sync(frame, op, Verb.LOCK if op.acquires else Verb.UNLOCK, op.pipe, op.pipe, op.id)
     if isinstance(op, pto.CacheInvalidOp):
-        return frame.computing(op, lambda at: frame.run.steps.append(Invalidate(op, frame.trips, _line(at))), op.addr)
+        return frame.computing(
+            op, lambda at: frame.run.instructions.append(Invalidate(op, frame.iterations, _line(at))), op.addr
+        )
     if effects := pto.effects_of(op, frame.arch):
-        return Transfer(frame, op, effects) if isinstance(op, pto.TransferOp) else Instruction(frame, op, effects)
+        return FifoIssuer(frame, op, effects) if isinstance(op, pto.TransferOp) else Issuer(frame, op, effects)
     if op.results:  # A handle, or an address in another core.
         frame.values[frame.slot(op.results[0])] = 0
     return None
@@ -45,32 +47,34 @@ def instruction_for(frame: Frame, op: Operation) -> Action | None:
 
 def _sync(frame: Frame, op: Operation, verb: Verb, source: Pipe, sink: Pipe, id: int | SSAValue) -> Action:
     def issue(id: int) -> None:
-        frame.run.steps.append(Sync(op, frame.trips, verb, source, sink, id))
+        frame.run.instructions.append(SyncInstruction(op, frame.iterations, verb, source, sink, id))
 
     return (lambda: issue(id)) if isinstance(id, int) else frame.computing(op, issue, id)
 
 
-def _line(view: View | None) -> Footprint | None:
+def _line(view: ViewHandle | None) -> ByteSet | None:
     return view and contiguous(view.memory, view.address - view.address % _CACHE_LINE, _CACHE_LINE)
 
 
-class Instruction:
+class Issuer:
     """An op with effects."""
 
     def __init__(self, frame: Frame, op: Operation, effects: Effects) -> None:
         self.frame, self.op, self.effects = frame, op, effects
         partial = [a.must is Part.NOTHING and not effects.remote for a in effects.accesses]
-        self.uses = tuple(Use.of(a.value, a.role, flag) for a, flag in zip(effects.accesses, partial, strict=True))
+        self.accesses = tuple(
+            TracedAccess.of(a.value, a.role, flag) for a, flag in zip(effects.accesses, partial, strict=True)
+        )
         self.measures = [self._measure(access) for access in effects.accesses]
         self.views = [frame.slot(a.value) for a in effects.accesses if isinstance(a.value.type, ViewType)]
         self.results = [(frame.slot(value), value) for value in op.results if not isinstance(op, pto.TransferOp)]
         self.stored = frame.slot(op.value) if isinstance(op, pto.StoreScalarOp) else None
         if effects.library_scratch:
             begin, end = LIBRARY_SCRATCH
-            self.uses += (Use.of(None, Role.SCRATCH),)
+            self.accesses += (TracedAccess.of(None, Role.SCRATCH),)
             self.measures.append(lambda: contiguous(frame.memories[Space.VEC], begin, end - begin))
 
-    def _measure(self, access: Access) -> Callable[[], Footprint]:
+    def _measure(self, access: Access) -> Callable[[], ByteSet]:
         values: list[Any] = self.frame.values
         slot, extent = self.frame.slot(access.value), access.may
         if isinstance(extent, Window):
@@ -96,24 +100,26 @@ class Instruction:
     def __call__(self) -> None:
         frame = self.frame
         wild = bool(self.views) and any(frame.values[slot].wild for slot in self.views)
-        step = Work(self.op, frame.trips, self.effects, self.uses, [measure() for measure in self.measures], wild)
-        frame.run.steps.append(step)
+        step = Work(
+            self.op, frame.iterations, self.effects, self.accesses, [measure() for measure in self.measures], wild
+        )
+        frame.run.instructions.append(step)
         name = frame.dataflow.execute(step, self._signature()) if frame.dataflow else None
         if self.stored:
-            frame.stored[step.footprints[0]] = frame.values[self.stored]
+            frame.stored[step.touched[0]] = frame.values[self.stored]
         for slot, result in self.results:
             frame.values[slot] = self._read(step, result, name)
 
     def _read(self, step: Work, result: SSAValue, name: int | None) -> int | float:
         """A scalar that is the same whenever the same data is read."""
-        frame, place = self.frame, step.footprints[0] if step.footprints else None
+        frame, place = self.frame, step.touched[0] if step.touched else None
         if frame.dataflow and name == UNDEFINED:
             frame.dataflow.undefined_scalar = True
         if name is None:
             if place and place in frame.stored:
                 return frame.stored[place]
             is_global = place and place.memory.space is Space.GM
-            name = hash((place.memory.argument, place.begin)) if place and is_global else len(frame.run.steps)
+            name = hash((place.memory.argument, place.begin)) if place and is_global else len(frame.run.instructions)
         value = frame.inputs.draw(name)
         if is_float(result):
             return frame.make_up(self.op, value + name % _FRACTIONS / _FRACTIONS if frame.dataflow else float(value))
@@ -135,11 +141,13 @@ class Instruction:
         """All that decides the result but the data: never a local address."""
         (constant, scalars, slots), values = self._describers, self.frame.values
         operands = [values[slot] for slot in slots if values[slot]]
-        shapes = [(it.valid_rows, it.valid_cols) if type(it) is Tile else (it.shape, it.strides) for it in operands]
+        shapes = [
+            (it.valid_rows, it.valid_cols) if type(it) is TileHandle else (it.shape, it.strides) for it in operands
+        ]
         return hash((constant, scalars(values), *shapes))
 
 
-class Transfer(Instruction):
+class FifoIssuer(Issuer):
     """A FIFO op. A pop binds its tile to the next slot of the ring, and a free gives back the oldest."""
 
     def __init__(self, frame: Frame, op: pto.TransferOp, effects: Effects) -> None:
@@ -165,7 +173,7 @@ class Transfer(Instruction):
             ring.held.append(entry.whole())
         super().__call__()
 
-    def _bind(self, number: int) -> Tile | View:
+    def _bind(self, number: int) -> TileHandle | ViewHandle:
         frame, op, fifo = self.frame, self.transfer, self.fifo
         assert op.entry is not None
         if not isinstance(op.entry.type, TileType):
@@ -176,6 +184,6 @@ class Transfer(Instruction):
         if op.results:
             rows, cols = (frame.values[frame.slot(op.operand(name))] for name in ("valid_row", "valid_col"))
             return new_tile(op.entry.type, memory, address, rows, cols)
-        tile: Tile = frame.values[self.entry]
+        tile: TileHandle = frame.values[self.entry]
         tile.memory, tile.address = memory, address
         return tile

@@ -5,16 +5,16 @@ from typing import Any
 
 from xdsl.ir import Operation
 
-from ptopass.check.explore import Witness
-from ptopass.check.findings import Finding, Kind, hazard
-from ptopass.check.order import MUTEX_IDS
-from ptopass.check.trace import Run, Step, Sync, Verb, Work
-from ptopass.check.wording import LOADS_SHOWN, inputs_text, line_of, mnemonic, operand_text, sync_text
 from ptopass.diagnostics import CompileError, error_at, listed, location_of
+from ptopass.machine.explore import Witness
+from ptopass.machine.findings import Finding, FindingKind, hazard
+from ptopass.machine.races import MUTEX_IDS
+from ptopass.machine.trace import Issued, Run, SyncInstruction, Verb, Work
+from ptopass.machine.wording import LOADS_SHOWN, inputs_text, line_of, mnemonic, operand_text, sync_text
 from ptopass.target import EVENT_IDS, Core, Pipe, Space, capacity, has_flag
 from ptopass.target.chip import ACCUMULATE_BOXES
 
-_RACES = (Kind.RACE, Kind.MISSING_BARRIER, Kind.UNFINISHED, Kind.STALE_CACHE)
+_RACES = (FindingKind.RACE, FindingKind.MISSING_BARRIER, FindingKind.UNFINISHED, FindingKind.STALE_CACHE)
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Description:
     witness: Witness
     message: str
     fix: str
-    other: tuple[str, Step] | None = None
+    other: tuple[str, Issued] | None = None
     """What to say of the second op."""
     memory: dict[str, Any] = field(default_factory=dict)
 
@@ -30,7 +30,13 @@ class Description:
     def kind(self) -> str:
         """`race` or `hang`, for all that comes to one."""
         kind = self.witness.finding.kind
-        return "race" if kind in _RACES else kind if kind in (Kind.OUT_OF_RANGE, Kind.EARLY_REUSE) else "hang"
+        return (
+            "race"
+            if kind in _RACES
+            else kind
+            if kind in (FindingKind.OUT_OF_RANGE, FindingKind.EARLY_REUSE)
+            else "hang"
+        )
 
     @property
     def op(self) -> Operation:
@@ -71,21 +77,25 @@ def place_json(op: Operation) -> dict[str, Any]:
     return {"op": op.name, "line": line_of(op), "column": location.column if location else 0} | origin
 
 
-def _during(step: Step | None) -> str:
-    trips = [f"iteration {trip.number} of the loop at line {line_of(trip.loop)}" for trip in step.trips] if step else []
+def _during(step: Issued | None) -> str:
+    trips = (
+        [f"iteration {trip.number} of the loop at line {line_of(trip.loop)}" for trip in step.iterations]
+        if step
+        else []
+    )
     return f", in {listed(trips, 'and')}" if trips else ""
 
 
-def _trips_json(step: Step | None) -> dict[str, Any]:
-    return {"iterations": [{"loop": line_of(t.loop), "number": t.number} for t in (step.trips if step else ())]}
+def _trips_json(step: Issued | None) -> dict[str, Any]:
+    return {"iterations": [{"loop": line_of(t.loop), "number": t.number} for t in (step.iterations if step else ())]}
 
 
 def describe(witness: Witness) -> Description:
     finding = witness.finding
     step, earlier = finding.step, finding.earlier
-    if isinstance(step, Sync):
+    if isinstance(step, SyncInstruction):
         return _sync_fault(witness, step)
-    if isinstance(step, Work) and isinstance(earlier, Sync):
+    if isinstance(step, Work) and isinstance(earlier, SyncInstruction):
         message = f"{mnemonic(step.op)} uses {sync_text(earlier)} inside, while it is set"
         return Description(witness, message, "give the flag another id", ("it was set here", earlier))
     if isinstance(step, Work) and finding.clash:
@@ -100,7 +110,7 @@ def describe(witness: Witness) -> Description:
 def _access_fault(witness: Witness, step: Work) -> Description:
     (kind, _, earlier, source, sink, clash), run = witness
     assert clash is not None
-    memory, mine = step.footprints[clash.later].memory, operand_text(step, clash.later)
+    memory, mine = step.touched[clash.later].memory, operand_text(step, clash.later)
     where = memory.name if memory.placed or memory.space is Space.GM else f"{memory.name} in {memory.space}"
     bytes = {"hazard": "", "memory": where, "begin": clash.shared[0], "last": clash.shared[1] - 1}
     if not isinstance(earlier, Work):
@@ -108,13 +118,13 @@ def _access_fault(witness: Witness, step: Work) -> Description:
         return Description(witness, message, "correct the tile's address", memory=bytes | {"hazard": "access"})
     theirs, my_use, their_use = (
         operand_text(earlier, clash.earlier),
-        step.uses[clash.later],
-        earlier.uses[clash.earlier],
+        step.accesses[clash.later],
+        earlier.accesses[clash.earlier],
     )
     bytes["hazard"] = hazard(their_use, my_use)
     does = f"{'reads' if bytes['hazard'].startswith('read') else 'writes'} {mine}"  # type: ignore[attr-defined]
     other = f"the earlier {mnemonic(earlier.op)} is here", earlier
-    if kind is Kind.STALE_CACHE:
+    if kind is FindingKind.STALE_CACHE:
         message = (
             f"{mnemonic(step.op)} {does} after {mnemonic(earlier.op)} wrote it, and only one uses the scalar cache"
         )
@@ -136,8 +146,8 @@ def _rule(finding: Finding) -> str | None:
     kind, step, earlier, source, _, clash = finding
     if not (clash and isinstance(step, Work) and isinstance(earlier, Work)):
         return None
-    uses = earlier.uses[clash.earlier], step.uses[clash.later]
-    if kind is Kind.STALE_CACHE:
+    uses = earlier.accesses[clash.earlier], step.accesses[clash.later]
+    if kind is FindingKind.STALE_CACHE:
         return "tile loads and stores bypass the scalar data cache, and flags do not make the two agree"
     if any(use.value is None for use in uses):
         return "on A3, some pto-isa calls overwrite the last 8 KiB of the vector buffer"
@@ -145,9 +155,11 @@ def _rule(finding: Finding) -> str | None:
         return "two pipes may not read the same accumulator bytes at once"
     if source is not earlier.effects.pipe:
         return f"this {mnemonic(earlier.op)} finishes its work on {source.name}"
-    if kind is Kind.MISSING_BARRIER and step.effects.accumulates:
+    if kind is FindingKind.MISSING_BARRIER and step.effects.accumulates:
         return f"accumulating into a tile of fewer than {ACCUMULATE_BOXES} boxes of 16x16 needs a barrier on every chip"
-    return f"{source.name} starts its ops in order, but may overlap them" if kind is Kind.MISSING_BARRIER else None
+    return (
+        f"{source.name} starts its ops in order, but may overlap them" if kind is FindingKind.MISSING_BARRIER else None
+    )
 
 
 def _order_fix(witness: Witness) -> str:
@@ -163,7 +175,7 @@ def _order_fix(witness: Witness) -> str:
     pair = f"pto.set_flag{flag} after line {line_of(earlier.op)} and pto.wait_flag{flag} {before}"
     if earlier.op.parent is not step.op.parent:
         return f"put pto.set_flag{flag} and then pto.wait_flag{flag} {before}"
-    for mine, theirs in zip(step.trips, earlier.trips, strict=False):
+    for mine, theirs in zip(step.iterations, earlier.iterations, strict=False):
         if mine != theirs:
             return (
                 f"put {pair}, with one more set before the loop at line {line_of(mine.loop)} and one more wait after it"
@@ -172,32 +184,36 @@ def _order_fix(witness: Witness) -> str:
 
 
 def _free_id(run: Run, source: Pipe, sink: Pipe) -> int | None:
-    taken = {(step.source, step.sink, step.id) for step in run.steps if type(step) is Sync}
-    taken.update(flag for step in run.steps if type(step) is Work for flag in step.effects.inner_flags)
+    taken = {(step.source, step.sink, step.id) for step in run.instructions if type(step) is SyncInstruction}
+    taken.update(flag for step in run.instructions if type(step) is Work for flag in step.effects.inner_flags)
     return next((id for id in range(Pipe.S in (source, sink), EVENT_IDS) if (source, sink, id) not in taken), None)
 
 
-def _sync_fault(witness: Witness, step: Sync) -> Description:
+def _sync_fault(witness: Witness, step: SyncInstruction) -> Description:
     (kind, _, earlier, *_), run = witness
     what, is_mutex = sync_text(step), step.verb in (Verb.LOCK, Verb.UNLOCK)
-    if kind is Kind.ILLEGAL:
+    if kind is FindingKind.ILLEGAL:
         return Description(witness, *_illegal(step, run))
     if is_mutex:
-        state = "is never released" if kind is Kind.LEFT_SET else "is taken twice"
+        state = "is never released" if kind is FindingKind.LEFT_SET else "is taken twice"
         if step.verb is Verb.UNLOCK:
             state = f"is released by {step.source.name}, which does not hold it"
         other = ("it was taken here", earlier) if earlier else None
         return Description(witness, f"{what} {state}", "follow each get_buf with one rls_buf on the same pipe", other)
-    if kind is Kind.LEFT_SET:
+    if kind is FindingKind.LEFT_SET:
         message = f"{what} is still set at the return, where the next kernel finds it"
         return Description(witness, message, f"put {_flag_op('wait', step)} before the return on this path")
-    if kind is Kind.HANG:
+    if kind is FindingKind.HANG:
         other = ("the last set was used up here", earlier) if earlier else _next_set(witness.finding, run)
-        where = f"the loop at line {line_of(step.trips[0].loop)}" if step.trips and not earlier else "it on this path"
+        where = (
+            f"the loop at line {line_of(step.iterations[0].loop)}"
+            if step.iterations and not earlier
+            else "it on this path"
+        )
         message = f"{step.sink.name} waits for {what}, which is not set"
         return Description(witness, message, f"put {_flag_op('set', step)} before {where}", other)
     assert earlier is not None
-    if kind is Kind.DOUBLE_SET:
+    if kind is FindingKind.DOUBLE_SET:
         fix = f"put {_flag_op('wait', step)} between the two, or give one another id"
         return Description(
             witness, f"{what} is set twice with no wait between", fix, ("the first set is here", earlier)
@@ -206,17 +222,17 @@ def _sync_fault(witness: Witness, step: Sync) -> Description:
     return Description(witness, message, "give one of the two pairs another id", ("that wait is here", earlier))
 
 
-def _flag_op(verb: str, step: Sync) -> str:
+def _flag_op(verb: str, step: SyncInstruction) -> str:
     return f"pto.{verb}_flag[<PIPE_{step.source.name}>, <PIPE_{step.sink.name}>, <EVENT_ID{step.id}>]"
 
 
-def _next_set(finding: Finding, run: Run) -> tuple[str, Step] | None:
-    assert isinstance(finding.step, Sync)
-    sets = (step for step in run.steps if type(step) is Sync and step.verb is Verb.SET)
+def _next_set(finding: Finding, run: Run) -> tuple[str, Issued] | None:
+    assert isinstance(finding.step, SyncInstruction)
+    sets = (step for step in run.instructions if type(step) is SyncInstruction and step.verb is Verb.SET)
     return next((("its first set comes later", step) for step in sets if step[3:] == finding.step[3:]), None)
 
 
-def _illegal(step: Sync, run: Run) -> tuple[str, str]:
+def _illegal(step: SyncInstruction, run: Run) -> tuple[str, str]:
     if step.verb is Verb.BARRIER:
         return f"{run.arch.upper()} has no {sync_text(step)}", "remove it: that pipe orders its own work"
     if step.verb in (Verb.LOCK, Verb.UNLOCK):

@@ -5,15 +5,15 @@ from itertools import islice, takewhile
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ptopass.check.descriptors import argument_name
 from ptopass.check.fifos import Fifos, Side
-from ptopass.check.inputs import varied_inputs
-from ptopass.check.interpreter import Kernel
-from ptopass.check.trace import Run
 from ptopass.check.traffic import Traffic
-from ptopass.check.wording import inputs_text
 from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import TransferOp
+from ptopass.machine.descriptors import argument_name
+from ptopass.machine.inputs import varied_inputs
+from ptopass.machine.interpreter import Interpreter
+from ptopass.machine.trace import Run
+from ptopass.machine.wording import inputs_text
 
 _RUNS, _OPS_PER_RUN = 8, 30_000
 
@@ -35,7 +35,7 @@ def _witnessed(fifos: Fifos, pair: tuple[Side, Side], pinned: Mapping[str, int |
         return
     # What only the vector function takes is its lane, and the first lane takes part in every transfer.
     first_lane = {name: 0 for name, _ in vector[shared:]}
-    kernels = {side: Kernel(*side) for side in pair}
+    kernels = {side: Interpreter(*side) for side in pair}
     for inputs in islice(varied_inputs(), _RUNS):
         runs = {
             side: k.run(inputs._replace(pinned={**first_lane, **pinned}), _OPS_PER_RUN) for side, k in kernels.items()
@@ -52,4 +52,4 @@ def _sees_its_own_data(run: Run) -> bool:
 
 
 def _traffic(run: Run) -> Traffic:
-    return Traffic([step.op for step in run.steps if isinstance(step.op, TransferOp)], complete=not run.stopped)
+    return Traffic([step.op for step in run.instructions if isinstance(step.op, TransferOp)], complete=not run.stopped)

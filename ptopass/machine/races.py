@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ptopass.check.findings import Clash, Finding, Kind
-from ptopass.check.footprint import Footprint, Memory, shared_bytes
-from ptopass.check.trace import Invalidate, Run, Step, Sync, Verb, Work
 from ptopass.dialects.pto import FenceOp, PushOp, Remote, Role
+from ptopass.machine.byte_sets import ByteSet, Memory, shared_bytes
+from ptopass.machine.findings import Clash, Finding, FindingKind
+from ptopass.machine.trace import Invalidate, Issued, Run, SyncInstruction, Verb, Work
 from ptopass.target import EVENT_IDS, PIPES, Arch, Core, Pipe, Space, capacity, has_barrier, has_flag
 from ptopass.target.chip import ACCUMULATE_BOXES, CHAIN_BYTES
 
@@ -25,7 +25,7 @@ Clock = list[int]
 Flag = tuple[Pipe, Pipe, int]
 Record = tuple[int, Work, int]
 """A step's number, the step, and which of its accesses is meant."""
-Ledger = dict[Footprint, Record]
+AccessHistory = dict[ByteSet, Record]
 """The latest access to each footprint, oldest first."""
 
 
@@ -38,7 +38,7 @@ class Conflict(NamedTuple):
     clash: Clash
 
 
-class Order:
+class RaceDetector:
     hindsight = 0
     """How many of the accesses that a pipe knows to be complete are looked at all the same."""
 
@@ -50,21 +50,21 @@ class Order:
         self._faults = 0
         self._raised: dict[Flag, tuple[int, Clock]] = {}
         self._lowered: dict[Flag, int] = {}
-        self._locked: dict[int, Sync] = {}
+        self._locked: dict[int, SyncInstruction] = {}
         self._unlocked: dict[int, tuple[Clock, int]] = {}
-        self._ledgers: defaultdict[Memory, dict[tuple[Pipe, bool, bool], Ledger]] = defaultdict(dict)
+        self._ledgers: defaultdict[Memory, dict[tuple[Pipe, bool, bool], AccessHistory]] = defaultdict(dict)
         self._last_store: dict[Pipe, int] = {}
-        self._uninvalidated: defaultdict[tuple[Memory, bool], Ledger] = defaultdict(dict)
+        self._uninvalidated: defaultdict[tuple[Memory, bool], AccessHistory] = defaultdict(dict)
         """Writes to global memory since the last cacheinvalid, through the cache or past it."""
-        self._invalidated: dict[Footprint, int] = {}
+        self._invalidated: dict[ByteSet, int] = {}
 
     def findings(self) -> list[Finding]:
         """The first of each kind between each pair of ops."""
-        for now, step in enumerate(self.run.steps):
+        for now, step in enumerate(self.run.instructions):
             self.now = now
             if type(step) is Work:
                 self._work(step)
-            elif type(step) is Sync:
+            elif type(step) is SyncInstruction:
                 self._sync(step)
             elif type(step) is Invalidate:
                 self._invalidate(step)
@@ -73,21 +73,21 @@ class Order:
         if not self.run.stopped:
             self.now += 1
             self._finish_stores(None, _S)
-            for step in [self.run.steps[at] for at, _ in self._raised.values()] + list(self._locked.values()):
-                self._report(Kind.LEFT_SET, step)
+            for step in [self.run.instructions[at] for at, _ in self._raised.values()] + list(self._locked.values()):
+                self._report(FindingKind.LEFT_SET, step)
         return list(self._findings.values())
 
     def _report(
         self,
-        kind: Kind,
-        step: Step | None,
-        earlier: Step | None = None,
+        kind: FindingKind,
+        step: Issued | None,
+        earlier: Issued | None = None,
         pipes: tuple[Pipe, Pipe] = (Pipe.ALL, Pipe.ALL),
         clash: Clash | None = None,
     ) -> None:
         key = kind, step and step.op, earlier and earlier.op
         if key not in self._findings:
-            self._faults += kind is not Kind.EARLY_REUSE
+            self._faults += kind is not FindingKind.EARLY_REUSE
             self._findings[key] = Finding(kind, step, earlier, *pipes, clash)
 
     # Clocks
@@ -112,9 +112,9 @@ class Order:
 
     # Flags, barriers and mutexes
 
-    def _sync(self, step: Sync) -> None:
+    def _sync(self, step: SyncInstruction) -> None:
         if not self._exists(step):
-            self._report(Kind.ILLEGAL, step)
+            self._report(FindingKind.ILLEGAL, step)
         elif step.verb is Verb.SET:
             self._set(step)
         elif step.verb is Verb.WAIT:
@@ -126,7 +126,7 @@ class Order:
         else:
             self.learn(step.source, self._done_on(step.source))
 
-    def _exists(self, step: Sync) -> bool:
+    def _exists(self, step: SyncInstruction) -> bool:
         if step.verb is Verb.BARRIER:
             return has_barrier(self.run.arch, step.source)
         if step.verb is Verb.SET or step.verb is Verb.WAIT:
@@ -134,36 +134,38 @@ class Order:
             return 0 <= step.id < EVENT_IDS and any(has_flag(core, step.source, step.sink) for core in cores)
         return self.run.arch is Arch.A5 and 0 <= step.id < MUTEX_IDS and step.source is not Pipe.ALL
 
-    def _set(self, step: Sync) -> None:
+    def _set(self, step: SyncInstruction) -> None:
         flag = step.source, step.sink, step.id
         if flag in self._raised:
-            self._report(Kind.DOUBLE_SET, step, self.run.steps[self._raised[flag][0]])
+            self._report(FindingKind.DOUBLE_SET, step, self.run.instructions[self._raised[flag][0]])
         elif flag in self._lowered and step.sink is not _S:
             lowered = self._lowered[flag]
             if not self.knows(step.source, step.sink, lowered):
-                self._report(Kind.EARLY_REUSE, step, self.run.steps[lowered], (step.sink, step.source))
+                self._report(FindingKind.EARLY_REUSE, step, self.run.instructions[lowered], (step.sink, step.source))
         self._raised[flag] = self.now, self._done_on(step.source)
 
-    def _wait(self, step: Sync) -> None:
+    def _wait(self, step: SyncInstruction) -> None:
         flag = step.source, step.sink, step.id
         if flag not in self._raised:
-            self._report(Kind.HANG, step, self.run.steps[self._lowered[flag]] if flag in self._lowered else None)
+            self._report(
+                FindingKind.HANG, step, self.run.instructions[self._lowered[flag]] if flag in self._lowered else None
+            )
             return
         set_at, news = self._raised.pop(flag)
         self._lowered[flag] = self.now
         self.learn(step.sink, news, set_at)
 
-    def _mutex(self, step: Sync) -> None:
+    def _mutex(self, step: SyncInstruction) -> None:
         holder = self._locked.pop(step.id, None)
         if step.verb is Verb.LOCK:
             if holder:
-                self._report(Kind.HANG, step, holder)
+                self._report(FindingKind.HANG, step, holder)
             self._locked[step.id] = step
             if step.id in self._unlocked:
                 self.learn(step.source, *self._unlocked[step.id])
         else:
             if not holder or holder.source is not step.source:
-                self._report(Kind.HANG, step, holder)
+                self._report(FindingKind.HANG, step, holder)
             self._unlocked[step.id] = self._done_on(step.source), self.now
 
     # Accesses
@@ -178,12 +180,12 @@ class Order:
                 self.learn(pipe, self._done_on(pipe))
         for flag in effects.inner_flags:
             if flag in self._raised:
-                self._report(Kind.LIBRARY_CLASH, step, self.run.steps[self._raised[flag][0]])
+                self._report(FindingKind.LIBRARY_CLASH, step, self.run.instructions[self._raised[flag][0]])
         if effects.remote is not Remote.NONE and Remote.RELEASES in effects.remote:
             self._finish_stores(step, effects.pipe)
         touched = [
             (number, footprint)
-            for number, footprint in enumerate(step.footprints)
+            for number, footprint in enumerate(step.touched)
             if footprint.run and not (step.wild and footprint.memory.space is _GM)
         ]
         conflicts: list[Conflict] = []
@@ -192,7 +194,9 @@ class Order:
             if memory.space is _GM:
                 self._check_cache(step, number)
             elif memory.placed and (footprint.begin < 0 or footprint.end > capacity(self.run.arch, memory.space)):
-                self._report(Kind.OUT_OF_RANGE, step, clash=Clash(number, number, (footprint.begin, footprint.end)))
+                self._report(
+                    FindingKind.OUT_OF_RANGE, step, clash=Clash(number, number, (footprint.begin, footprint.end))
+                )
             for pipe in effects.starts:
                 conflicts += self._conflicts(step, number, pipe)
         if conflicts:
@@ -203,7 +207,7 @@ class Order:
             if pipe not in effects.starts:
                 self.learn(pipe, self._done_on(effects.pipe))
             for number, footprint in touched:
-                use = step.uses[number]
+                use = step.accesses[number]
                 ledger = self._ledgers[footprint.memory].setdefault((pipe, use.writes, use.role is _ATOMIC), {})
                 ledger.pop(footprint, None)
                 ledger[footprint] = self.now, step, number
@@ -212,7 +216,7 @@ class Order:
 
     def _conflicts(self, step: Work, number: int, pipe: Pipe) -> Iterator[Conflict]:
         """The latest on each pipe."""
-        use, footprint = step.uses[number], step.footprints[number]
+        use, footprint = step.accesses[number], step.touched[number]
         for (other, wrote, was_atomic), ledger in self._ledgers[footprint.memory].items():
             if not (wrote or use.writes or (footprint.memory.space is _ACC and other is not pipe)):
                 continue
@@ -234,30 +238,30 @@ class Order:
         """After a fault it goes on as if that were mended, and takes first those whose cure may cure the rest."""
         for crosses, moment, other, pipe, _, clash in sorted(conflicts, reverse=True):
             if not self.knows(pipe, other, moment):
-                kind = Kind.RACE if crosses else Kind.MISSING_BARRIER
-                self._report(kind, step, self.run.steps[moment], (other, pipe), clash)
+                kind = FindingKind.RACE if crosses else FindingKind.MISSING_BARRIER
+                self._report(kind, step, self.run.instructions[moment], (other, pipe), clash)
                 self.learn(pipe, [min(moment, known) for known in self._done_on(other)])
 
     def _finish_stores(self, step: Work | None, pipe: Pipe) -> None:
         for other, moment in self._last_store.items():
             if other is not pipe and not self.knows(pipe, other, moment):
-                self._report(Kind.UNFINISHED, step, self.run.steps[moment], (other, pipe))
+                self._report(FindingKind.UNFINISHED, step, self.run.instructions[moment], (other, pipe))
 
     # The scalar cache
 
     def _check_cache(self, step: Work, number: int) -> None:
         """A write on one side of the cache reaches the other side only through a cacheinvalid."""
-        cached, footprint = step.effects.cached, step.footprints[number]
+        cached, footprint = step.effects.cached, step.touched[number]
         if not cached and step.effects.pipe is _S:
             return  # Signals invalidate their own line.
         for touched, (moment, earlier, its_number) in self._uninvalidated[footprint.memory, not cached].items():
             shared = shared_bytes(touched, footprint)
             if shared and not any(_holds(line, footprint.memory, shared) for line in self._lines_since(moment)):
-                self._report(Kind.STALE_CACHE, step, earlier, clash=Clash(its_number, number, shared))
-        if step.uses[number].writes:
+                self._report(FindingKind.STALE_CACHE, step, earlier, clash=Clash(its_number, number, shared))
+        if step.accesses[number].writes:
             self._uninvalidated[footprint.memory, cached][footprint] = self.now, step, number
 
-    def _lines_since(self, moment: int) -> Iterable[Footprint]:
+    def _lines_since(self, moment: int) -> Iterable[ByteSet]:
         return (line for line, dropped in self._invalidated.items() if dropped > moment)
 
     def _invalidate(self, step: Invalidate) -> None:
@@ -268,16 +272,16 @@ class Order:
             self._invalidated.clear()
 
 
-def _holds(line: Footprint, memory: Memory, span: tuple[int, int]) -> bool:
+def _holds(line: ByteSet, memory: Memory, span: tuple[int, int]) -> bool:
     return line.memory is memory and line.begin <= span[0] and span[1] <= line.end
 
 
-def is_chained(earlier: Work, later: Work, footprint: Footprint, pipe: Pipe) -> bool:
+def is_chained(earlier: Work, later: Work, footprint: ByteSet, pipe: Pipe) -> bool:
     """Whether the pipe itself orders an access after an earlier op of its own."""
     if pipe is Pipe.MTE1 and (earlier.effects.remote or later.effects.remote):
         return True  # A FIFO op on this pipe only waits or signals.
-    result = earlier.footprints[0]
-    if not earlier.uses[0].writes or result.memory is not footprint.memory or result.begin != footprint.begin:
+    result = earlier.touched[0]
+    if not earlier.accesses[0].writes or result.memory is not footprint.memory or result.begin != footprint.begin:
         return False
     if pipe is Pipe.M:
         return later.effects.accumulates and min(result.size, footprint.size) >= ACCUMULATE_BOXES * _BOX_BYTES
@@ -286,6 +290,8 @@ def is_chained(earlier: Work, later: Work, footprint: Footprint, pipe: Pipe) -> 
         and result == footprint
         and not result.axes
         and result.run >= CHAIN_BYTES
-        and any(use.reads and read == result for use, read in zip(later.uses, later.footprints, strict=True))
-        and all(a.number == b.number for a, b in zip(earlier.trips, later.trips, strict=False) if a.loop is b.loop)
+        and any(use.reads and read == result for use, read in zip(later.accesses, later.touched, strict=True))
+        and all(
+            a.number == b.number for a, b in zip(earlier.iterations, later.iterations, strict=False) if a.loop is b.loop
+        )
     )

@@ -3,7 +3,7 @@
 import pytest
 from sketch import SIGNAL, kinds, verdict
 
-from ptopass.check.describe import describe
+from ptopass.report.describe import describe
 
 TILES = "tile %x: V @ 0\ntile %y: V @ 2048\n"
 BIG = "tile %x: BIG @ 0\ntile %y: BIG @ 4096\ntile %z: BIG @ 8192\n"

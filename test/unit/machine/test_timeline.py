@@ -6,11 +6,11 @@ import pytest
 from sketch import kernel
 
 from ptopass import pipeline
-from ptopass.check.inputs import Inputs
-from ptopass.check.interpreter import kernels_of
-from ptopass.check.timing import Schedule
 from ptopass.cli.failure import CommandError
 from ptopass.cli.timeline import main
+from ptopass.machine.inputs import Inputs
+from ptopass.machine.interpreter import interpreters_of
+from ptopass.machine.timing import Schedule
 from ptopass.target.costs import Case
 
 STAGES = """tile %x: V
@@ -36,7 +36,7 @@ def draw(folder, ending, *options):
     ],
 )
 def test_a_wait_holds_its_pipe_until_the_result_is_there(case, cycles):
-    (only,) = kernels_of(pipeline.load(kernel("tile %x: V\nload %in0 %x\nsync MTE2 V\ntexp %x %x")))
+    (only,) = interpreters_of(pipeline.load(kernel("tile %x: V\nload %in0 %x\nsync MTE2 V\ntexp %x %x")))
     assert Schedule(only.run(Inputs((0,)), 100), case).cycles == pytest.approx(cycles)
 
 

@@ -26,7 +26,7 @@ class Memory:
     argument: int = -1
 
 
-class Footprint(NamedTuple):
+class ByteSet(NamedTuple):
     """A run of bytes, repeated along each axis."""
 
     memory: Memory
@@ -44,16 +44,16 @@ class Footprint(NamedTuple):
         return [(begin + at, begin + at + run) for at in _offsets(self.axes)] if run else []
 
 
-def contiguous(memory: Memory, begin: int, size: int) -> Footprint:
-    return Footprint(memory, begin, begin + size, size)
+def contiguous(memory: Memory, begin: int, size: int) -> ByteSet:
+    return ByteSet(memory, begin, begin + size, size)
 
 
-def strided(memory: Memory, begin: int, run: int, axes: Axes) -> Footprint:
+def strided(memory: Memory, begin: int, run: int, axes: Axes) -> ByteSet:
     first, length, run, axes = _normalise(run, axes)
-    return Footprint(memory, begin + first, begin + first + length, run, axes)
+    return ByteSet(memory, begin + first, begin + first + length, run, axes)
 
 
-def shared_bytes(a: Footprint, b: Footprint) -> Span | None:
+def shared_bytes(a: ByteSet, b: ByteSet) -> Span | None:
     """The first range that two footprints in one memory have in common."""
     if a.end <= b.begin or b.end <= a.begin:
         return None

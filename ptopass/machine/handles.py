@@ -5,8 +5,8 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from ptopass.check.footprint import Axes, Footprint, Memory, contiguous, strided
 from ptopass.dialects.pto.tiles import Compact, TileType
+from ptopass.machine.byte_sets import Axes, ByteSet, Memory, contiguous, strided
 
 _FAR = 1 << 60
 
@@ -43,24 +43,24 @@ class Geometry(NamedTuple):
 
 
 @dataclass(slots=True)
-class Tile:
+class TileHandle:
     memory: Memory
     address: int
     geometry: Geometry
     valid_rows: int
     valid_cols: int
 
-    def copy(self) -> "Tile":
-        return Tile(self.memory, self.address, self.geometry, self.valid_rows, self.valid_cols)
+    def copy(self) -> "TileHandle":
+        return TileHandle(self.memory, self.address, self.geometry, self.valid_rows, self.valid_cols)
 
-    def valid(self) -> Footprint:
+    def valid(self) -> ByteSet:
         return self.window(0, 0, self.valid_rows, self.valid_cols)
 
-    def whole(self) -> Footprint:
+    def whole(self) -> ByteSet:
         geometry = self.geometry
         return strided(self.memory, self.address, *_window(geometry, 0, 0, geometry.rows, geometry.cols))
 
-    def window(self, row: int, col: int, rows: int, cols: int, by_rows: bool = False) -> Footprint:
+    def window(self, row: int, col: int, rows: int, cols: int, by_rows: bool = False) -> ByteSet:
         if rows <= 0 or cols <= 0:
             return contiguous(self.memory, self.address, 0)
         geometry = _packed(self.geometry, self.valid_rows, self.valid_cols) if self.geometry.packed else self.geometry
@@ -72,7 +72,7 @@ class Tile:
             run, axes = min(rows, geometry.rows - row) * line, axes[1:]
         return strided(self.memory, begin, run, axes)
 
-    def element(self, index: int) -> Footprint:
+    def element(self, index: int) -> ByteSet:
         found = contiguous(self.memory, self.address + index * self.geometry.element, self.geometry.element)
         if index < 0 or found.end > self.whole().end:
             raise Stop("reaches outside a tile")
@@ -95,7 +95,7 @@ def _packed(geometry: Geometry, rows: int, cols: int) -> Geometry:
     return geometry._replace(across=-(-min(rows, geometry.rows) // geometry.box_rows) * geometry.down)
 
 
-class View(NamedTuple):
+class ViewHandle(NamedTuple):
     """A pointer has no shape."""
 
     memory: Memory
@@ -107,25 +107,25 @@ class View(NamedTuple):
     wild: bool = False
     """It is not inside the view that it was cut from."""
 
-    def valid(self) -> Footprint:
+    def valid(self) -> ByteSet:
         if not self.shape:
-            return Footprint(self.memory, -_FAR, _FAR, 2 * _FAR)
+            return ByteSet(self.memory, -_FAR, _FAR, 2 * _FAR)
         return strided(self.memory, self.address, self.element_bytes, tuple(zip(self.strides, self.shape, strict=True)))
 
-    def whole(self) -> Footprint:
+    def whole(self) -> ByteSet:
         return self.valid()
 
-    def element(self, index: int) -> Footprint:
+    def element(self, index: int) -> ByteSet:
         return contiguous(self.memory, self.address + index * self.element_bytes, self.element_bytes)
 
-    def somewhere(self, *offsets: int) -> "View":
+    def somewhere(self, *offsets: int) -> "ViewHandle":
         """All of a dense tensor, for a window whose bytes its strides do not give. Unit axes keep the offsets."""
         shape = (prod(self.shape), *(1 for _ in offsets))
         return self._replace(shape=shape, strides=(self.element_bytes, *offsets))
 
-    def part(self, offsets: tuple[int, ...], sizes: tuple[int, ...]) -> "View":
+    def part(self, offsets: tuple[int, ...], sizes: tuple[int, ...]) -> "ViewHandle":
         address, wild = self.address, self.wild
         for offset, size, extent, stride in zip(offsets, sizes, self.shape, self.strides, strict=False):
             address += offset * stride
             wild = wild or offset < 0 or offset + size > extent
-        return View(self.memory, address, self.element_bytes, sizes, self.strides, wild)
+        return ViewHandle(self.memory, address, self.element_bytes, sizes, self.strides, wild)

@@ -7,12 +7,12 @@ from typing import Any
 
 from xdsl.ir import BlockArgument
 
-from ptopass.check.footprint import Memory
-from ptopass.check.frame import Action, Frame
-from ptopass.check.values import Geometry, Stop, Tile, View
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MemoryType, MultiTileType, PointerType, TileType, ViewType, name_of
 from ptopass.dialects.pto.views import layout_of
+from ptopass.machine.byte_sets import Memory
+from ptopass.machine.frame import Action, Frame
+from ptopass.machine.handles import Geometry, Stop, TileHandle, ViewHandle
 from ptopass.target import Space
 
 Builder = Callable[[Frame, Any], Action]
@@ -42,7 +42,7 @@ def argument_name(argument: BlockArgument[Any]) -> str:
     return name_of(argument) or f"arg{argument.index}"
 
 
-def argument_value(frame: Frame, argument: BlockArgument[Any]) -> Tile | View | None:
+def argument_value(frame: Frame, argument: BlockArgument[Any]) -> TileHandle | ViewHandle | None:
     """None for a scalar."""
     type, name = argument.type, f"%{argument_name(argument)}"
     if isinstance(type, TileType | MultiTileType):
@@ -54,17 +54,19 @@ def argument_value(frame: Frame, argument: BlockArgument[Any]) -> Tile | View | 
     return dense_view(type, memory, 0)
 
 
-def new_tile(type: TileType, memory: Memory, address: int, rows: int | None = None, cols: int | None = None) -> Tile:
+def new_tile(
+    type: TileType, memory: Memory, address: int, rows: int | None = None, cols: int | None = None
+) -> TileHandle:
     rows, cols = (type.valid_rows if rows is None else rows), (type.valid_cols if cols is None else cols)
-    return Tile(
+    return TileHandle(
         memory, address, Geometry.of(type), type.rows if rows is None else rows, type.cols if cols is None else cols
     )
 
 
-def dense_view(type: MemoryType, memory: Memory, address: int) -> View:
+def dense_view(type: MemoryType, memory: Memory, address: int) -> ViewHandle:
     shape = tuple(extent or _UNKNOWN_EXTENT for extent in type.shape) if isinstance(type, ViewType) else ()
     strides = tuple(accumulate(shape[:0:-1], mul, initial=type.element_bits // 8))[::-1]
-    return View(memory, address, type.element_bits // 8, shape, strides)
+    return ViewHandle(memory, address, type.element_bits // 8, shape, strides)
 
 
 def _unplaced(op: pto.PtoOp, space: Space) -> Memory:
@@ -83,11 +85,11 @@ def _alloc(frame: Frame, op: pto.AllocOp) -> Action:
     memory = frame.memories[type.space] if op.addr else _unplaced(op, type.space)
     blank = new_tile(type, memory, 0)
 
-    def alloc(address: int | None, rows: int | None, cols: int | None) -> Tile:
+    def alloc(address: int | None, rows: int | None, cols: int | None) -> TileHandle:
         if address is None and frame.dataflow:
             frame.dataflow.forget(memory)
         rows, cols = (blank.valid_rows if rows is None else rows), (blank.valid_cols if cols is None else cols)
-        return Tile(memory, _aligned(address or 0), blank.geometry, rows, cols)
+        return TileHandle(memory, _aligned(address or 0), blank.geometry, rows, cols)
 
     return frame.computing(op, alloc, op.addr, op.valid_row, op.valid_col)
 
@@ -96,7 +98,7 @@ def _alloc(frame: Frame, op: pto.AllocOp) -> Action:
 def _slot(frame: Frame, op: pto.MultiTileGetOp) -> Action:
     type = op.source.type
 
-    def get(first: Tile, slot: int) -> Tile:
+    def get(first: TileHandle, slot: int) -> TileHandle:
         tile = first.copy()
         tile.address += slot % (1 << 64) % type.count * type.slot_bytes
         return tile
@@ -109,7 +111,7 @@ def _subview(frame: Frame, op: pto.SubviewOp) -> Action:
     type: TileType = op.result.type
     rows, cols = op.option("sizes")
 
-    def cut(parent: Tile, row: int, col: int, valid_rows: int | None, valid_cols: int | None) -> Tile:
+    def cut(parent: TileHandle, row: int, col: int, valid_rows: int | None, valid_cols: int | None) -> TileHandle:
         geometry = parent.geometry
         tile = new_tile(type, parent.memory, parent.address, valid_rows, valid_cols)
         tile.valid_rows, tile.valid_cols = min(tile.valid_rows, rows), min(tile.valid_cols, cols)
@@ -134,7 +136,7 @@ def _alias(frame: Frame, op: pto.AliasOp) -> Action:
     type: TileType = op.result.type
     keeps_valid = isinstance(op, pto.BitcastOp)
 
-    def alias(tile: Tile) -> Tile:
+    def alias(tile: TileHandle) -> TileHandle:
         valid = (tile.valid_rows, tile.valid_cols) if keeps_valid and type.valid_rows is None else ()
         return new_tile(type, tile.memory, tile.address, *valid)
 
@@ -143,12 +145,12 @@ def _alias(frame: Frame, op: pto.AliasOp) -> Action:
 
 @_executes("copy_tile_descriptor")
 def _copy(frame: Frame, op: pto.PtoOp) -> Action:
-    return frame.computing(op, Tile.copy, op.operands[0])
+    return frame.computing(op, TileHandle.copy, op.operands[0])
 
 
 @_executes("tget_scale_addr")
 def _bind_scales(frame: Frame, op: pto.PtoOp) -> Action:
-    def bind(tile: Tile, scales: Tile) -> None:
+    def bind(tile: TileHandle, scales: TileHandle) -> None:
         memory = Memory(Space.SCALING, f"the scales of {tile.memory.name}", placed=False)
         scales.memory, scales.address = frame.scales.setdefault(tile.memory, memory), tile.address // _BYTES_PER_SCALE
 
@@ -157,7 +159,7 @@ def _bind_scales(frame: Frame, op: pto.PtoOp) -> Action:
 
 @_executes("set_validshape")
 def _set_valid(frame: Frame, op: pto.SetValidShapeOp) -> Action:
-    def resize(tile: Tile, rows: int, cols: int) -> None:
+    def resize(tile: TileHandle, rows: int, cols: int) -> None:
         tile.valid_rows, tile.valid_cols = rows, cols
 
     return frame.computing(op, resize, op.source, op.valid_row, op.valid_col)
@@ -168,7 +170,7 @@ def _get_valid(frame: Frame, op: pto.PtoOp) -> Action:
     fields = ("valid_cols",) if op.name.endswith("cols") else ("valid_rows", "valid_cols")
     pairs = list(zip(map(frame.slot, op.results), fields, strict=False))
 
-    def get(tile: Tile) -> None:
+    def get(tile: TileHandle) -> None:
         for slot, field in pairs:
             frame.values[slot] = getattr(tile, field)
 
@@ -189,7 +191,7 @@ def _declare_view(frame: Frame, op: pto.PtoOp) -> Action:
 
 @_executes("tassign")
 def _assign(frame: Frame, op: pto.AssignOp) -> Action:
-    def assign(tile: Tile, address: int) -> Tile:
+    def assign(tile: TileHandle, address: int) -> TileHandle:
         tile.memory, tile.address = frame.memories[tile.memory.space], _aligned(address)
         return tile
 
@@ -207,8 +209,10 @@ def _reserve(frame: Frame, op: pto.ReserveBufferOp) -> Action:
 def _make_view(frame: Frame, op: pto.MakeTensorViewOp) -> Action:
     size, rank = op.result.type.element_bits // 8, len(op.shape)
 
-    def make(pointer: View, *extents: int) -> View:
-        return View(pointer.memory, pointer.address, size, extents[:rank], tuple(size * n for n in extents[rank:]))
+    def make(pointer: ViewHandle, *extents: int) -> ViewHandle:
+        return ViewHandle(
+            pointer.memory, pointer.address, size, extents[:rank], tuple(size * n for n in extents[rank:])
+        )
 
     return frame.computing(op, make, op.ptr, *op.shape, *op.strides)
 
@@ -217,13 +221,13 @@ def _make_view(frame: Frame, op: pto.MakeTensorViewOp) -> Action:
 def _partition(frame: Frame, op: pto.PartitionViewOp) -> Action:
     rank = len(op.offsets)
     if rank == 2 and layout_of(op.result).startswith("mx"):
-        return frame.computing(op, View.somewhere, op.source, *op.offsets)
+        return frame.computing(op, ViewHandle.somewhere, op.source, *op.offsets)
     return frame.computing(op, lambda view, *at: view.part(at[:rank], at[rank:]), op.source, *op.offsets, *op.sizes)
 
 
 @_executes("get_tensor_view_dim", "get_tensor_view_stride")
 def _extent(frame: Frame, op: pto.PtoOp) -> Action:
-    def get(view: View, axis: int) -> int:
+    def get(view: ViewHandle, axis: int) -> int:
         if not 0 <= axis < len(view.shape):
             raise Stop("asks for a dimension that a view lacks")
         return view.shape[axis] if op.name.endswith("dim") else view.strides[axis] // view.element_bytes
@@ -240,8 +244,8 @@ def _add(frame: Frame, op: pto.AddPtrOp) -> Action:
 def _cast(frame: Frame, op: pto.PointerCastOp) -> Action:
     type = op.result.type
 
-    def cast(value: View | int) -> View | int:
-        if isinstance(value, View):
+    def cast(value: ViewHandle | int) -> ViewHandle | int:
+        if isinstance(value, ViewHandle):
             value = (value.memory.argument + 1 << _ARGUMENT_SHIFT) + value.address
         if not isinstance(type, PointerType):
             return value

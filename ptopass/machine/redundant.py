@@ -10,8 +10,8 @@ from collections.abc import Hashable
 from xdsl.ir import Operation
 from xdsl.utils.disjoint_set import DisjointSet
 
-from ptopass.check.order import Clock, Order
-from ptopass.check.trace import Run, Sync, Verb
+from ptopass.machine.races import Clock, RaceDetector
+from ptopass.machine.trace import Run, SyncInstruction, Verb
 from ptopass.target import PIPES, Pipe
 
 Carriers = tuple[Operation, ...]
@@ -36,7 +36,7 @@ class FlagUse:
         return [group for group in groups.values() if self.relied_on.isdisjoint(group)]
 
 
-class TracedOrder(Order):
+class TracingRaceDetector(RaceDetector):
     hindsight = 32
 
     def __init__(self, run: Run, use: FlagUse) -> None:
@@ -52,16 +52,16 @@ class TracedOrder(Order):
         return known
 
     def learn(self, pipe: Pipe, news: Clock, teller: int | None = None) -> None:
-        told = None if teller is None else self.run.steps[teller]
+        told = None if teller is None else self.run.instructions[teller]
         own: Carriers = ()
-        if isinstance(told, Sync) and told.verb is Verb.SET:
+        if isinstance(told, SyncInstruction) and told.verb is Verb.SET:
             own = (told.op,)
-            self._use.pairs[told.op, self.run.steps[self.now].op] = None
+            self._use.pairs[told.op, self.run.instructions[self.now].op] = None
         for learner in PIPES if pipe is Pipe.S else (pipe,):
             for other, moment in zip(PIPES, news, strict=True):
                 if moment > self.clocks[learner][other]:
                     carriers = own
-                    if isinstance(told, Sync) and told.source is not other:
+                    if isinstance(told, SyncInstruction) and told.source is not other:
                         carriers += self._first_carriers(told.source, other, moment)
                     self._moments[learner][other].append(moment)
                     self._carriers[learner][other].append(carriers)

@@ -7,22 +7,22 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from ptopass.check.footprint import Footprint
 from ptopass.dialects.pto.effects import Effects, Role
+from ptopass.machine.byte_sets import ByteSet
 from ptopass.target import Arch, Core, Pipe
 
 
-class Trip(NamedTuple):
+class Iteration(NamedTuple):
     loop: Operation
     number: int
     """Counted from 0."""
 
 
-Trips = tuple[Trip, ...]
+Iterations = tuple[Iteration, ...]
 """The loops around an instruction, outermost first."""
 
 
-class Use(NamedTuple):
+class TracedAccess(NamedTuple):
     """An access, less its bytes."""
 
     value: SSAValue | None
@@ -34,7 +34,7 @@ class Use(NamedTuple):
     """It may leave some of its bytes as they were."""
 
     @classmethod
-    def of(cls, value: SSAValue | None, role: Role, partial: bool = False) -> "Use":
+    def of(cls, value: SSAValue | None, role: Role, partial: bool = False) -> "TracedAccess":
         return cls(value, role, role.reads, role.writes, partial and role is Role.WRITE)
 
 
@@ -42,10 +42,10 @@ class Work(NamedTuple):
     """An op that has effects."""
 
     op: Operation
-    trips: Trips
+    iterations: Iterations
     effects: Effects
-    uses: tuple[Use, ...]
-    footprints: list[Footprint]
+    accesses: tuple[TracedAccess, ...]
+    touched: list[ByteSet]
     """One for each use."""
     wild: bool = False
     """Its view leaves the tensor, so these inputs say nothing about its accesses to global memory."""
@@ -59,11 +59,11 @@ class Verb(StrEnum):
     UNLOCK = "rls_buf"
 
 
-class Sync(NamedTuple):
+class SyncInstruction(NamedTuple):
     """A barrier or a mutex names its pipe twice."""
 
     op: Operation
-    trips: Trips
+    iterations: Iterations
     verb: Verb
     source: Pipe
     sink: Pipe
@@ -74,12 +74,12 @@ class Invalidate(NamedTuple):
     """The scalar cache is written back and dropped."""
 
     op: Operation
-    trips: Trips
-    line: Footprint | None
+    iterations: Iterations
+    line: ByteSet | None
     """None for the whole cache."""
 
 
-Step = Work | Sync | Invalidate
+Issued = Work | SyncInstruction | Invalidate
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Run:
     """The scalar arguments that are used, by name."""
     loaded: list[tuple[Operation, int | float]] = field(default_factory=list)
     """The values made up for what it read from memory or asked of the chip."""
-    steps: list[Step] = field(default_factory=list)
+    instructions: list[Issued] = field(default_factory=list)
     executed: int = 0
     """About how many ops."""
     stopped: str = ""

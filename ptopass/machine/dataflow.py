@@ -8,9 +8,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from sys import maxsize
 
-from ptopass.check.footprint import Footprint, Memory
-from ptopass.check.trace import Work
 from ptopass.dialects.pto import FenceOp, Remote, Role
+from ptopass.machine.byte_sets import ByteSet, Memory
+from ptopass.machine.trace import Work
 from ptopass.target import Space
 
 INITIAL = 0
@@ -70,26 +70,26 @@ class Dataflow:
 
     def execute(self, step: Work, signature: int) -> int:
         """Returns the name of the op's result. The signature tells the op, its modes, scalars and shapes."""
-        effects, footprints = step.effects, step.footprints
+        effects, footprints = step.effects, step.touched
         if effects.copies and footprints[0].size == footprints[1].size:
             self._write(footprints[0], self._read(footprints[1]))
             return signature
         name = signature
-        for use, footprint in zip(step.uses, footprints, strict=True):
+        for use, footprint in zip(step.accesses, footprints, strict=True):
             if (use.reads or use.partial) and name != UNDEFINED:
                 name = self._derive(name, footprint)
         if effects.remote is not Remote.NONE and not isinstance(step.op, FenceOp):
             self.remote.append((step, name, self.snapshot() if Remote.RELEASES in effects.remote else {}))
             self._acquired += Remote.ACQUIRES in effects.remote
-            if name != UNDEFINED and not any(use.reads for use in step.uses):
+            if name != UNDEFINED and not any(use.reads for use in step.accesses):
                 name = hash((name, len(self.remote)))  # What is popped depends on when.
-        for use, footprint in zip(step.uses, footprints, strict=True):
+        for use, footprint in zip(step.accesses, footprints, strict=True):
             if use.writes:
                 left = name if use.role is not Role.SCRATCH else INITIAL if footprint.memory.placed else UNDEFINED
                 self._write(footprint, [(left, 0, footprint.size)])
         return name
 
-    def _derive(self, name: int, footprint: Footprint) -> int:
+    def _derive(self, name: int, footprint: ByteSet) -> int:
         memory, pieces = footprint.memory, self._read(footprint)
         if any(piece[0] == UNDEFINED for piece in pieces):
             return UNDEFINED
@@ -97,7 +97,7 @@ class Dataflow:
             return hash((name, memory.argument, self._acquired, footprint[1:], *pieces))
         return hash((name, *pieces))
 
-    def _read(self, footprint: Footprint) -> list[Piece]:
+    def _read(self, footprint: ByteSet) -> list[Piece]:
         if footprint.memory not in self._contents:
             return [(_blank(footprint.memory), 0, footprint.size)] if footprint.run else []
         contents, pieces = self._contents[footprint.memory], list[Piece]()
@@ -111,7 +111,7 @@ class Dataflow:
                     pieces.append((name, offset, end - begin))
         return pieces
 
-    def _write(self, footprint: Footprint, pieces: list[Piece]) -> None:
+    def _write(self, footprint: ByteSet, pieces: list[Piece]) -> None:
         memory = footprint.memory
         contents = self._contents.get(memory) or self._contents.setdefault(memory, Contents(_blank(memory)))
         remaining = iter(pieces)

@@ -5,15 +5,15 @@ from itertools import cycle, islice, takewhile
 
 from xdsl.ir import Operation
 
-from ptopass.check.inputs import Inputs, varied_inputs
-from ptopass.check.interpreter import Kernel
 from ptopass.dialects.pto import constant_of
+from ptopass.machine.inputs import Inputs, varied_inputs
+from ptopass.machine.interpreter import Interpreter
 
 _PLAIN_RUNS = 4
 _AIMS, _UNITS, _SLICE = 8, 3, 16
 
 
-def inputs_for(kernel: Kernel, runs: int) -> Iterator[Inputs]:
+def inputs_for(kernel: Interpreter, runs: int) -> Iterator[Inputs]:
     """That many plain ones, more for loops that count in large steps, and up to as many again for unreached code."""
     plain = varied_inputs()
     yield from islice(plain, _PLAIN_RUNS)
@@ -25,7 +25,7 @@ def inputs_for(kernel: Kernel, runs: int) -> Iterator[Inputs]:
     yield from takewhile(lambda _: kernel.unreached(), islice(turning, runs))
 
 
-def _loop_units(kernel: Kernel) -> list[int]:
+def _loop_units(kernel: Interpreter) -> list[int]:
     """By how much an input may have to grow for a loop to go round once more."""
     return _deciding_constants(kernel.short_loops(3))[:_UNITS]
 

@@ -7,12 +7,12 @@ from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 from ptopass import pipeline
-from ptopass.check.explore import Effort, check
-from ptopass.check.findings import Kind
 from ptopass.dialects.pto import FlagOp
 from ptopass.fuzz.judge import judge, options_for
 from ptopass.fuzz.kernels import draw_kernel
 from ptopass.fuzz.shrink import shrink
+from ptopass.machine.explore import Effort, check
+from ptopass.machine.findings import FindingKind
 
 randoms = st.randoms(use_true_random=False) | st.randoms(use_true_random=True)
 seeded = settings(
@@ -69,7 +69,7 @@ def test_deleting_all_flags_of_one_direction_is_a_race(name, request):
         broken = module.clone()
         for op in [op for op in broken.walk() if isinstance(op, FlagOp) and (op.source, op.sink) == direction]:
             op.detach()
-        assert Kind.RACE in faults_in(broken), direction
+        assert FindingKind.RACE in faults_in(broken), direction
 
 
 def test_flags_that_are_called_spare_can_all_go():

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ptopass.check.trace import Run, Sync, Verb, Work
 from ptopass.dialects.pto.cost import Volume, cost_of
+from ptopass.machine.trace import Run, SyncInstruction, Verb, Work
 from ptopass.target import Pipe
 from ptopass.target.costs import Case
 from ptopass.target.timer import Timer
@@ -21,7 +21,7 @@ class Busy(NamedTuple):
 class Stall(NamedTuple):
     """A pipe reaches a wait or a barrier at `start`, and goes on at `end`, which may be at once."""
 
-    step: Sync | Work
+    step: SyncInstruction | Work
     pipe: Pipe
     start: float
     end: float
@@ -29,7 +29,7 @@ class Stall(NamedTuple):
 
 
 class Signal(NamedTuple):
-    step: Sync
+    step: SyncInstruction
     time: float
     after: Busy | None
     """The last work of its pipe."""
@@ -42,10 +42,10 @@ class Schedule:
         self._arch, self._timer = run.arch, Timer(case)
         self._last: dict[Pipe, Busy] = {}
         self._signals: dict[object, Signal] = {}
-        for step in run.steps:
+        for step in run.instructions:
             if type(step) is Work:
                 self._work(step)
-            elif type(step) is Sync:
+            elif type(step) is SyncInstruction:
                 self._sync(step)
         self.cycles = self._timer.cycles
 
@@ -53,7 +53,7 @@ class Schedule:
         effects, timer = step.effects, self._timer
         if effects.drains:
             self._barrier(step, Pipe.ALL)
-        volumes = [Volume(each.run, each.run and each.size // each.run, each.begin) for each in step.footprints]
+        volumes = [Volume(each.run, each.run and each.size // each.run, each.begin) for each in step.touched]
         cost, pipe = cost_of(step.op, self._arch, effects, volumes, timer.case), effects.pipe
         timer.fetch(step.op)
         done = timer.run(pipe, cost, after=max(map(timer.reached, effects.starts)))
@@ -63,13 +63,13 @@ class Schedule:
             if other is not pipe:
                 timer.hold(other, done)
 
-    def _barrier(self, step: Sync | Work, pipe: Pipe) -> None:
+    def _barrier(self, step: SyncInstruction | Work, pipe: Pipe) -> None:
         held = Pipe.S if pipe is Pipe.ALL else pipe
         start = self._timer.reached(held)
         self._timer.barrier(pipe)
         self.stalls.append(Stall(step, held, start, self._timer.reached(held)))
 
-    def _sync(self, step: Sync) -> None:
+    def _sync(self, step: SyncInstruction) -> None:
         timer = self._timer
         if step.verb is Verb.BARRIER:
             self._barrier(step, step.source)

@@ -3,12 +3,12 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from ptopass.check.footprint import Span
-from ptopass.check.trace import Step, Use
+from ptopass.machine.byte_sets import Span
+from ptopass.machine.trace import Issued, TracedAccess
 from ptopass.target import Pipe
 
 
-class Kind(StrEnum):
+class FindingKind(StrEnum):
     RACE = "race"
     MISSING_BARRIER = "missing barrier"
     HANG = "hang"
@@ -32,16 +32,16 @@ class Clash(NamedTuple):
 
 
 class Finding(NamedTuple):
-    kind: Kind
-    step: Step | None
+    kind: FindingKind
+    step: Issued | None
     """None at the return."""
-    earlier: Step | None = None
+    earlier: Issued | None = None
     source: Pipe = Pipe.ALL
     sink: Pipe = Pipe.ALL
     """The order that is lacking runs from the source to the sink."""
     clash: Clash | None = None
 
 
-def hazard(earlier: Use, later: Use) -> str:
+def hazard(earlier: TracedAccess, later: TracedAccess) -> str:
     first, second = ("write" if use.writes else "read" for use in (earlier, later))
     return f"{'read' if earlier.writes and later.reads else second} after {first}"

@@ -1,6 +1,6 @@
 import pytest
 
-from ptopass.check.scalars import constant_value, function_for
+from ptopass.machine.scalars import constant_value, function_for
 from ptopass.syntax import parse
 
 

@@ -11,16 +11,16 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, BlockArgument, Operation, Region
 
-from ptopass.check.dataflow import Dataflow
-from ptopass.check.descriptors import DESCRIPTOR_OPS, argument_name, argument_value
-from ptopass.check.frame import Action, Frame
-from ptopass.check.inputs import Inputs
-from ptopass.check.instructions import instruction_for
-from ptopass.check.scalars import constant_value, function_for
-from ptopass.check.trace import Run, Trip
-from ptopass.check.values import Stop, Tile
 from ptopass.dialects.pto.queries import arch_of, callee_of, constant_of, core_of, functions_of
 from ptopass.dialects.pto.types import scalar_of
+from ptopass.machine.dataflow import Dataflow
+from ptopass.machine.descriptors import DESCRIPTOR_OPS, argument_name, argument_value
+from ptopass.machine.frame import Action, Frame
+from ptopass.machine.handles import Stop, TileHandle
+from ptopass.machine.inputs import Inputs
+from ptopass.machine.instructions import instruction_for
+from ptopass.machine.scalars import constant_value, function_for
+from ptopass.machine.trace import Iteration, Run
 from ptopass.target import Core
 
 TOO_LONG = "is too long to follow"
@@ -31,7 +31,7 @@ Body = Callable[[Sequence[Any]], Sequence[Any]]
 """Takes a block's arguments, and gives the operands of its terminator."""
 
 
-class Kernel:
+class Interpreter:
     """A function as one kind of core runs it."""
 
     def __init__(self, function: func.FuncOp, core: Core | None) -> None:
@@ -147,24 +147,24 @@ class Kernel:
     def _for(self, op: Operation, body: Body, start: int, end: int, step: int, *initial: Any) -> Sequence[Any]:
         if step <= 0 and start < end:
             raise Stop("has a loop whose step is not positive")
-        frame, outer, carried = self._frame, self._frame.trips, _passed(initial)
+        frame, outer, carried = self._frame, self._frame.iterations, _passed(initial)
         self._most_trips[op] = max(self._most_trips.get(op, 0), -((start - end) // max(step, 1)))
         for number, counter in enumerate(range(start, end, max(step, 1))):
-            frame.trips = (*outer, Trip(op, number))
+            frame.iterations = (*outer, Iteration(op, number))
             carried = body((counter, *carried))
-        frame.trips = outer
+        frame.iterations = outer
         return carried
 
     def _while(self, op: Operation, before: Body, after: Body, carried: Sequence[Any]) -> Sequence[Any]:
-        frame, outer = self._frame, self._frame.trips
+        frame, outer = self._frame, self._frame.iterations
         for number in count():
-            frame.trips = (*outer, Trip(op, number))
+            frame.iterations = (*outer, Iteration(op, number))
             self._most_trips[op] = max(self._most_trips.get(op, 0), number)
             goes_on, *carried = before(carried)
             if not goes_on:
                 break
             carried = after(carried)
-        frame.trips = outer
+        frame.iterations = outer
         return carried
 
     def _call(self, body: Body) -> Body:
@@ -181,10 +181,10 @@ class Kernel:
 
 def _passed(values: Sequence[Any]) -> Sequence[Any]:
     """A tile is handed on as a copy of its descriptor."""
-    return [value.copy() if type(value) is Tile else value for value in values] if values else values
+    return [value.copy() if type(value) is TileHandle else value for value in values] if values else values
 
 
-def kernels_of(module: ModuleOp) -> Iterator[Kernel]:
+def interpreters_of(module: ModuleOp) -> Iterator[Interpreter]:
     """Each function that the module does not itself call, on each core that it has code for."""
     functions = [function for function in functions_of(module) if function.body.blocks]
     calls = [op for op in module.walk() if type(op) is func.CallOp] if len(functions) > 1 else []
@@ -193,4 +193,4 @@ def kernels_of(module: ModuleOp) -> Iterator[Kernel]:
         if function not in called:
             core = core_of(function)
             sections = [] if core else [core_of(op) for op in function.walk() if op.name.startswith("pto.section")]
-            yield from (Kernel(function, each) for each in dict.fromkeys(sections or [core]))
+            yield from (Interpreter(function, each) for each in dict.fromkeys(sections or [core]))

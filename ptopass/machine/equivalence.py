@@ -3,12 +3,12 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from ptopass.check.dataflow import UNDEFINED, Dataflow, Snapshot, first_difference
-from ptopass.check.footprint import Footprint, uncovered
-from ptopass.check.inputs import Inputs
-from ptopass.check.interpreter import Kernel
-from ptopass.check.trace import Run, Work
-from ptopass.check.wording import inputs_text, line_of, mnemonic
+from ptopass.machine.byte_sets import ByteSet, uncovered
+from ptopass.machine.dataflow import UNDEFINED, Dataflow, Snapshot, first_difference
+from ptopass.machine.inputs import Inputs
+from ptopass.machine.interpreter import Interpreter
+from ptopass.machine.trace import Run, Work
+from ptopass.machine.wording import inputs_text, line_of, mnemonic
 from ptopass.target import Space
 
 _GROWTH = 50
@@ -19,12 +19,12 @@ class Behaviour(NamedTuple):
     dataflow: Dataflow
 
     @classmethod
-    def of(cls, kernel: Kernel, inputs: Inputs, limit: int) -> "Behaviour":
+    def of(cls, kernel: Interpreter, inputs: Inputs, limit: int) -> "Behaviour":
         dataflow = Dataflow()
         return cls(kernel.run(inputs, limit, dataflow), dataflow)
 
     @classmethod
-    def after(cls, original: "Behaviour", kernel: Kernel, inputs: Inputs) -> "Behaviour":
+    def after(cls, original: "Behaviour", kernel: Interpreter, inputs: Inputs) -> "Behaviour":
         """Of a changed kernel, which counts as endless once it has done far more than the original."""
         return cls.of(kernel, inputs, _GROWTH * (original.run.executed + _GROWTH))
 
@@ -69,12 +69,12 @@ def _stray(original: Run, changed: Run) -> str | None:
     return None
 
 
-def _global_accesses(run: Run) -> defaultdict[tuple[int, bool], dict[object, tuple[Footprint, Work]]]:
+def _global_accesses(run: Run) -> defaultdict[tuple[int, bool], dict[object, tuple[ByteSet, Work]]]:
     """By argument and by whether they write."""
-    found = defaultdict[tuple[int, bool], dict[object, tuple[Footprint, Work]]](dict)
-    for step in run.steps:
+    found = defaultdict[tuple[int, bool], dict[object, tuple[ByteSet, Work]]](dict)
+    for step in run.instructions:
         if type(step) is Work:
-            for use, footprint in zip(step.uses, step.footprints, strict=True):
+            for use, footprint in zip(step.accesses, step.touched, strict=True):
                 if footprint.memory.space is Space.GM:
                     found[footprint.memory.argument, use.writes][footprint[1:]] = footprint, step
     return found

@@ -1,0 +1,1 @@
+"""Puts what the machine found into words, and into JSON."""
