@@ -53,7 +53,7 @@ class Counters:
         """`total` asks for the count after the outermost loop too."""
         op = loop.op
         assert isinstance(op, scf.ForOp)
-        restarts = self._addresses.tick(op).terms[0][0].restarts
+        restarts = self._addresses.iterations(op).terms[0][0].restarts
         from_index = restarts % modulus == 0 and op.lb.type == INDEX and pto.constant_of(op.step) is not None
         self._carried[loop] = self._carried.get(loop, False) or total or not from_index
         if total:
@@ -64,7 +64,7 @@ class Counters:
             op = loop.op
             assert isinstance(op, scf.ForOp)
             if carried and loop not in self._totals:
-                wanted = self._addresses.tick(op, in_all=True)
+                wanted = self._addresses.iterations(op, in_all=True)
                 found = [a for a in op.body.block.args[1:] if a.type == INDEX and self._addresses.of(a) == wanted]
                 self._counts.update((loop, argument) for argument in found)
         for loop, carried in self._carried.items():

@@ -6,8 +6,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.memory_ssa import MemorySSA
+from ptopass.analysis.dependences import Dependences
+from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import Program, cores_of
 from ptopass.dialects import pto
 from ptopass.passes.check_sync import has_own_sync
@@ -45,8 +45,8 @@ def synchronise(module: ModuleOp, options: InsertSync) -> list[Reason]:
             continue
         for core in cores_of(function):
             program = Program(function, core)
-            footprints = Footprints(program)
-            ssa = MemorySSA(program, footprints)
+            footprints = program.footprints
+            ssa = Dependences(program, Purpose.SYNC)
             plan = plan_sync(ssa, options.event_ids, options.chain_barriers)
             reasons += Materialiser(plan, footprints, options.mutexes).run() + flush_caches(ssa) + finish(program)
     return reasons

@@ -12,8 +12,8 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.memory_ssa import MemorySSA
+from ptopass.analysis.dependences import Dependences
+from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import Program
 from ptopass.dialects import pto
 from ptopass.passes.pipelining.cleanup import clean_up
@@ -99,9 +99,9 @@ def _optimize(function: func.FuncOp) -> Outcome:
     try:
         if not check_supported(function):
             raise LeftAlone("it has no tiles")
-        footprints = Footprints(Program(function))
-        factors = choose_factors(footprints.program)
-        thorough = len(footprints.program.instructions) <= _THOROUGH_STEPS
+        program = Program(function)
+        factors = choose_factors(program)
+        thorough = len(program.instructions) <= _THOROUGH_STEPS
         versions = list(_versions(function, None, thorough))
         if thorough and any(factor != 1 for factor in factors):
             versions += _versions(function, factors, thorough)
@@ -109,7 +109,7 @@ def _optimize(function: func.FuncOp) -> Outcome:
         return Outcome(name, {}, why_not=str(reason))
     if not versions:
         return Outcome(name, {}, why_not="its tiles do not fit in memory in any other way that was tried")
-    before = _cycles(footprints)
+    before = _cycles(program)
     winners = [version for version in versions if _wins(before, version.cycles)]
     if not winners:
         return Outcome(name, {}, before, before, "no other schedule is faster in the cost model")
@@ -140,7 +140,7 @@ def _versions(function: func.FuncOp, factors: list[int] | None, thorough: bool) 
             if slots.place():
                 rewrite(slots.kernel)
                 found = True
-                yield _Version(copy, _cycles(Footprints(Program(copy))), slots.kernel.done)
+                yield _Version(copy, _cycles(Program(copy)), slots.kernel.done)
                 if not slots.short:
                     return
         finally:
@@ -162,6 +162,6 @@ def _transform(function: func.FuncOp, factors: list[int] | None, recipe: _Recipe
     return Slots(kernel)
 
 
-def _cycles(footprints: Footprints) -> tuple[float, ...]:
-    plan = plan_sync(MemorySSA(footprints.program, footprints))
-    return tuple(max(1.0, Timing(plan, footprints, table).cycles) for table in Case)
+def _cycles(program: Program) -> tuple[float, ...]:
+    plan = plan_sync(Dependences(program, Purpose.SYNC))
+    return tuple(max(1.0, Timing(plan, program.footprints, table).cycles) for table in Case)

@@ -13,10 +13,11 @@ from xdsl.passes import ModulePass
 
 from ptopass.analysis.addresses import Addresses
 from ptopass.analysis.carried import origins
-from ptopass.analysis.footprints import Footprints, MemoryAccess
+from ptopass.analysis.dependences import Dependences
+from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.linear import tabulate
-from ptopass.analysis.memory_ssa import MemorySSA
-from ptopass.analysis.program import Program, cores_of
+from ptopass.analysis.memory_ssa import Purpose
+from ptopass.analysis.program import MemoryAccess, Program, cores_of
 from ptopass.diagnostics import CompileError, error_at
 from ptopass.dialects import pto
 from ptopass.passes.counters import Constants
@@ -67,7 +68,7 @@ def _check_given(function: func.FuncOp, declarations: list[Declaration]) -> dict
         known = given if isinstance(given, int) else pto.constant_of(given)
         candidates = [] if known is None else [known]
         if known is None and not isinstance(given, int):
-            addresses = addresses or Addresses(Program(function))
+            addresses = addresses or Addresses(function)
             candidates = _rotation(addresses, op, given)
         space, nbytes = _extent_of(op)
         for address in candidates:
@@ -105,7 +106,7 @@ class _FunctionPlanner:
         self.function, self.taken = function, taken
         self.buffers = {op: Buffer(*_extent_of(op)) for op in unplaced}
         self.programs = [Program(function, core) for core in cores_of(function)]
-        self.footprints = [Footprints(program) for program in self.programs]
+        self.footprints = [program.footprints for program in self.programs]
         self.used: set[Operation] = {op for op in unplaced if isinstance(op, pto.ReserveBufferOp)}
 
     def run(self) -> None:
@@ -187,7 +188,7 @@ class _FunctionPlanner:
             raise self._shortfall(planner)
 
     def _find_held(self, program: Program, footprints: Footprints, space: Space) -> None:
-        ssa, instructions = MemorySSA(program, footprints, values=True), set(program.instructions)
+        ssa, instructions = Dependences(program, Purpose.VALUES), set(program.instructions)
         for op, buffer in self.buffers.items():
             if buffer.space is space and not instructions.issuperset(access.instruction for access in buffer.accesses):
                 buffer.accesses = []  # another core touches it, at no time that is known here
@@ -201,7 +202,7 @@ class _FunctionPlanner:
             for op in self._declarations(access):
                 assert access.declared is not None
                 passed_on = op.result is not access.declared.value
-                for loop in (dependence.loop for dependence in ssa.reaching(access)):
+                for loop in (dependence.loop for dependence in ssa.writes_seen_by(access)):
                     # A declaration in a loop starts afresh on each trip.
                     if loop and (passed_on or not loop.op.is_ancestor(op)):
                         self.buffers[op].hold_through(loop)

@@ -6,8 +6,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
-from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.memory_ssa import Definition, Dependence, MemorySSA
+from ptopass.analysis.dependences import Dependence, Dependences
+from ptopass.analysis.memory_ssa import MemoryDefinition, Purpose
 from ptopass.analysis.program import Instruction, Program, cores_of
 from ptopass.dialects import pto
 
@@ -22,11 +22,11 @@ class PrintMemorySSA(ModulePass):
         for function in pto.functions_of(op):
             for core in cores_of(function):
                 program = Program(function, core)
-                ssa = MemorySSA(program, Footprints(program))
+                ssa = Dependences(program, Purpose.SYNC)
                 numbers = {instruction: number for number, instruction in enumerate(program.instructions)}
                 for instruction, number in numbers.items():
                     lines = [f"{access.role.value} {access.footprint}" for access in instruction.accesses]
-                    after = dict.fromkeys(_dependence(each, numbers) for each in ssa.dependences.get(instruction, ()))
+                    after = dict.fromkeys(_dependence(each, numbers) for each in ssa.of(instruction))
                     instruction.op.attributes["ssa"] = StringAttr(
                         f"{number}: {', '.join(lines)}; after [{', '.join(after)}]"
                     )
@@ -40,7 +40,7 @@ def _dependence(dependence: Dependence, numbers: dict[Instruction, int]) -> str:
     return f"{dependence.kind} {text}" + " if clamped" * dependence.only_if_clamped
 
 
-def _definition(definition: Definition, numbers: dict[Instruction, int]) -> str:
+def _definition(definition: MemoryDefinition, numbers: dict[Instruction, int]) -> str:
     members = ", ".join(
         map(str, sorted({numbers[each.access.instruction] for each in definition.leaves() if each.access}))
     )

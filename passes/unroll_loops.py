@@ -6,7 +6,6 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.program import Program, cores_of
 from ptopass.dialects import pto
 from ptopass.passes.check_sync import has_own_sync
@@ -22,4 +21,4 @@ class UnrollLoops(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in pto.functions_of(op):
             if pto.core_of(function) and cores_of(function) and not has_own_sync(function):
-                unroll(function, choose_factors(Footprints(Program(function)).program))
+                unroll(function, choose_factors(Program(function)))

@@ -10,8 +10,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 
-from ptopass.analysis.footprints import MemoryAccess
-from ptopass.analysis.program import Body, Loop, Program, outside_loops
+from ptopass.analysis.program import Body, Loop, MemoryAccess, Program, outside_loops
 from ptopass.dialects import pto
 from ptopass.target import LIBRARY_SCRATCH, Pipe, Space, alignment, plannable
 

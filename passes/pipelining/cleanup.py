@@ -8,9 +8,8 @@ from math import inf
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
-from ptopass.analysis.footprints import MemoryAccess
-from ptopass.analysis.memory_ssa import Definition
-from ptopass.analysis.program import Instruction
+from ptopass.analysis.memory_ssa import MemoryDefinition
+from ptopass.analysis.program import Instruction, MemoryAccess
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MemoryType, Role
 from ptopass.passes.memory.planner import can_overwrite
@@ -70,9 +69,10 @@ def single_result(kernel: Kernel, instruction: Instruction) -> Web | None:
 def _drop_dead(kernel: Kernel) -> None:
     dead: set[Instruction] = set()
 
-    def is_read(write: MemoryAccess | Definition) -> bool:
+    def is_read(write: MemoryAccess | MemoryDefinition) -> bool:
         return any(
-            isinstance(reader, Definition) or reader.instruction not in dead for reader in kernel.readers.get(write, ())
+            isinstance(reader, MemoryDefinition) or reader.instruction not in dead
+            for reader in kernel.readers.get(write, ())
         )
 
     for instruction in reversed(kernel.program.instructions):
@@ -136,7 +136,7 @@ def _write_the_destination(kernel: Kernel, copy: Instruction, operands: Operands
             into.declared.value if v is write.declared.value else v for v in write.instruction.op.operands
         ]
         write.declared, write.tile = write.declared._replace(value=into.declared.value), into.tile
-        write.footprint, write.shaped_by = into.footprint, into.shaped_by
+        write.footprint = into.footprint
         write.overwritten = into.overwritten
         source.accesses.remove(write)
         target.accesses.append(write)

@@ -1,6 +1,6 @@
 """Lets results take the place of sources that die with their op."""
 
-from ptopass.analysis.footprints import MemoryAccess
+from ptopass.analysis.program import MemoryAccess
 from ptopass.dialects.pto import Role
 from ptopass.passes.memory.planner import can_overwrite
 from ptopass.passes.pipelining.kernel import Kernel, Web

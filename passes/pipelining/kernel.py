@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 
-from ptopass.analysis.footprints import Footprints, MemoryAccess
-from ptopass.analysis.memory_ssa import Definition, MemorySSA
-from ptopass.analysis.program import Instruction, Program, cores_of
+from ptopass.analysis.dependences import Dependences
+from ptopass.analysis.memory_ssa import MemoryDefinition, Purpose
+from ptopass.analysis.program import Instruction, MemoryAccess, Program, cores_of
 from ptopass.analysis.regions import Region, overlaps
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MultiTileType, TileType
@@ -63,11 +63,11 @@ class Kernel:
     def __init__(self, function: func.FuncOp) -> None:
         """The function must have passed `check_supported`."""
         self.program = Program(function)
-        self.footprints = Footprints(self.program)
+        self.footprints = self.program.footprints
         for window in self.footprints.overrunning:
             raise LeftAlone(f"the {mention(window)} moves with a loop of unknown length, and may leave its tile")
         self.web_of: dict[MemoryAccess, Web] = {}
-        self.readers: dict[MemoryAccess | Definition, set[MemoryAccess | Definition]] = {}
+        self.readers: dict[MemoryAccess | MemoryDefinition, set[MemoryAccess | MemoryDefinition]] = {}
         """For each write or phi, the reads and phis that may see it."""
         self.done: dict[str, int] = {}
         """What has been changed, and how often."""
@@ -170,15 +170,15 @@ class Kernel:
         self.note("copies dropped", len(same))
 
     def _rename(self) -> None:
-        ssa = MemorySSA(self.program, self.footprints, values=True)
+        ssa = Dependences(self.program, Purpose.VALUES)
         accesses = [
             access
             for instruction in self.program.instructions
             for access in instruction.accesses
-            if access.tile and access in ssa.definitions
+            if access.tile and access in ssa.ssa.definitions
         ]
         self._find_stateful()
-        seen = {access: ssa.reaching(access) for access in accesses if access.role.reads}
+        seen = {access: ssa.writes_seen_by(access) for access in accesses if access.role.reads}
         groups = _Groups()
         for access in accesses:
             assert access.declared is not None
@@ -204,9 +204,9 @@ class Kernel:
         for web in webs.values():
             self._classify(web)
 
-    def _see(self, read: MemoryAccess, definition: Definition, groups: _Groups) -> None:
+    def _see(self, read: MemoryAccess, definition: MemoryDefinition, groups: _Groups) -> None:
         """Ties a read to a definition, and each phi behind that to its inputs."""
-        pending: list[tuple[MemoryAccess | Definition, Definition]] = [(read, definition)]
+        pending: list[tuple[MemoryAccess | MemoryDefinition, MemoryDefinition]] = [(read, definition)]
         while pending:
             reader, source = pending.pop()
             if key := source.access or (source.inputs and source):

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from ptopass.analysis.footprints import MemoryAccess
 from ptopass.analysis.overlap import Pair, may_overlap
-from ptopass.analysis.program import Body, Instruction, Node
+from ptopass.analysis.program import Body, Instruction, MemoryAccess, Node
 from ptopass.dialects import pto
 from ptopass.passes.pipelining.hoisting import is_fence
 from ptopass.passes.pipelining.kernel import Kernel, declaration_of
@@ -108,7 +107,7 @@ class Order:
         if web := self._kernel.web_of.get(later.access):
             return web.meet(earlier.access, later.access)
         a, b = earlier.access.footprint, later.access.footprint
-        return may_overlap(a, b) and (a.root is not b.root or Pair(a, b, body.depth).meet())
+        return may_overlap(a, b) and (a.root is not b.root or Pair(a, b, body.depth).overlap())
 
 
 def _summary(touches: list[_Touch]) -> list[_Touch]:

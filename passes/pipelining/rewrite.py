@@ -8,8 +8,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Block, Operation, SSAValue
 
-from ptopass.analysis.footprints import MemoryAccess
-from ptopass.analysis.program import Body, Instruction, Loop
+from ptopass.analysis.program import Body, Instruction, Loop, MemoryAccess
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MultiTileType
 from ptopass.passes.counters import Counters

@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from copy import copy
 
-from ptopass.analysis.footprints import MemoryAccess
 from ptopass.analysis.overlap import Pair
-from ptopass.analysis.program import Body, Branch, Instruction
+from ptopass.analysis.program import Body, Branch, Instruction, MemoryAccess
 from ptopass.dialects.pto import Role
 from ptopass.passes.pipelining.kernel import Kernel, Web
 
@@ -53,7 +52,7 @@ def _meets(web: Web, fill: MemoryAccess, access: MemoryAccess) -> bool:
         return False
     return (
         web.shifts[fill] != web.shifts[access]
-        or Pair(fill.footprint, access.footprint, fill.instruction.body.depth).meet()
+        or Pair(fill.footprint, access.footprint, fill.instruction.body.depth).overlap()
     )
 
 

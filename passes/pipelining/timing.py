@@ -47,7 +47,7 @@ class Timing:
             if isinstance(node, Loop):
                 work += self._work[node.inner] * assumed_trips(node)
             elif isinstance(node, Branch):
-                usual, taken = max(node.bodies, key=self._work.__getitem__), self._footprints.on_first_iteration(node)
+                usual, taken = max(node.bodies, key=self._work.__getitem__), node.on_first_iteration
                 test = node.op.operands[0].owner
                 once = taken is not None and isinstance(test, arith.CmpiOp) and test.predicate.value.data <= 1  # eq, ne
                 self._arms[node] = (node.bodies[not taken], node.bodies[bool(taken)]) if once else (usual, usual)

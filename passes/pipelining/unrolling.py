@@ -107,8 +107,10 @@ def _factor(loop: Loop, trip: _Trip) -> int:
 def unroll(function: func.FuncOp, factors: list[int]) -> int:
     """`factors` are those of a function just like this one. Returns how many loops were unrolled."""
     loops = _loops_in(function)
-    addresses, unroller = Addresses(Program(function)), _Unroller(function)
-    chosen = [(loop, factor, addresses.trips(loop)) for loop, factor in zip(loops, factors, strict=True) if factor != 1]
+    addresses, unroller = Addresses(function), _Unroller(function)
+    chosen = [
+        (loop, factor, addresses.trip_count(loop)) for loop, factor in zip(loops, factors, strict=True) if factor != 1
+    ]
     for loop, factor, (least, most) in reversed(chosen):
         assert isinstance(loop, scf.ForOp)
         if factor:

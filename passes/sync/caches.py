@@ -6,8 +6,8 @@ from xdsl.dialects import func
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint
 
-from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.memory_ssa import MemorySSA
+from ptopass.analysis.dependences import Dependences
+from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import Instruction, Program, cores_of
 from ptopass.dialects import pto
 from ptopass.passes.sync.materialise import insert_for
@@ -20,15 +20,16 @@ def keep_coherent(function: func.FuncOp) -> list[Reason]:
     reasons = []
     for core in cores_of(function):
         program = Program(function, core)
-        reasons += flush_caches(MemorySSA(program, Footprints(program))) + finish(program)
+        reasons += flush_caches(Dependences(program, Purpose.SYNC)) + finish(program)
     return reasons
 
 
-def flush_caches(ssa: MemorySSA) -> list[Reason]:
+def flush_caches(ssa: Dependences) -> list[Reason]:
     """Drops the line before a scalar access that follows a DMA write, and writes it back after a scalar store."""
     flushes: dict[tuple[Instruction, bool], Instruction] = {}
     seen = set()
-    for instruction, dependences in ssa.dependences.items():
+    for instruction in ssa.program.instructions:
+        dependences = ssa.of(instruction)
         for source, sink, *_ in dependences:
             if sink.space is not Space.GM or not source.writes or (source.pipe is Pipe.S) == sink.effects.cached:
                 continue

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ptopass.analysis.memory_ssa import Dependence
+from ptopass.analysis.dependences import Dependence
 from ptopass.analysis.program import Body, Instruction, Loop, Node, Program
 from ptopass.target import Pipe
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import NamedTuple
 
-from ptopass.analysis.footprints import MemoryAccess
-from ptopass.analysis.memory_ssa import Definition, Dependence, MemorySSA
-from ptopass.analysis.program import Body, Instruction, Loop, Node, Program, outside_loops
+from ptopass.analysis.dependences import Dependence, Dependences
+from ptopass.analysis.memory_ssa import MemoryDefinition
+from ptopass.analysis.program import Body, Instruction, Loop, MemoryAccess, Node, Program, outside_loops
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Remote, Role
 from ptopass.passes.sync.bits import trimmed
@@ -45,16 +45,17 @@ Needs = dict[Node, list[Need]]
 
 
 class StepNeeds:
-    def __init__(self, program: Program, ssa: MemorySSA, chain_barriers: bool) -> None:
+    def __init__(self, program: Program, ssa: Dependences, chain_barriers: bool) -> None:
         self.program, self.chain_barriers = program, chain_barriers
         self.events = Events()
         self._bits: dict[tuple[Instruction, Pipe], int] = {}
-        self._masks: dict[Definition, int] = {}
+        self._masks: dict[MemoryDefinition, int] = {}
         self._shared: dict[int, int] = {}
         """One copy of each pattern of bits: a phi's may span the function."""
         self._number(program.body)
         self.needs: Needs = {}
-        for instruction, dependences in ssa.dependences.items():
+        for instruction in ssa.program.instructions:
+            dependences = ssa.of(instruction)
             if needs := self._of_dependences(instruction, dependences):
                 self.needs[instruction] = needs
         self._masks.clear()
@@ -74,7 +75,7 @@ class StepNeeds:
                 self._number(inner)
         events.ranges[body] = (first, len(events.nodes))
 
-    def _mask(self, definition: Definition) -> int:
+    def _mask(self, definition: MemoryDefinition) -> int:
         if definition.access:
             return 1 << self._bits[definition.access.instruction, definition.pipe]
         pending = [definition]  # a phi of a phi of a phi..., once for each branch

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from itertools import product
 
+from ptopass.analysis.dependences import Dependences
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.linear import tabulate
-from ptopass.analysis.memory_ssa import MemorySSA
 from ptopass.analysis.program import Instruction, Program
 from ptopass.dialects import pto
 from ptopass.passes.sync.flags import Direction, Limits, Plan
@@ -20,8 +20,8 @@ from ptopass.target import EVENT_IDS, PIPES, Pipe, has_flag
 _MAX_ROUNDS = 16
 
 
-def plan_sync(ssa: MemorySSA, event_ids: int = EVENT_IDS, chain_barriers: bool = False) -> Plan:
-    program, footprints = ssa.program, ssa.footprints
+def plan_sync(ssa: Dependences, event_ids: int = EVENT_IDS, chain_barriers: bool = False) -> Plan:
+    program, footprints = ssa.program, ssa.program.footprints
     instructions = StepNeeds(program, ssa, chain_barriers)
     limits = Limits(
         _free_ids(program, footprints, event_ids), {loop: event_ids if loop.countable else 1 for loop in program.loops}

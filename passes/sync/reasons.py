@@ -7,10 +7,9 @@ from functools import cached_property
 
 from xdsl.ir import Operation, SSAValue
 
-from ptopass.analysis.footprints import MemoryAccess
-from ptopass.analysis.memory_ssa import Dependence
+from ptopass.analysis.dependences import Dependence
 from ptopass.analysis.overlap import FAR, Footprint
-from ptopass.analysis.program import Instruction, Node
+from ptopass.analysis.program import Instruction, MemoryAccess, Node
 from ptopass.diagnostics import listed, location_of
 from ptopass.dialects import pto
 from ptopass.passes.sync.flags import Barrier, Cause, Plan, Set, Sync, Wait

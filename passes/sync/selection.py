@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ptopass.analysis.dependences import Dependence
 from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.memory_ssa import Dependence
 from ptopass.analysis.program import Body, Branch, Instruction, Loop, Node, outside_loops
 from ptopass.dialects.pto import SectionOp
 from ptopass.passes.sync.bits import lowest, without

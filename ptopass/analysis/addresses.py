@@ -7,12 +7,11 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
-from xdsl.dialects import scf
+from xdsl.dialects import func, scf
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ptopass.analysis.carried import carried_value, final_value, origins
 from ptopass.analysis.linear import ZERO, Atom, Linear, tabulate
-from ptopass.analysis.program import Body, Instruction, Program
 from ptopass.analysis.scalars import Scalars
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MultiTileType, PointerType, TileType, constant_of, name_of
@@ -49,11 +48,11 @@ class View(NamedTuple):
 class Addresses(Scalars):
     """A tile or a pointer evaluates to its address."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, function: func.FuncOp) -> None:
         super().__init__()
         self.overrunning: list[Operation] = []
         """The windows that move with a loop of unknown length, and so may leave their tile."""
-        self.program = program
+        self.function, self.arch = function, pto.arch_of(function)
         self.roots: set[Atom] = set()
         """The pointer arguments."""
         self.unplaced: dict[Operation, int] = {}
@@ -63,16 +62,15 @@ class Addresses(Scalars):
         self._rebinders: dict[SSAValue, list[pto.AssignOp | pto.PopOp]] = {}
         self._untraced: set[SSAValue] = set()
         """The tiles that are moved under a name that is not their declaration's."""
-        self._pops: dict[object, list[Instruction]] = {}
+        self._pops: dict[object, list[pto.PopOp]] = {}
         self._pop_counts: dict[Operation, Linear] = {}
         self.reshaped_elsewhere: set[SSAValue] = set()
         """The tiles whose valid shape is changed outside the block that declares them."""
-        for node in program.body.walk():
-            if isinstance(node, Instruction):
-                self._note_changes(node)
+        for op in pto.ops_in(function):
+            if isinstance(op, _CHANGING):
+                self._note_changes(op)
 
-    def _note_changes(self, instruction: Instruction) -> None:
-        op = instruction.op
+    def _note_changes(self, op: Operation) -> None:
         if isinstance(op, pto.SetValidShapeOp):
             tile = _named(op.source)
             owner, sources = tile.owner, origins(tile)
@@ -85,7 +83,7 @@ class Addresses(Scalars):
         elif isinstance(op, pto.AssignOp):
             self._note_move(_named(op.tile), op)
         elif isinstance(op, pto.PopOp):
-            self._pops.setdefault(op.key, []).append(instruction)
+            self._pops.setdefault(_fifo_end(op), []).append(op)
             if not op.results and op.entry:
                 self._note_move(op.entry, op)
 
@@ -151,14 +149,14 @@ class Addresses(Scalars):
         low, high = address.low, address.high + layout.nbytes
         if low >= UNPLACED and high < inf:
             return int(low), int(high)
-        limit = max(capacity(self.program.arch, layout.space), low + layout.nbytes)
+        limit = max(capacity(self.arch, layout.space), low + layout.nbytes)
         if high == inf and self._has_unplaced:
             limit = self._next_unplaced
         return int(max(low, 0)), int(min(high, limit))
 
     @cached_property
     def _has_unplaced(self) -> bool:
-        allocations = [op for op in self.program.function.walk() if isinstance(op, pto.AllocOp) and not op.addr]
+        allocations = [op for op in self.function.walk() if isinstance(op, pto.AllocOp) and not op.addr]
         return bool([self.of(op.result) for op in allocations])
 
     def _rebound(self, op: pto.AssignOp | pto.PopOp) -> Linear:
@@ -244,7 +242,7 @@ class Addresses(Scalars):
         # While it is worked out, whatever is computed from it sees an unknown.
         unknown = self._known[value] = self.unknown(value)
         found = None
-        if owner is self.program.function.body.block and isinstance(value.type, PointerType):
+        if owner is self.function.body.block and isinstance(value.type, PointerType):
             self.roots.add(unknown.terms[0][0])
         elif isinstance(value, BlockArgument) and isinstance(value.block.parent_op(), scf.ForOp):
             found = carried_value(self, value)
@@ -279,7 +277,7 @@ class Addresses(Scalars):
         assert pop.entry is not None
         if fifo.base is None:
             return self.unknown(pop.entry, tag="ring")
-        if fifo.in_gm and self.program.arch is Arch.A5 and pop.key in self._mixed_pops:
+        if fifo.in_gm and self.arch is Arch.A5 and _fifo_end(pop) in self._mixed_pops:
             # There the slots lie one popped tile apart, so tiles of different sizes may land on each other.
             return self.of(fifo.base).plus(self.unknown(pop.entry, 0, (fifo.local_slots - 1) * fifo.slot_bytes, "ring"))
         count = self._pops_before(pop)
@@ -288,50 +286,64 @@ class Addresses(Scalars):
     @cached_property
     def _mixed_pops(self) -> set[object]:
         """The FIFOs from which tiles of several sizes are popped."""
-        entries = {
-            key: [getattr(instruction.op, "entry", None) for instruction in instructions]
-            for key, instructions in self._pops.items()
-        }
         return {
-            key
-            for key, tiles in entries.items()
-            if len({tile.type.nbytes for tile in tiles if tile and isinstance(tile.type, TileType)}) > 1
+            end
+            for end, pops in self._pops.items()
+            if len({pop.entry.type.nbytes for pop in pops if pop.entry and isinstance(pop.entry.type, TileType)}) > 1
         }
 
     def _pops_before(self, pop: pto.PopOp) -> Linear:
         """How often the FIFO has been popped, up to a number that is the same for the pops beside this one."""
         if pop not in self._pop_counts:
-            instructions = self._pops.get(pop.key, [])
-            body = next((instruction.body for instruction in instructions if instruction.op is pop), self.program.body)
-            beside = [instruction for instruction in instructions if body.ancestor_of(instruction)]
-            if not beside or any(instruction.body is not body for instruction in beside):
-                own = [instruction.op for instruction in beside if instruction.body is body] or [pop]
-                self._pop_counts.update((op, self._earlier_pops(op, body.depth)) for op in own)
+            pops, block = self._pops[_fifo_end(pop)], _block_of(pop)
+            inside = [other for other in pops if block.is_ancestor(other)]
+            beside = [other for other in inside if _block_of(other) is block]
+            if beside == inside:
+                first = self._pops_before_all(block, beside, pops)
+                self._pop_counts.update((other, first.shifted(index)) for index, other in enumerate(beside))
             else:
-                first = self._pops_before_all(beside, instructions)
-                self._pop_counts.update(
-                    (instruction.op, first.shifted(index)) for index, instruction in enumerate(beside)
-                )
-        return self._pop_counts.get(pop) or self._earlier_pops(pop, 0)
+                self._pop_counts.update((other, self._earlier_pops(other, self.depth(block))) for other in beside)
+        return self._pop_counts[pop]
 
-    def _pops_before_all(self, beside: list[Instruction], instructions: list[Instruction]) -> Linear:
-        body, count = beside[0].body, ZERO
-        loop, depth = body.loop, body.depth
-        if loop and loop.inner is body and isinstance(loop.op, scf.ForOp):
-            nest: Body = loop.outermost.inner
-            alone = sum(bool(nest.ancestor_of(instruction)) for instruction in instructions) == len(beside)
-            count = self.tick(loop.op, in_all=alone).times(len(beside))
+    def _pops_before_all(self, block: Block, beside: list[pto.PopOp], pops: list[pto.PopOp]) -> Linear:
+        count, depth = ZERO, self.depth(block)
+        if isinstance(loop := block.parent_op(), scf.ForOp):
+            nest: Operation = loop
+            while self.depth(nest.parent) and (around := nest.parent_op()):
+                nest = around
+            alone = sum(map(nest.is_ancestor, pops)) == len(beside)
+            count = self.iterations(loop, in_all=alone).times(len(beside))
             depth = 0 if alone else depth - 1
-        if len(beside) == len(instructions) and not depth:
+        if len(beside) == len(pops) and not depth:
             return count
-        return count.plus(self._earlier_pops(beside[0].op, depth))
+        return count.plus(self._earlier_pops(beside[0], depth))
 
     def _earlier_pops(self, pop: Operation, depth: int) -> Linear:
         label = f"pops before %{name_of(pop.results[0])}" if pop.results else "earlier pops"
         return Linear.of(self._atom((pop, "pops"), label, depth, 0))
 
 
+_CHANGING = (pto.SetValidShapeOp, pto.AssignOp, pto.PopOp)
 _DERIVED = (pto.MultiTileGetOp, pto.SubviewOp, pto.AliasOp, pto.PointerCastOp, pto.AddPtrOp)
+
+
+def declaration_of(tile: SSAValue) -> SSAValue:
+    """What a chain of windows, aliases and slots starts from."""
+    while isinstance(op := tile.owner, pto.SubviewOp | pto.AliasOp | pto.MultiTileGetOp):
+        tile = op.operands[0]
+    return tile
+
+
+def _fifo_end(pop: pto.PopOp) -> object:
+    return pop.key, pto.core_of(pop)
+
+
+def _block_of(op: Operation) -> Block:
+    """Sections aside."""
+    while isinstance(around := op.parent_op(), pto.SectionOp):
+        op = around
+    assert op.parent is not None
+    return op.parent
 
 
 def _is_declared(tile: SSAValue) -> bool:

@@ -24,14 +24,14 @@ def carried_value(scalars: Scalars, argument: BlockArgument) -> Linear | None:
     if step is None:
         return _cycle(scalars, loop, argument)
     start, in_all = _start(scalars, loop, argument)
-    return start.plus(scalars.tick(loop, in_all), step)
+    return start.plus(scalars.iterations(loop, in_all), step)
 
 
 def final_value(scalars: Scalars, result: OpResult) -> Linear | None:
     """A result of an `scf.for` that counts a known number of trips."""
     loop = result.op
     assert isinstance(loop, scf.ForOp)
-    step, (least, most) = _increment(loop.body.block.args[result.index + 1]), scalars.trips(loop)
+    step, (least, most) = _increment(loop.body.block.args[result.index + 1]), scalars.trip_count(loop)
     if step is None or (step and least != most):
         return None
     return scalars.of(loop.iter_args[result.index]).shifted(step * least)
@@ -116,7 +116,7 @@ def _cycle(scalars: Scalars, loop: scf.ForOp, argument: BlockArgument) -> Linear
     if len(ops) > _MAX_OPS or None in first.values():
         return None
     given = {value: scalars.of(value) for value in inputs}
-    tick, period = scalars.tick(loop).terms[0][0], 1
+    tick, period = scalars.iterations(loop).terms[0][0], 1
     for value in given.values():
         digits = value.digits()
         if digits is None or set(digits) - {tick} or (digits and in_all and tick.depth > 1):
@@ -137,7 +137,7 @@ def _cycle(scalars: Scalars, loop: scf.ForOp, argument: BlockArgument) -> Linear
             break
     else:
         return None
-    counter = scalars.tick(loop, in_all).terms[0][0]
+    counter = scalars.iterations(loop, in_all).terms[0][0]
     return scalars.table({counter: len(seen)}, lambda residues: seen[residues[counter]], True)
 
 

@@ -3,9 +3,8 @@
 from math import prod
 
 from ptopass.analysis.addresses import UNPLACED
-from ptopass.analysis.footprints import MemoryAccess
 from ptopass.analysis.overlap import FAR
-from ptopass.analysis.program import Instruction
+from ptopass.analysis.program import Instruction, MemoryAccess
 from ptopass.dialects.pto.cost import Volume, cost_of
 from ptopass.target import Arch, Space
 from ptopass.target.costs import Case, Cost

@@ -1,84 +1,58 @@
-"""Gives each instruction its uses: the bytes behind each of its accesses."""
+"""The bytes behind an access.
+
+    %t = alloc_tile addr = 1024 : 16x64xf32
+    %w = subview %t[%i, 32] sizes [1, 32]          in a loop over %i
+    texp ... outs(%w)                              vec [1152, 1280) + 256*iterations(%i)
+
+What cannot be analysed touches all its candidates.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from functools import cached_property, reduce
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
 
-from xdsl.dialects import arith, scf
-from xdsl.ir import SSAValue
+from xdsl.dialects import arith, func, scf
+from xdsl.ir import Operation, SSAValue
 
 from ptopass.analysis.addresses import Addresses, Tile
 from ptopass.analysis.linear import ZERO, Atom, Linear
 from ptopass.analysis.overlap import FAR, Footprint, Guard
-from ptopass.analysis.program import Body, Branch, Instruction, Loop, Program
 from ptopass.analysis.regions import EMPTY, Region
 from ptopass.analysis.scalars import FIRST_UNSIGNED_COMPARISON, fold, is_foldable
 from ptopass.dialects import pto
-from ptopass.dialects.pto import Access, Compact, Effects, Part, Role, TileType, ViewType
+from ptopass.dialects.pto import Access, Compact, Part, TileType, ViewType
 from ptopass.dialects.pto.extents import Dimension, Element, Extent, Size, Window
 from ptopass.target import LIBRARY_SCRATCH, Space, capacity
 
 _CACHE_LINE = 64
 _EVERYWHERE = Region(-FAR, 2 * FAR)
-_NO_TILES: dict[SSAValue, Tile] = {}
 
 
-class MemoryAccess:
-    """One access of one instruction."""
+class Site(NamedTuple):
+    """Where an op stands."""
 
-    def __init__(
-        self, footprints: Footprints, instruction: Instruction, effects: Effects, declared: Access | None
-    ) -> None:
-        self.instruction, self.effects = instruction, effects
-        self.declared = declared
-        """None for the library's own scratch memory."""
-        self.role = declared.role if declared else Role.SCRATCH
-        self.space: Space = declared.value.type.space if declared else Space.VEC  # type: ignore[attr-defined]
-        self.tile: Tile | None = None
-        self.shaped_by: pto.SetValidShapeOp | None = None
-        """What last changed the tile's valid shape, if that is known."""
-        self.guards: tuple[Guard, ...] = ()
-        self._footprints = footprints
-
-    @cached_property
-    def footprint(self) -> Footprint:
-        """What it may touch. Worked out on demand, since nothing asks about most of what is only ever read."""
-        return self._footprints.may_touch(self)
-
-    @cached_property
-    def overwritten(self) -> Footprint | None:
-        """What it surely writes, if the analysis can name that."""
-        return self._footprints.must_write(self)
-
-    @property
-    def overwrites_all(self) -> bool:
-        """Whether it surely writes all that it may."""
-        return self.overwritten is self.footprint
+    op: Operation
+    guards: tuple[Guard, ...]
+    shapes: Mapping[SSAValue, pto.SetValidShapeOp]
+    """What last changed the valid shapes of its tiles."""
 
 
 class Footprints(Addresses):
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
+    def __init__(self, function: func.FuncOp) -> None:
+        super().__init__(function)
         self._footprints: dict[Hashable, Footprint] = {}
         self._windows: dict[Hashable, Region] = {}
-        self._reshaped: dict[SSAValue, Tile] = {}
-        self._shaped_by: dict[SSAValue, pto.SetValidShapeOp] = {}
-        self._reshaped_at: dict[Instruction, dict[SSAValue, Tile]] = {}
-        self._walk(program.body, ())
 
-    def induction_of(self, loop: Loop) -> Atom | None:
-        return self.tick(loop.op).terms[0][0] if isinstance(loop.op, scf.ForOp) else None
-
-    def on_first_iteration(self, branch: Branch) -> bool | None:
-        """For a branch that every trip of a loop passes: which way the first goes, if that is known."""
-        loop, test = branch.body.loop, branch.op.operands[0].owner
-        if not (loop and loop.inner is branch.body and isinstance(test, arith.CmpiOp) and is_foldable(test)):
+    def on_first_iteration(self, condition: SSAValue, loop: scf.ForOp) -> bool | None:
+        """The value of a condition that changes with the loop alone."""
+        test = condition.owner
+        if not (isinstance(test, arith.CmpiOp) and is_foldable(test)):
             return None
         first, second = (self.of(side) for side in test.operands)
-        gap, tick = first.plus(second, -1), self.induction_of(loop)
-        if not gap.terms or any(atom is not tick for atom, _ in gap.terms):
+        gap, induction = first.plus(second, -1), self.iterations(loop).terms[0][0]
+        if not gap.terms or any(atom is not induction for atom, _ in gap.terms):
             return None
         return bool(fold(test, (gap.constant, 0))) if test.predicate.value.data < FIRST_UNSIGNED_COMPARISON else None
 
@@ -96,63 +70,28 @@ class Footprints(Addresses):
             return self._anywhere(root if all(part.root is root for part in parts) else None)
         return self._within(space, min(part.low for part in parts), max(part.high for part in parts))
 
-    def _walk(self, body: Body, guards: tuple[Guard, ...]) -> None:
-        for node in body.nodes:
-            if isinstance(node, Instruction):
-                self._visit(node, guards)
-            elif isinstance(node, Loop):
-                node.min_trip_count, node.max_trip_count = self.trips(node.op)
-                self._walk(node.inner, guards)
-            elif isinstance(node, Branch):
-                condition = self.of(node.op.operands[0])
-                digits = [digit for atom, _ in condition.terms for digit in atom.digits]
-                rotates = condition.cyclic and any(digit.counts for digit in digits)
-                for arm, taken in zip(node.bodies, (True, False), strict=True):
-                    self._walk(arm, (*guards, (condition, taken)) if rotates else guards)
+    def tile_at(self, value: SSAValue, site: Site) -> Tile:
+        """With the valid shape that it has there."""
+        tile, shape = self.tile(value), site.shapes.get(value)
+        return tile._replace(rows=self.of(shape.valid_row), cols=self.of(shape.valid_col)) if shape else tile
 
-    def _visit(self, instruction: Instruction, guards: tuple[Guard, ...]) -> None:
-        op, effects = instruction.op, instruction.effects
-        if isinstance(op, pto.SetValidShapeOp) and op.source not in self.reshaped_elsewhere:
-            rows, cols = self.of(op.valid_row), self.of(op.valid_col)
-            self._reshaped[op.source] = self.tile(op.source)._replace(rows=rows, cols=cols)
-            self._shaped_by[op.source] = op
-        if effects:
-            accesses = (*effects.accesses, None) if effects.library_scratch else effects.accesses
-            instruction.accesses = [MemoryAccess(self, instruction, effects, access) for access in accesses]
-            for access in instruction.accesses:
-                access.guards = guards
-                if access.declared and isinstance(access.declared.value.type, TileType):
-                    value = access.declared.value
-                    access.tile, access.shaped_by = self._current(value), self._shaped_by.get(value)
-            if self._reshaped and not self._reshaped.keys().isdisjoint(op.operands):
-                self._reshaped_at[instruction] = {
-                    value: self._current(value) for value in op.operands if value in self._reshaped
-                }
-
-    def _current(self, value: SSAValue) -> Tile:
-        return self._reshaped.get(value) or self.tile(value)
-
-    def may_touch(self, access: MemoryAccess) -> Footprint:
-        if access.declared is None:
+    def of_access(self, access: Access | None, site: Site, cached: bool) -> Footprint:
+        """What it may touch. None stands for the library's own scratch memory."""
+        if access is None:
             return self._within(Space.VEC, *LIBRARY_SCRATCH)
-        if access.tile:
-            return self._of_tile(access, access.tile, access.declared.may)
-        if access.space is Space.GM:
-            return self._of_global(access.declared, access.effects.cached, access.guards)
-        return self._within(access.space, 0, capacity(self.program.arch, access.space))
+        kind: Any = access.value.type
+        if isinstance(kind, TileType):
+            return self.of_tile(access.value, access.may, site)
+        if kind.space is Space.GM:
+            return self._of_global(access, cached, site.guards)
+        return self._within(kind.space, 0, capacity(self.arch, kind.space))
 
-    def must_write(self, access: MemoryAccess) -> Footprint | None:
-        if not (access.tile and access.declared) or (extent := access.declared.must) is Part.NOTHING:
-            return None
-        footprint = access.footprint if extent == access.declared.may else self._of_tile(access, access.tile, extent)
-        return footprint if footprint.exact or footprint.extent else None
-
-    def _size(self, size: Size, instruction: Instruction) -> Linear:
+    def _size(self, size: Size, site: Site) -> Linear:
         if isinstance(size, int):
             return Linear(size)
         if isinstance(size, Dimension):
-            return self._dimension(size, instruction)
-        left, right = self._size(size.left, instruction), self._size(size.right, instruction)
+            return self._dimension(size, site)
+        left, right = self._size(size.left, site), self._size(size.right, site)
         if size.operator == "add":
             return left.plus(right)
         if size.operator == "mul":
@@ -161,11 +100,11 @@ class Footprints(Addresses):
             return self.divide(left, right.constant)
         return self.extreme(size.operator, left, right)
 
-    def _dimension(self, size: Dimension, instruction: Instruction) -> Linear:
+    def _dimension(self, size: Dimension, site: Site) -> Linear:
         value, kind = size.of, size.of.type
         if isinstance(kind, TileType):
-            tile = self._reshaped_at.get(instruction, _NO_TILES).get(value) or self.tile(value)
-            return self._valid_size(tile, size.axis, instruction, value)
+            tile = self.tile_at(value, site)
+            return self._valid_size(tile, size.axis, site, value)
         assert isinstance(kind, ViewType)
         op = value.owner
         if None not in kind.shape:
@@ -176,16 +115,16 @@ class Footprints(Addresses):
             return self.unknown(value, 0, tag=size.axis)
         return sizes[-1] if size.axis else reduce(self.multiply, sizes[:-1], Linear(1))
 
-    def _valid_size(self, tile: Tile, axis: int, instruction: Instruction, value: SSAValue) -> Linear:
+    def _valid_size(self, tile: Tile, axis: int, site: Site, value: SSAValue) -> Linear:
         """One that is not known may be another at every instruction."""
         if known := tile.cols if axis else tile.rows:
             return known
         limit = tile.layout.cols if axis else tile.layout.rows
-        return Linear.of(self._atom((instruction, value, axis), "a valid extent", instruction.body.depth, 0, limit))
+        return Linear.of(self._atom((site.op, value, axis), "a valid extent", self.depth(site.op.parent), 0, limit))
 
-    def _of_tile(self, access: MemoryAccess, tile: Tile, extent: Extent) -> Footprint:
-        assert access.declared is not None
-        layout, base, value = tile.layout, tile.address, access.declared.value
+    def of_tile(self, value: SSAValue, extent: Extent, site: Site) -> Footprint:
+        tile = self.tile_at(value, site)
+        layout, base = tile.layout, tile.address
         if base is None:
             return self._within(layout.space, tile.low, tile.high)
         exact, shape = not tile.askew, None
@@ -197,12 +136,12 @@ class Footprints(Addresses):
             region = self._window(layout, 0, 0, own.rows, own.cols)
         else:
             if isinstance(extent, Window):
-                sizes = self._size(extent.rows, access.instruction), self._size(extent.cols, access.instruction)
+                sizes = self._size(extent.rows, site), self._size(extent.cols, site)
                 (row, col), by_rows = map(self.of, extent.at) if extent.at else (ZERO, ZERO), extent.by_rows
             else:
                 sizes = (
-                    self._valid_size(tile, 0, access.instruction, value),
-                    self._valid_size(tile, 1, access.instruction, value),
+                    self._valid_size(tile, 0, site, value),
+                    self._valid_size(tile, 1, site, value),
                 )
                 row, col, by_rows = ZERO, ZERO, False
             rows, cols = _at_most(sizes[0], layout.rows), _at_most(sizes[1], layout.cols)
@@ -231,7 +170,7 @@ class Footprints(Addresses):
             low, high = int(max(tile.low, low + base.low)), int(min(tile.high, high + base.high))
         if high <= low:
             region = EMPTY
-        return self._intern(layout.space, None, base, region, low, high, exact, shape, access.guards)
+        return self._intern(layout.space, None, base, region, low, high, exact, shape, site.guards)
 
     def _window(self, layout: TileType, row: int, col: int, rows: int, cols: int) -> Region:
         key = (layout.data, row, col, rows, cols)

@@ -12,28 +12,30 @@ A state holds the last writers of each byte and the readers since. Where paths j
 same bytes become one phi, whatever their ops: that canonical writer (or reader) is what flags are made for.
 Accesses to different bytes never merge.
 
-The one query is `MemorySSA.dependences[instruction]`.
+The one query is `MemorySSA.conflicts[access]`, which `dependences.py` refines.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from ptopass.analysis.footprints import Footprints, MemoryAccess
-from ptopass.analysis.overlap import Distance, Footprint, Pair, may_overlap
-from ptopass.analysis.program import Body, Branch, Instruction, Loop, Program, outside_loops
-from ptopass.analysis.regions import Region, clusters, covers
+from ptopass.analysis.linear import ZERO
+from ptopass.analysis.overlap import Footprint, may_overlap
+from ptopass.analysis.program import Body, Branch, Instruction, Loop, MemoryAccess, Program
+from ptopass.analysis.regions import Region, clusters
+from ptopass.analysis.state import StateAccess, state_accesses
 from ptopass.dialects.pto.effects import Role
-from ptopass.target import EVENT_IDS, Pipe, Space, has_barrier
+from ptopass.target import Pipe, Space, has_barrier
 
 _BLOCK = 32
 _MAX_ENTRIES = 32
 """An area's oldest accesses are lumped together beyond this many, which keeps the analysis linear."""
 
 
-class Definition:
+class MemoryDefinition:
     """One access as seen on one pipe, or a phi of several."""
 
     def __init__(
@@ -43,7 +45,7 @@ class Definition:
         role: Role,
         body: Body,
         access: MemoryAccess | None,
-        inputs: Sequence[Definition] = (),
+        inputs: Sequence[MemoryDefinition] = (),
     ) -> None:
         self.footprint, self.pipe, self.role, self.access, self.inputs = footprint, pipe, role, access, inputs
         self.writes = role.writes
@@ -55,7 +57,7 @@ class Definition:
         self.undefined: bool = not access and (not inputs or any(other.undefined for other in inputs))
         """It is, or may be, what memory held when the function was entered."""
 
-    def leaves(self) -> Iterator[Definition]:
+    def leaves(self) -> Iterator[MemoryDefinition]:
         seen, pending = {self}, [self]
         while pending:
             if (definition := pending.pop()).access:
@@ -64,70 +66,48 @@ class Definition:
             seen.update(definition.inputs)
 
 
-class Dependence(NamedTuple):
-    source: Definition
-    sink: MemoryAccess
-    loop: Loop | None = None
-    """The loop whose back edge lies between them."""
-    distance: Distance = Distance(0)
-    first_iteration: int = 0
-    """For a source before the sink's loop: the first trip on which the sink meets it."""
-    only_if_clamped: bool = False
-    """They meet only if a negative offset was clamped to 0."""
+class Reaching(NamedTuple):
+    """A definition that reaches some place."""
 
-    @property
-    def kind(self) -> str:
-        if self.source.writes:
-            return "RAW" if self.sink.role.reads else "WAW"
-        return "WAR" if self.sink.role.writes else "RAR"
-
-
-class _Entry(NamedTuple):
-    definition: Definition
+    definition: MemoryDefinition
     live: int
     """The blocks of the area that nothing has overwritten since, as bits."""
     loop: Loop | None = None
     """The loop whose phi it came through."""
 
 
-_Entries = tuple[_Entry, ...]
+_Entries = tuple[Reaching, ...]
+
+
+class Purpose(Enum):
+    VALUES = auto()
+    """Whose bytes a read of local memory may see."""
+    SYNC = auto()
+    """What flags and barriers must order, given that each pipe starts its work in the order of the text."""
+    REORDERING = auto()
+    """What must keep its order if ops are moved, on any pipes and for any reason."""
 
 
 class MemorySSA:
-    """With `values`, it answers whose bytes an access reads or overwrites, in local memory and on any pipes.
-
-    Otherwise it answers what must be ordered, which leaves out the pipes that order themselves.
-    """
-
-    def __init__(self, program: Program, footprints: Footprints, values: bool = False) -> None:
-        self.program, self.footprints, self.values = program, footprints, values
-        self.dependences: dict[Instruction, list[Dependence]] = {}
-        self.definitions: dict[MemoryAccess, list[Definition]] = {}
+    def __init__(self, program: Program, purpose: Purpose) -> None:
+        self.program, self.footprints, self.purpose = program, program.footprints, purpose
+        self.values = purpose is Purpose.VALUES
+        self.conflicts: dict[MemoryAccess, list[Reaching]] = {}
+        """For each access, the earlier ones that it may overlap and must follow."""
+        self.definitions: dict[MemoryAccess, list[MemoryDefinition]] = {}
+        self._of_state: dict[Instruction, list[MemoryAccess]] = {}
         self._area: dict[Footprint, Hashable] = {}
         self._origin: dict[Footprint, int] = {}
         self._blocks: dict[Footprint, tuple[int, int]] = {}
-        self._distances: dict[Hashable, Distance | None] = {}
         self._state: dict[Hashable, _Entries] = {}
         self._undo: dict[Hashable, _Entries] = {}
         self._find_areas()
         self._walk(program.body, record=True)
 
-    def reaching(self, access: MemoryAccess) -> list[Dependence]:
-        """With `values`: the writes whose bytes a read may see."""
-        found = [each for each in self.dependences.get(access.instruction, ()) if each.sink is access]
-        for cover in reversed(found):
-            # A write with a run-time shape replaces nothing for sure, but for a read of that very shape.
-            write = cover.source.access
-            if (
-                write
-                and not cover.loop
-                and write.overwritten
-                and _fills(write.overwritten, access.footprint)
-                and write.instruction.body.ancestor_of(access.instruction)
-            ):
-                instruction = write.instruction
-                return [each for each in found if each is cover or _may_follow(each, instruction)]
-        return found
+    def accesses_of(self, instruction: Instruction) -> list[MemoryAccess]:
+        """Those that may conflict with any."""
+        found = [access for access in instruction.accesses if access in self.definitions]
+        return found + self._of_state[instruction] if instruction in self._of_state else found
 
     @cached_property
     def _barriers(self) -> set[Pipe]:
@@ -143,8 +123,8 @@ class MemorySSA:
             if self.values:
                 whole = self.footprints.hull([access.footprint for access in members])
                 self._origin.setdefault(whole, origin // _BLOCK)
-                at_entry = Definition(whole, Pipe.ALL, Role.WRITE, self.program.body, None)
-                self._state[whole.space, origin] = (_Entry(at_entry, self._blocks_of(whole)[0]),)
+                at_entry = MemoryDefinition(whole, Pipe.ALL, Role.WRITE, self.program.body, None)
+                self._state[whole.space, origin] = (Reaching(at_entry, self._blocks_of(whole)[0]),)
         if not self.values:
             roots = {
                 access: self.footprints.root_of(access.declared.value)
@@ -155,25 +135,39 @@ class MemorySSA:
             for access, root in roots.items():
                 areas.setdefault(root if all_known else None, []).append(access)
         for area, members in areas.items():
-            pipes = {pipe for access in members for pipe in (*access.effects.starts, *access.effects.ends)}
-            written = members[0].space is Space.ACC or any(access.role.writes for access in members)
-            if self.values or (written and (len(pipes) > 1 or pipes <= self._barriers)):
+            if self._may_conflict(members):
                 for access in members:
                     if access.footprint.region.run:
-                        self._area[access.footprint] = area
-                        self.definitions[access] = [
-                            Definition(access.footprint, pipe, access.role, access.instruction.body, access)
-                            for pipe in (access.effects.ends[:1] if self.values else access.effects.ends)
-                        ]
+                        self._add(access, area, access.effects.ends[: None if self.purpose is Purpose.SYNC else 1])
+        if self.purpose is Purpose.REORDERING:
+            footprints: dict[Hashable, Footprint] = {}
+            for instruction, states in state_accesses(self.program).items():
+                for state, role in states:
+                    footprint = footprints.get(state) or footprints.setdefault(state, _fresh_footprint())
+                    self._of_state.setdefault(instruction, []).append(
+                        access := StateAccess(instruction, role, footprint)
+                    )
+                    self._add(access, footprint, (Pipe.ALL,))
+
+    def _may_conflict(self, members: list[MemoryAccess]) -> bool:
+        written = any(access.role.writes for access in members)
+        if self.purpose is not Purpose.SYNC:
+            return written or self.values
+        pipes = {pipe for access in members for pipe in (*access.effects.starts, *access.effects.ends)}
+        return (written or members[0].space is Space.ACC) and (len(pipes) > 1 or pipes <= self._barriers)
+
+    def _add(self, access: MemoryAccess, area: Hashable, pipes: tuple[Pipe, ...]) -> None:
+        self._area[access.footprint], body = area, access.instruction.body
+        self.definitions[access] = [
+            MemoryDefinition(access.footprint, pipe, access.role, body, access) for pipe in pipes
+        ]
 
     def _walk(self, body: Body, record: bool) -> None:
         for node in body.nodes:
             if isinstance(node, Instruction):
-                if accesses := [access for access in node.accesses if access in self.definitions]:
+                if accesses := self.accesses_of(node):
                     if record:
-                        self.dependences[node] = [
-                            found for access in accesses for found in self._dependences_of(access)
-                        ]
+                        self.conflicts.update((access, self._conflicts_of(access)) for access in accesses)
                     for access in sorted(accesses, key=lambda access: access.role.writes):
                         self._define(access)
             elif isinstance(node, Branch):
@@ -185,14 +179,14 @@ class MemorySSA:
 
     def _branch(self, branch: Branch, record: bool) -> None:
         loop = branch.body.loop
-        taken = self.footprints.on_first_iteration(branch) if self.values else None
+        taken = branch.on_first_iteration if self.values else None
         if taken is None or loop is None:
             self._join(branch.body, [self._changes(arm, record) for arm in branch.bodies])
             return
         # What the first trip overwrites cannot reach the other arm, as with `tmatmul` and then `tmatmul.acc`.
         first = self._changes(branch.bodies[not taken], record)
 
-        def from_outside(entry: _Entry) -> bool:
+        def from_outside(entry: Reaching) -> bool:
             return entry.loop is not loop if entry.loop else not loop.inner.holds(entry.definition.body)
 
         later = {
@@ -230,19 +224,19 @@ class MemorySSA:
 
     def _join(self, body: Body, paths: list[dict[Hashable, _Entries]]) -> None:
         for area in dict.fromkeys(area for path in paths for area in path):
-            live: dict[tuple[Definition, Loop | None], int] = {}
+            live: dict[tuple[MemoryDefinition, Loop | None], int] = {}
             for path in paths:
                 for definition, blocks, loop in path.get(area, self._state.get(area, ())):
                     live[definition, loop] = live.get((definition, loop), 0) | blocks
-            groups: dict[Hashable, list[_Entry]] = {}
+            groups: dict[Hashable, list[Reaching]] = {}
             for (definition, loop), blocks in live.items():
                 key = (definition.footprint, definition.pipe, _kind(definition.role), loop, blocks)
-                groups.setdefault(key, []).append(_Entry(definition, blocks, loop))
+                groups.setdefault(key, []).append(Reaching(definition, blocks, loop))
             self._set(area, tuple(_phi(group, group[0].definition.footprint) for group in groups.values()))
 
     def _lumped(self, entries: _Entries) -> _Entries:
         keep = _MAX_ENTRIES // 2
-        groups: dict[Hashable, list[_Entry]] = {}
+        groups: dict[Hashable, list[Reaching]] = {}
         for entry in entries[:-keep]:
             groups.setdefault((entry.definition.pipe, entry.definition.writes, entry.loop), []).append(entry)
         lumps = []
@@ -254,7 +248,8 @@ class MemorySSA:
 
     def _define(self, access: MemoryAccess) -> None:
         footprint, definitions = access.footprint, self.definitions[access]
-        writes = access.role.writes and access.role is not Role.ATOMIC
+        on_pipes = self.purpose is Purpose.SYNC
+        writes = access.role.writes and (access.role is not Role.ATOMIC or not on_pipes)
         if self.values and not access.role.writes:
             return
         may, must = self._blocks_of(footprint)
@@ -269,20 +264,22 @@ class MemorySSA:
             earlier = entry.definition
             # A scalar store refreshes only its own line of what a transfer has left stale in the cache.
             if (writes and not access.effects.cached) or (
-                _kind(earlier.role) is _kind(access.role) and earlier.pipe in access.effects.ends
+                (on_pipes or writes)
+                and _kind(earlier.role) is _kind(access.role)
+                and earlier.pipe in access.effects.ends
             ):
                 if (
                     earlier.footprint is footprint
                     and replaces
-                    and footprint.depth <= _shared_depth(entry, access.instruction)
+                    and footprint.depth <= shared_depth(entry, access.instruction)
                 ):
                     continue
                 if entry.live & killed:
                     if not entry.live & ~killed:
                         continue
-                    entry = _Entry(earlier, entry.live & ~killed, entry.loop)
+                    entry = Reaching(earlier, entry.live & ~killed, entry.loop)
             kept.append(entry)
-        self._set(area, (*kept, *(_Entry(definition, may) for definition in definitions)))
+        self._set(area, (*kept, *(Reaching(definition, may) for definition in definitions)))
 
     def _blocks_of(self, footprint: Footprint) -> tuple[int, int]:
         """The blocks that it may touch, and those that its region covers wherever the base is."""
@@ -302,63 +299,24 @@ class MemorySSA:
             known = self._blocks[footprint] = (may, must if footprint.fixed else 0)
         return known
 
-    def _dependences_of(self, access: MemoryAccess) -> Iterator[Dependence]:
+    def _conflicts_of(self, access: MemoryAccess) -> list[Reaching]:
         footprint, role, starts = access.footprint, access.role, access.effects.starts
-        may, writes = self._blocks_of(footprint)[0], role.writes
-        unordered = None if self.values or len(starts) > 1 or starts[0] in self._barriers else starts[0]
+        may, writes, on_pipes = self._blocks_of(footprint)[0], role.writes, self.purpose is Purpose.SYNC
+        unordered = starts[0] if on_pipes and len(starts) == 1 and starts[0] not in self._barriers else None
+        found = []
         for entry in self._state.get(self._area[footprint], ()):
             source = entry.definition
             if source.pipe is unordered or not entry.live & may:
                 continue
-            if not (writes or source.writes or (footprint.space is Space.ACC and (source.pipe,) != starts)):
+            if not (
+                writes or source.writes or (on_pipes and footprint.space is Space.ACC and (source.pipe,) != starts)
+            ):
                 continue
-            if role is Role.ATOMIC and source.role is Role.ATOMIC:
+            if on_pipes and role is Role.ATOMIC and source.role is Role.ATOMIC:
                 continue
-            if not may_overlap(source.footprint, footprint):
-                continue
-            if footprint.fixed and source.footprint.fixed:
-                if not entry.loop or entry.loop.max_trip_count > 1:
-                    yield Dependence(source, access, entry.loop, Distance(int(bool(entry.loop))))
-            elif strict := self._varying(entry, access, unclamped=False):
-                clamps = footprint.clamped or source.footprint.clamped
-                likely = self._varying(entry, access, unclamped=True) if clamps else strict
-                if likely:
-                    yield likely
-                if likely != strict:
-                    yield strict._replace(only_if_clamped=True)
-
-    def _varying(self, entry: _Entry, access: MemoryAccess, unclamped: bool) -> Dependence | None:
-        source, loop = entry.definition, entry.loop
-        earlier, later, depth = source.footprint, access.footprint, _shared_depth(entry, access.instruction)
-        if loop is None:
-            if not self._distance(earlier, later, depth, None, unclamped):
-                return None
-            return Dependence(source, access, first_iteration=self._first_trip(source, access) if later.rotates else 0)
-        max_trip_count = loop.max_trip_count
-        if max_trip_count > 1 and earlier.rotates and later.rotates:
-            inner = source.body.shared_with(access.instruction.body).loop
-            while inner and inner.inner.depth > max(earlier.depth, later.depth, depth + 1):
-                inner = inner.body.loop
-            if inner and inner is not loop and Pair(earlier, later, depth, inner.op).continues():
-                loop, max_trip_count = inner, float("inf")
-        distance = self._distance(earlier, later, depth, (loop, max_trip_count), unclamped)
-        return distance and Dependence(source, access, loop, distance)
-
-    def _distance(
-        self, earlier: Footprint, later: Footprint, depth: int, trips: tuple[Loop, float] | None, unclamped: bool
-    ) -> Distance | None:
-        key = (earlier, later, depth, trips, unclamped)
-        if key not in self._distances:
-            pair = Pair(earlier, later, depth, trips[0].op if trips else None, unclamped)
-            self._distances[key] = pair.distance(trips[1]) if trips else Distance(0) if pair.meet() else None
-        return self._distances[key]
-
-    def _first_trip(self, source: Definition, access: MemoryAccess) -> int:
-        loop = outside_loops(access.instruction, source.body.shared_with(access.instruction.body))
-        if not isinstance(loop, Loop) or not (tick := self.footprints.induction_of(loop)):
-            return 0
-        pair = Pair(source.footprint, access.footprint, loop.body.depth)
-        return next((trip for trip in range(EVENT_IDS) if pair.meet(pinned=(tick, trip))), EVENT_IDS)
+            if may_overlap(source.footprint, footprint):
+                found.append(entry)
+        return found
 
 
 def overlapping(accesses: list[MemoryAccess]) -> list[tuple[int, list[MemoryAccess]]]:
@@ -374,26 +332,11 @@ def _bounds(access: MemoryAccess) -> tuple[int, int]:
     return access.footprint.low, access.footprint.high
 
 
-def _fills(written: Footprint, read: Footprint) -> bool:
-    if (
-        written.base != read.base
-        or not (written.exact or written.extent)
-        or read.guards[: len(written.guards)] != written.guards
-    ):
-        return False
-    if written.exact and covers(written.region, read.region):
-        return True
-    return written.extent is not None and (written.extent, written.low) == (read.extent, read.low)
+def _fresh_footprint() -> Footprint:
+    return Footprint(Space.GM, None, ZERO, Region(0, 1), 0, 1, True)
 
 
-def _may_follow(dependence: Dependence, instruction: Instruction) -> bool:
-    """Whether the source may have run since the instruction last did."""
-    if dependence.loop:
-        return dependence.loop.body.depth >= instruction.body.depth
-    return dependence.source.last_order > instruction.order
-
-
-def _shared_depth(entry: _Entry, instruction: Instruction) -> int:
+def shared_depth(entry: Reaching, instruction: Instruction) -> int:
     """How many loops stay on one trip from the entry's accesses to the instruction."""
     return entry.loop.body.depth if entry.loop else entry.definition.body.shared_with(instruction.body).depth
 
@@ -402,7 +345,7 @@ def _kind(role: Role) -> Role:
     return role if role is Role.READ or role is Role.ATOMIC else Role.WRITE
 
 
-def _phi(entries: list[_Entry], footprint: Footprint) -> _Entry:
+def _phi(entries: list[Reaching], footprint: Footprint) -> Reaching:
     first = entries[0].definition
     if len(entries) == 1 and footprint is first.footprint:
         return entries[0]
@@ -410,7 +353,7 @@ def _phi(entries: list[_Entry], footprint: Footprint) -> _Entry:
     for entry in entries:
         body, live = body.shared_with(entry.definition.body), live | entry.live
     role = _kind(first.role) if all(_kind(other.role) is _kind(first.role) for other in inputs) else Role.WRITE
-    return _Entry(Definition(footprint, first.pipe, role, body, None, inputs), live, entries[0].loop)
+    return Reaching(MemoryDefinition(footprint, first.pipe, role, body, None, inputs), live, entries[0].loop)
 
 
 def _bits(begin: int, end: int) -> int:

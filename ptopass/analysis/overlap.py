@@ -105,9 +105,9 @@ class Pair:
                     key = self._variable(digit, side)
                     self.moduli[key] = lcm(self.moduli.get(key, 1), modulus)
 
-    def meet(self, trips: int = 0, pinned: tuple[Atom, int] | None = None) -> bool:
+    def overlap(self, trips: int = 0, pinned: tuple[Atom, int] | None = None) -> bool:
         """Whether they may share a byte, that many trips apart. `pinned` fixes a counter of the later one."""
-        return self._meet(self.per_trip * trips, [], self._offsets(trips, pinned))
+        return self._overlap(self.per_trip * trips, [], self._offsets(trips, pinned))
 
     def distance(self, max_trip_count: float) -> Distance | None:
         """None if they never meet on different trips."""
@@ -116,10 +116,10 @@ class Pair:
             return None if max_trip_count < 2 else Distance(1)
         if self.per_trip:
             anywhere = {offset for trips in range(period) for offset in self._offsets(trips, None)}
-            if not self._meet(self.per_trip, [(int(min(max_trip_count - 1, FAR)), self.per_trip)], anywhere):
+            if not self._overlap(self.per_trip, [(int(min(max_trip_count - 1, FAR)), self.per_trip)], anywhere):
                 return None
-            return Distance(next((trips for trips in range(1, EVENT_IDS) if self.meet(trips)), EVENT_IDS))
-        met = [trips for trips in range(1, period + 1) if trips < max_trip_count and self.meet(trips)]
+            return Distance(next((trips for trips in range(1, EVENT_IDS) if self.overlap(trips)), EVENT_IDS))
+        met = [trips for trips in range(1, period + 1) if trips < max_trip_count and self.overlap(trips)]
         if not met:
             return None
         nearest = min(met[0], EVENT_IDS)
@@ -138,7 +138,7 @@ class Pair:
     def _variable(self, atom: Atom, side: int) -> tuple[Atom, int]:
         return atom, 0 if atom.depth <= self.depth or self._ticks(atom) else side
 
-    def _meet(self, shift: int, axes: list[tuple[int, int]], offsets: set[int | None]) -> bool:
+    def _overlap(self, shift: int, axes: list[tuple[int, int]], offsets: set[int | None]) -> bool:
         earlier, later = self.footprints
         if None in offsets:
             return True

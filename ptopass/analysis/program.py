@@ -1,20 +1,41 @@
-"""What one core runs of a function, as a tree of instructions, branches and loops. Pure ops are left out."""
+"""What one core runs of a function, as a tree of instructions, branches and loops. Pure ops are left out.
+
+    scf.for %i                    Loop
+      %p = partition_view ...
+      tload %p -> %t                Instruction on MTE2, with a MemoryAccess for %t and one for %p
+      scf.if %c                     Branch, with a Body for each arm
+
+It describes the function as it was when the tree was made. A pass that changes the function makes another.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 from xdsl.dialects import func, scf
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
-from ptopass.dialects.pto import SectionOp, arch_of, core_of, effects_of, is_pure, ops_in
+from ptopass.analysis.addresses import Tile
+from ptopass.analysis.footprints import Footprints, Site
+from ptopass.analysis.linear import Atom
+from ptopass.analysis.overlap import Footprint, Guard
+from ptopass.dialects.pto import (
+    Access,
+    Part,
+    Role,
+    SectionOp,
+    SetValidShapeOp,
+    TileType,
+    arch_of,
+    core_of,
+    effects_of,
+    is_pure,
+    ops_in,
+)
 from ptopass.dialects.pto.effects import Effects
-from ptopass.target import Core
-
-if TYPE_CHECKING:
-    from ptopass.analysis.footprints import MemoryAccess
+from ptopass.target import Core, Space
 
 
 class Node:
@@ -39,6 +60,47 @@ class Instruction(Node):
     def __init__(self, op: Operation, effects: Effects | None) -> None:
         self.op, self.effects = op, effects
         self.accesses: list[MemoryAccess] = []
+
+
+class MemoryAccess:
+    """One access of one instruction."""
+
+    def __init__(self, instruction: Instruction, declared: Access | None, site: Site, footprints: Footprints) -> None:
+        assert instruction.effects is not None
+        self.instruction, self.effects, self.site = instruction, instruction.effects, site
+        self.declared = declared
+        """None for the library's own scratch memory."""
+        self.role = declared.role if declared else Role.SCRATCH
+        kind: Any = declared and declared.value.type
+        self.space: Space = kind.space if declared else Space.VEC
+        self.tile: Tile | None = (
+            footprints.tile_at(declared.value, site) if type(kind) is TileType and declared else None
+        )
+        self._footprints = footprints
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        """What it may touch. Worked out on demand, since nothing asks about most of what is only ever read."""
+        return self._footprints.of_access(self.declared, self.site, self.effects.cached)
+
+    @cached_property
+    def overwritten(self) -> Footprint | None:
+        """What it surely writes, if the analysis can name that."""
+        if not (self.tile and self.declared) or self.declared.must is Part.NOTHING:
+            return None
+        value, _, may, must = self.declared
+        footprint = self.footprint if must == may else self._footprints.of_tile(value, must, self.site)
+        return footprint if footprint.exact or footprint.extent else None
+
+    @property
+    def overwrites_all(self) -> bool:
+        """Whether it surely writes all that it may."""
+        return self.overwritten is self.footprint
+
+    @property
+    def shaped_by(self) -> SetValidShapeOp | None:
+        """What last changed the tile's valid shape, if that is known."""
+        return self.site.shapes.get(self.declared.value) if self.declared else None
 
 
 class Body:
@@ -94,12 +156,16 @@ class Branch(Node):
     """An `scf.if`, or the `scf.condition` that decides whether the body of an `scf.while` runs."""
 
     op: Operation
+    on_first_iteration: bool | None = None
+    """If every iteration of a loop passes it: which way the first goes, if that is known."""
 
 
 class Loop(Node):
     op: Operation
     min_trip_count = 0
     max_trip_count = float("inf")
+    induction: Atom | None = None
+    """Counts the finished iterations of an `scf.for`."""
 
     @property
     def inner(self) -> Body:
@@ -107,7 +173,7 @@ class Loop(Node):
 
     @property
     def countable(self) -> bool:
-        """Whether its trips can be counted across the loops around it: only `scf.for` and `scf.if` hand a count on."""
+        """Whether its iterations can be counted across outer loops: only `scf.for` and `scf.if` hand a count on."""
         op: Operation | None = self.op
         while op:
             if isinstance(op, scf.WhileOp | SectionOp):
@@ -131,41 +197,68 @@ class Program:
         """Each before those inside it."""
         self.in_sections = False
         """Whether another kind of core runs the function too."""
-        self.body = self._body(function.body.block, None)
+        self.footprints = Footprints(function)
+        self._shapes: dict[SSAValue, SetValidShapeOp] = {}
+        self.body = self._body(function.body.block, None, ())
         self.renumber()
 
     def renumber(self) -> None:
         for order, node in enumerate(self.body.walk()):
             node.order = 2 * order
 
-    def _body(self, block: Block | None, owner: Branch | Loop | None) -> Body:
+    def _body(self, block: Block | None, owner: Branch | Loop | None, guards: tuple[Guard, ...]) -> Body:
         body = Body(block, owner)
         if block is not None:
-            self._fill(body, block)
+            self._fill(body, block, guards)
         body.add(Node())
         return body
 
-    def _fill(self, body: Body, block: Block) -> None:
+    def _fill(self, body: Body, block: Block, guards: tuple[Guard, ...]) -> None:
         for op in block.ops:
             kind = type(op)
             if kind is scf.ForOp or kind is scf.WhileOp:
-                body.add(loop := Loop(op))
-                self.loops.append(loop)
-                loop.bodies = (self._body(op.regions[0].block, loop),)
+                self._loop(body, op, guards)
             elif kind is scf.IfOp:
-                body.add(branch := Branch(op))
-                branch.bodies = tuple(self._body(arm.first_block, branch) for arm in op.regions)
+                self._branch(body, op, [arm.first_block for arm in op.regions], guards)
             elif kind is scf.ConditionOp:
                 assert body.owner is not None
-                body.add(branch := Branch(op))
-                branch.bodies = (self._body(body.owner.op.regions[1].block, branch), self._body(None, branch))
+                self._branch(body, op, [body.owner.op.regions[1].block, None], guards)
             elif op.regions:
                 self.in_sections = core_of(self.function) is None
                 if core_of(op) is self.core and op.regions[0].first_block:
-                    self._fill(body, op.regions[0].block)
+                    self._fill(body, op.regions[0].block, guards)
             elif kind is not scf.YieldOp and kind is not func.ReturnOp and not is_pure(op):
-                body.add(instruction := Instruction(op, effects_of(op, self.arch)))
-                (self.instructions if instruction.effects else self.other_instructions).append(instruction)
+                self._instruction(body, op, guards)
+
+    def _loop(self, body: Body, op: Operation, guards: tuple[Guard, ...]) -> None:
+        body.add(loop := Loop(op))
+        self.loops.append(loop)
+        loop.min_trip_count, loop.max_trip_count = self.footprints.trip_count(op)
+        if isinstance(op, scf.ForOp):
+            loop.induction = self.footprints.iterations(op).terms[0][0]
+        loop.bodies = (self._body(op.regions[0].block, loop, guards),)
+
+    def _branch(self, body: Body, op: Operation, arms: list[Block | None], guards: tuple[Guard, ...]) -> None:
+        body.add(branch := Branch(op))
+        condition = self.footprints.of(op.operands[0])
+        if body.owner and isinstance(body.owner.op, scf.ForOp):
+            branch.on_first_iteration = self.footprints.on_first_iteration(op.operands[0], body.owner.op)
+        rotates = condition.cyclic and any(digit.counts for atom, _ in condition.terms for digit in atom.digits)
+        branch.bodies = tuple(
+            self._body(arm, branch, (*guards, (condition, taken)) if rotates else guards)
+            for arm, taken in zip(arms, (True, False), strict=True)
+        )
+
+    def _instruction(self, body: Body, op: Operation, guards: tuple[Guard, ...]) -> None:
+        body.add(instruction := Instruction(op, effects := effects_of(op, self.arch)))
+        (self.instructions if effects else self.other_instructions).append(instruction)
+        if effects:
+            shapes = self._shapes and {value: self._shapes[value] for value in op.operands if value in self._shapes}
+            site = Site(op, guards, shapes or {})
+            declared = (*effects.accesses, None) if effects.library_scratch else effects.accesses
+            instruction.accesses = [MemoryAccess(instruction, access, site, self.footprints) for access in declared]
+        elif isinstance(op, SetValidShapeOp) and op.source not in self.footprints.reshaped_elsewhere:
+            self._shapes[op.source] = op
 
 
 def outside_loops(node: Node, within: Body) -> Node:

@@ -113,7 +113,7 @@ class Scalars:
                     known[last] = result if len(result.terms) <= _MAX_TERMS else self.unknown(last)
         return known[value]
 
-    def trips(self, loop: Operation) -> tuple[int, float]:
+    def trip_count(self, loop: Operation) -> tuple[int, float]:
         """The least and the most that a loop may run."""
         if not isinstance(loop, scf.ForOp):
             return 1, inf
@@ -123,10 +123,10 @@ class Scalars:
         least = 0 if span.low <= 0 else -(-int(span.low) // step)
         return least, inf if isinf(span.high) else max(0, -(-int(span.high) // step))
 
-    def tick(self, loop: scf.ForOp, in_all: bool = False) -> Linear:
+    def iterations(self, loop: scf.ForOp, in_all: bool = False) -> Linear:
         """The loop's finished trips since it was last entered, or in all since the function was."""
         depth = self.depth(loop.body.block)
-        least, most = self.trips(loop)
+        least, most = self.trip_count(loop)
         in_all = in_all and depth > 1
         atom = self._atom((loop, in_all), f"trips(%{name_of(loop.body.block.args[0])})", depth, 0)
         atom.counts = loop
@@ -238,7 +238,7 @@ class Scalars:
         owner = value.owner
         loop = owner.parent_op() if isinstance(owner, Block) else owner
         if isinstance(loop, scf.ForOp) and isinstance(value, BlockArgument) and value.index == 0:
-            return self.of(loop.lb).plus(self.multiply(self.of(loop.step), self.tick(loop)))
+            return self.of(loop.lb).plus(self.multiply(self.of(loop.step), self.iterations(loop)))
         return self._other(value)
 
     def _other(self, value: SSAValue) -> Linear:
