@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from xdsl.dialects import arith, func
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import IndexType, IntegerAttr, ModuleOp, StringAttr, i64
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ptopass.diagnostics import error_at
@@ -200,20 +200,56 @@ def effects_of(op: Operation, arch: Arch) -> Effects | None:
     return _call_effects(op, arch) if type(op) is func.CallOp else None
 
 
+def makes_pointer(op: Operation) -> bool:
+    """Whether it turns an integer into a pointer, which may then lead anywhere."""
+    return op.name in ("pto.inttoptr", "pto.castptr") and not isinstance(op.operands[0].type, MemoryType)
+
+
+def _pointers_at(op: Operation) -> list[SSAValue]:
+    """What leads to global memory there: the function's arguments, and the pointers made from integers so far."""
+    found: list[SSAValue] = []
+    while not isinstance(op, func.FuncOp) and (around := op.prev_op or op.parent_op()) is not None:
+        op = around
+        found += op.results if makes_pointer(op) else ()
+    arguments = op.body.block.args if isinstance(op, func.FuncOp) else ()
+    return [value for value in (*arguments, *found) if getattr(value.type, "space", None) is Space.GM]
+
+
+def _reached_by(callee: func.FuncOp | None) -> list[Operation] | None:
+    """The ops of a function and of all that it calls; None if some of that code is elsewhere."""
+    ops: list[Operation] = []
+    pending, seen = [callee], {callee}
+    while pending:
+        if (function := pending.pop()) is None or not function.body.blocks:
+            return None
+        inside = ops_in(function)
+        ops += inside
+        pending += (new := {callee_of(op) for op in inside if type(op) is func.CallOp} - seen)
+        seen |= new
+    return ops
+
+
 def _call_effects(call: func.CallOp, arch: Arch) -> Effects:
-    """A callee that works on the scalar pipe alone is a scalar op; any other may do anything to its arguments."""
+    """A callee that works on the scalar pipe alone is a scalar op; any other may do anything to what it can reach.
+
+    That is all of global memory if it makes pointers, or if it is unknown and is given what may be or hold an address.
+    """
     memory = [value for value in call.operands if isinstance(value.type, MemoryType)]
     callee = callee_of(call)
-    inside = [op for op in callee.walk() if isinstance(op, PtoOp | func.CallOp)] if callee else []
-    inner = [effects for op in inside if isinstance(op, PtoOp) and (effects := op.definition.effects(op, arch))]
-    known = callee is not None and bool(callee.body.blocks) and all(isinstance(op, PtoOp) for op in inside)
-    writes = not known or any(access.role.writes for effects in inner for access in effects.accesses)
+    inside = _reached_by(callee)
+    if inside is None:
+        anywhere = any(isinstance(v.type, MemoryType) or v.type in (i64, IndexType()) for v in call.operands)
+    else:
+        anywhere = any(map(makes_pointer, inside))
+    memory = list(dict.fromkeys(memory + _pointers_at(call) if anywhere else memory))
+    inner = [e for op in inside or () if isinstance(op, PtoOp) and (e := op.definition.effects(op, arch))]
+    writes = inside is None or any(access.role.writes for effects in inner for access in effects.accesses)
     accesses = tuple(somewhere_in(value, Role.UPDATE if writes else Role.READ) for value in memory)
-    if all(effects.starts == (Pipe.S,) and not effects.remote for effects in inner) if known else not memory:
-        remote = Remote.NONE if known else Remote.ORDERED
-        return Effects((Pipe.S,), (Pipe.S,), accesses, cached=bool(memory), remote=remote)
+    cached = bool(memory) and (inside is None or any(effects.cached for effects in inner))
+    if not memory if inside is None else all(effects.starts == (Pipe.S,) and not effects.remote for effects in inner):
+        remote = Remote.ORDERED if inside is None else Remote.NONE
+        return Effects((Pipe.S,), (Pipe.S,), accesses, cached=cached, remote=remote)
     core = core_of(call) or (callee and core_of(callee))
     pipes = tuple(sorted(pipes_of(core))) if core else PIPES
-    return Effects(
-        pipes, pipes, accesses, library_scratch=arch is Arch.A3 and core is not Core.CUBE, remote=~Remote.NONE
-    )
+    scratch = arch is Arch.A3 and core is not Core.CUBE
+    return Effects(pipes, pipes, accesses, library_scratch=scratch, cached=cached, remote=~Remote.NONE)

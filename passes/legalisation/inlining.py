@@ -6,13 +6,13 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
-from ptopass.dialects.pto.queries import MAX_NESTING
+from ptopass.dialects.pto.queries import MAX_NESTING, makes_pointer
 
 MAX_INLINED_OPS = 200_000
 
 
 def inline_tile_code(module: Operation) -> None:
-    """A call stays if its callee only computes scalars, or if the caller has no core and starts a kernel for one."""
+    """A call stays if its callee only computes scalars from its arguments, or if it starts a kernel for a core."""
     budget = MAX_INLINED_OPS
     inlined: set[func.FuncOp] = set()
     tile_code: dict[func.FuncOp, bool] = {}
@@ -35,7 +35,7 @@ def inline_tile_code(module: Operation) -> None:
 
 
 def _is_tile_work(op: Operation) -> bool:
-    if isinstance(op, pto.FlagOp | pto.BarrierOp | pto.MutexOp | pto.StoreScalarOp):
+    if isinstance(op, pto.FlagOp | pto.BarrierOp | pto.MutexOp | pto.StoreScalarOp) or makes_pointer(op):
         return True
     return isinstance(op, pto.PtoOp) and any(
         isinstance(value.type, pto.TileType | pto.ViewType) for value in op.operands

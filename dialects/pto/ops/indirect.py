@@ -31,7 +31,8 @@ def _gather_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
         return _on_pipes(effects, (Pipe.MTE2, Pipe.S), "S>MTE2")
     if arch is A5:
         return _on_a5(op.dst.type, effects)
-    pipes = (Pipe.MTE2, Pipe.S) if op.option("coalesce") == "row" else (Pipe.S,)
+    by_element = op.option("coalesce") == "elem"
+    pipes, effects = (Pipe.S,) if by_element else (Pipe.MTE2, Pipe.S), effects._replace(cached=by_element)
     return _on_pipes(effects, pipes, "V>S S>V MTE2>S S>MTE2 MTE3>S S>MTE3 MTE2>V MTE2>MTE3")
 
 
@@ -40,7 +41,9 @@ def _scatter_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
         effects = with_access(effects, 0, role=Role.UPDATE)
     if arch is A5:
         return _on_a5(op.src.type, effects)
-    return _on_pipes(effects, (Pipe.MTE3, Pipe.S), "V>S S>V MTE2>S S>MTE2 MTE3>S S>MTE3 MTE3>V MTE3>MTE2")
+    by_element = op.option("coalesce") == "elem"
+    pipes, effects = (Pipe.S,) if by_element else (Pipe.MTE3, Pipe.S), effects._replace(cached=by_element)
+    return _on_pipes(effects, pipes, "V>S S>V MTE2>S S>MTE2 MTE3>S S>MTE3 MTE3>V MTE3>MTE2")
 
 
 def _shared_rules(data: str) -> list[Rule]:

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from xdsl.dialects.builtin import f32
-
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import enum
 from ptopass.dialects.pto.definition import Option, Rule
-from ptopass.dialects.pto.effects import Effects
+from ptopass.dialects.pto.effects import Effects, Permit
+from ptopass.dialects.pto.extents import Part, Window, cols_of, rows_of, scaled
 from ptopass.dialects.pto.families import (
     ceil_div,
     ends_on_scalar_pipe,
@@ -17,6 +16,8 @@ from ptopass.dialects.pto.families import (
     scratch_tile,
     spelling,
     tile_op,
+    touching,
+    with_access,
 )
 from ptopass.dialects.pto.ops.memory import same_place, valid_of
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, NUMBERS
@@ -28,11 +29,18 @@ def _fill_pipe(op: Any, arch: Arch) -> Pipe:
     return Pipe.MTE2 if op.dst.type.space is Space.MAT else Pipe.V
 
 
+def _fill_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """In mat it ignores the valid shape (TExpandS.hpp)."""
+    return touching(effects, 0, Part.WHOLE) if op.dst.type.space is Space.MAT else effects
+
+
 tile_op(
     "texpands",
-    "Fills a tile with a scalar.",
+    "Fills a tile's valid region with a scalar, or in mat the whole tile.",
     "scalar dst",
     pipe=_fill_pipe,
+    permits=Permit.ALL,
+    refine=_fill_effects,
     rules=lambda: [
         *(r.in_space("dst", "vec mat"), r.same_element("scalar dst"), r.elements("dst", f"{NUMBERS} bf16", "i8")),
         r.when("in vec on A3", lambda op: op.arch is A3 and op.dst.space is Space.VEC, r.row_major("dst")),
@@ -40,15 +48,36 @@ tile_op(
 )
 
 
+def handshake(source: Pipe, sink: Pipe) -> str:
+    """The C++ of an inner flag."""
+    return "; ".join(f"{verb}_flag(PIPE_{source.name}, PIPE_{sink.name}, EVENT_ID0)" for verb in ("set", "wait"))
+
+
+def _unless_empty(op: Any, name: str, *axes: int) -> str:
+    """What to put before a call that would run on if one of these valid extents were 0."""
+    known = valid_of(op.operand(name))
+    tests = [f"${name}.GetValid{('Row', 'Col')[axis]}() > 0" for axis in axes if not known[axis]]
+    return f"if ({' && '.join(tests)}) " if tests else ""
+
+
+def _sequence_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    effects = touching(effects, 0, Window(1, cols_of(op.dst)))
+    return scalar_steps_on_a3(op, arch, effects) if op.tmp else effects
+
+
 def _sequence_cpp(op: Any, arch: Arch) -> str:
-    """pto-isa's CPU simulator has only the call without a tmp, which gives the same values."""
+    """With a tmp it is a vector op to the flags around it, but the library's vector forms need care.
+
+    A3's overruns the documented scratch, leaves the mask changed and negates when descending (a2a3/TCI.hpp), so the
+    scalar form stands in for it. A5's runs on for a width of 0 (a5/Tci.hpp), and the CPU simulator lacks it.
+    """
     plain = f"TCI<^dst, ^start, {op.option('descending'):d}>($dst, $start)"
+    if op.tmp is None:
+        return plain
+    if arch is A3:
+        return f"{handshake(Pipe.V, Pipe.S)}; {plain}; {handshake(Pipe.S, Pipe.V)}"
     vector = f"TCI<^dst, ^tmp, ^start, {op.option('descending'):d}>($dst, $start, $tmp)"
-    return f"#if defined(__CPU_SIM); {plain}; #else; {vector}; #endif" if op.tmp else plain
-
-
-def _sequence_bytes(dst: TileType) -> int:
-    return 768 if dst.element_bits == 32 else 1792
+    return f"#if defined(__CPU_SIM); {plain}; #else; {_unless_empty(op, 'dst', 1)}{vector}; #endif"
 
 
 tile_op(
@@ -57,20 +86,12 @@ tile_op(
     "start:scalar tmp? dst",
     options=(Option("descending", bool, False),),
     pipe=lambda op, arch: Pipe.V if op.tmp else Pipe.S,
-    refine=lambda op, arch, effects: (
-        effects if 1 in (op.dst.type.rows, op.dst.type.valid_rows) else partly_written(effects)
-    ),
-    scratch_is_optional=True,
-    scratch=lambda op, arch: scratch_tile(f32, 1, _sequence_bytes(op.dst.type) // 4) if arch is A3 else None,
+    permits=Permit.ALL,
+    refine=_sequence_effects,
     cpp=_sequence_cpp,
     rules=lambda: [
         *(r.in_space("tmp dst", "vec"), r.elements("dst", "i16 i32"), r.same_element("start dst")),
         r.needs("dst to have more than one column", lambda op: op.dst.cols > 1),
-        r.on(
-            A3,
-            *(r.elements("tmp", "i32 f32"), r.laid_out("tmp", "ND")),
-            r.holds_bytes("tmp", "768 bytes, or 1792 for 16-bit elements", lambda op: _sequence_bytes(op.dst)),
-        ),
     ],
 )
 tile_op(
@@ -223,11 +244,20 @@ def _transposes_through_scratch(src: TileType, dst: TileType) -> bool:
     return dst.cols % _box_rows(src) == 0 and src.cols * src.element_bits <= 255 * 8 * BLOCK_BYTES
 
 
+def _transpose_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """It goes as far as `src` is valid, and A3's vector form copies whole blocks (TTrans.hpp)."""
+    rows, cols = cols_of(op.src), rows_of(op.src)
+    block = BLOCK_BYTES * 8 // op.src.type.element_bits if arch is A3 else 1
+    effects = with_access(effects, 0, may=Window(rows, scaled(cols, block, block)), must=Window(rows, cols))
+    return scalar_steps_on_a3(op, arch, effects)
+
+
 tile_op(
     "ttrans",
-    "Transposes a tile.",
+    "Transposes the valid region of `src`.",
     "src tmp? dst",
-    refine=scalar_steps_on_a3,
+    permits=Permit.ALL,
+    refine=_transpose_effects,
     scratch_on_a5=True,
     scratch=placeholder_on_a5(lambda op: _transposed_scratch(op.src.type)),
     rules=lambda: [
