@@ -2,14 +2,18 @@
 
 from typing import Any
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import enum
 from ptopass.dialects.pto.definition import Option, Rule, define
-from ptopass.dialects.pto.effects import Effects
+from ptopass.dialects.pto.effects import Effects, Permit, exactly
+from ptopass.dialects.pto.extents import Part, Window, cols_of, rows_of
 from ptopass.dialects.pto.families import ceil_div, tile_op
+from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
+from ptopass.dialects.pto.ops.movement_effects import pinned_by_unit_flags
 from ptopass.dialects.pto.rules import A5, FP4, FP8
+from ptopass.dialects.pto.tiles import Compact
 from ptopass.target import Arch, Pipe
 
 MAX_EXTENT = 4095
@@ -19,9 +23,47 @@ MX_GROUP = 32
 _PHASE = (Option("accPhase", enum("acc_phase", "unspecified partial final", "AccPhase::"), "unspecified"),)
 
 
-def _accumulates(op: Any, arch: Arch, effects: Effects) -> Effects:
-    """The chip adds to the destination and ignores the input accumulator, so the two must be one."""
-    return effects._replace(tied=op.acc_in, in_place=(op.acc_in,), accumulates=True)
+def _has_pitch_of(tile: SSAValue, rows: int | None, cols: int | None) -> bool | None:
+    """Whether the boxes of so many rows and columns lie side by side in the tile. None if that is not known.
+
+    The cube core knows no strides: it takes each operand to be packed by M, K and N (TMatmul.hpp).
+    """
+    layout = physical_type_of(tile)
+    sides = [(rows, layout.rows, layout.box[0]), (cols, layout.cols, layout.box[1])]
+    (lines, most_lines, depth), (length, pitch, step) = sides if layout.row_major else sides[::-1]
+    if pitch <= step or (most_lines if lines is None else lines) <= depth:
+        return True
+    if length is not None and ceil_div(length, step) == ceil_div(pitch, step):
+        return True
+    return None if length is None or lines is None else False
+
+
+def _effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """M and K are the valid shape of lhs, and N the valid columns of rhs. No other valid extent is looked at."""
+    (m, k), (depth, n) = valid_of(op.lhs), valid_of(op.rhs)
+    rows, inner = rows_of(op.lhs), cols_of(op.lhs)
+    if op.name.startswith("pto.tgemv") and "mx" not in op.name:
+        k, inner = depth, rows_of(op.rhs)
+    result = Window(rows, cols_of(op.rhs)), m, n
+    used = {op.lhs: (Window(rows, inner), m, k), op.rhs: (Window(inner, cols_of(op.rhs)), k, n), op.dst: result}
+    if (acc_in := op.operand("acc_in")) is not None:
+        # The chip adds to the destination and ignores the input accumulator, so the two must be one.
+        used[acc_in] = result
+        effects = effects._replace(tied=acc_in, in_place=(acc_in,), accumulates=True)
+    accesses = []
+    for access in effects.accesses:
+        if access.value in used:
+            window, *known = used[access.value]
+            fits = _is_compact(access.value) or _has_pitch_of(access.value, *known)
+            access = exactly(access.value, access.role, window)._replace(may=window if fits else Part.WHOLE)
+        elif access.value is op.operand("bias"):
+            access = access._replace(may=Window(1, cols_of(op.rhs)))
+        accesses.append(access)
+    return pinned_by_unit_flags(op, effects._replace(accesses=tuple(accesses)), "accPhase")
+
+
+def _is_compact(tile: SSAValue[Any]) -> bool:
+    return tile.type.compact is Compact.Normal
 
 
 def _multiplies(op: Any) -> bool:
@@ -124,7 +166,9 @@ def _product(base: str, scaled: bool, variant: str) -> None:
         f"{sources} dst:update" if variant == "acc" else f"{sources} dst",
         options=_PHASE,
         pipe=Pipe.M,
-        refine=_accumulates if variant == "acc" else None,
+        refine=_effects,
+        # The chip reads the scales of a tile at its address / 16, whichever tiles the op names (a5/TMatmul.hpp).
+        permits=Permit.NONE if scaled else Permit.ALL,
         cpp=f"{call}<@accPhase?>($dst, {arguments})",
         rules=lambda: _product_rules(base == "tgemv", scaled, variant),
     )

@@ -2,25 +2,21 @@
 
 from typing import Any
 
-from xdsl.ir import SSAValue
-
 from ptopass.diagnostics import listed
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import AtomicAttr, GroupAxisAttr, LayoutAttr, ReluAttr, enum
 from ptopass.dialects.pto.definition import Option, Rule
-from ptopass.dialects.pto.effects import Effects, Role, somewhere_in
-from ptopass.dialects.pto.extents import Part, Window, cols_of, least, rows_of, shaped_like
+from ptopass.dialects.pto.effects import Effects, Permit
+from ptopass.dialects.pto.extents import Part, Window, cols_of, least, rows_of
 from ptopass.dialects.pto.families import (
-    SCALAR_STEPS,
     atomic_if_asked,
     ceil_div,
-    partly_written,
     spelling,
     tile_op,
-    touching,
     with_access,
 )
-from ptopass.dialects.pto.ops.memory import physical_type_of, same_place, valid_of
+from ptopass.dialects.pto.ops.memory import same_place
+from ptopass.dialects.pto.ops.movement_effects import alike, of_move, of_window, pinned_by_unit_flags, regroups
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP8, LOW_PRECISION
 from ptopass.target import Arch, Pipe, Space
 
@@ -115,6 +111,7 @@ tile_op(
     options=(_LAYOUT,),
     pipe=Pipe.MTE2,
     refine=_load_effects,
+    permits=Permit.ALL,
     cpp="TLOAD($dst, $src:unpacked)",
     rules=lambda: [
         *_load_rules(),
@@ -133,6 +130,7 @@ tile_op(
     "Brings a view into the L2 cache, by way of a tile.",
     "src:view dst:some",
     pipe=Pipe.MTE2,
+    permits=Permit.RELOCATE | Permit.REORDER,
     rules=_load_rules,
 )
 
@@ -188,7 +186,8 @@ tile_op(
     forms=("ins($src : * <<, $preQuantScalar : *>>) outs($dst : *)", "ins($src : * fp $fp : *) outs($dst : *)"),
     options=(_LAYOUT, _PHASE, Option("atomicType", AtomicAttr, "atomic_none"), _RELU),
     pipe=lambda op, arch: Pipe.FIX if op.src.type.space is Space.ACC else Pipe.MTE3,
-    refine=atomic_if_asked,
+    refine=lambda op, arch, effects: pinned_by_unit_flags(op, atomic_if_asked(op, arch, effects)),
+    permits=Permit.RELOCATE | Permit.REORDER,
     cpp=_store_cpp,
     rules=_store_rules,
 )
@@ -202,40 +201,6 @@ def _copy_pipe(op: Any, arch: Arch) -> Pipe:
     return Pipe.FIX if source is Space.ACC else Pipe.MTE3 if dst.space is Space.MAT else Pipe.V
 
 
-def _paired_tiles(op: Any, effects: Effects) -> Effects:
-    """MX scales lie beside the left or right tile that they are bound to, so writing them counts as writing it."""
-    if op.dst.type.space is not Space.SCALING:
-        return effects
-    paired = (use.operation.operands[0] for use in op.dst.uses if use.operation.name == "pto.tget_scale_addr")
-    return effects._replace(accesses=(*effects.accesses, *(somewhere_in(tile, Role.UPDATE) for tile in paired)))
-
-
-def _regroups(fp: Any) -> bool:
-    """With a scratch tile in place of `fp`, a move regroups MX exponents into boxes."""
-    return fp is not None and fp.space is not Space.SCALING
-
-
-def _alike(src: SSAValue, dst: SSAValue) -> bool:
-    """Whether the same element lies at the same offset in both."""
-    old, new = physical_type_of(src), physical_type_of(dst)
-    return all(
-        getattr(old, field) == getattr(new, field) for field in ("space", "dtype", "layout", "strides", "compact")
-    )
-
-
-def _move_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
-    src, dst = op.src.type, op.dst.type
-    if _regroups(op.type_of("fp")):
-        accesses = (somewhere_in(op.dst, Role.WRITE), somewhere_in(op.src, Role.UPDATE))
-        return effects._replace(accesses=(*accesses, somewhere_in(op.fp, Role.SCRATCH)))
-    if src.space is not dst.space:
-        return partly_written(effects) if op.option("accToVecMode") else _paired_tiles(op, effects)
-    if not all(map(r.agree, valid_of(op.src), valid_of(op.dst))):
-        return partly_written(effects)  # only what is valid in both is copied
-    alike = _alike(op.src, op.dst)
-    return effects._replace(copies=alike, in_place=(op.src,) * alike)
-
-
 def _fixpipe_modes(op: Any, always_relu: bool = False) -> str:
     """The template arguments after the tile types, if there are any."""
     if op.option("accToVecMode"):
@@ -245,7 +210,7 @@ def _fixpipe_modes(op: Any, always_relu: bool = False) -> str:
 
 def _move_cpp(op: Any, arch: Arch) -> str:
     modes = _fixpipe_modes(op)
-    if _regroups(op.type_of("fp")):
+    if regroups(op.type_of("fp")):
         return "TMOV<@grpAxis?>($dst, $src, $fp)"
     if op.fp:
         return f"TMOV{'_FP' * (not op.option('accToVecMode'))}<@stPhase?, ^dst, ^src, ^fp{modes}>($dst, $src, $fp)"
@@ -273,14 +238,14 @@ def _regroup_fits(op: Any) -> bool:
 def _move_rules() -> list[Rule]:
     regrouping = r.when(
         "with a scratch tile as fp",
-        lambda op: _regroups(op.fp),
+        lambda op: regroups(op.fp),
         *(r.only_on(A5), r.in_space("src dst fp", "vec"), r.distinct("src dst fp"), r.same_element("src dst fp")),
         *(r.elements("src", "ui8 hif8 f8E8M0"), r.laid_out("src", "ND"), r.laid_out("dst", "ZZ")),
         r.needs("known, dense valid shapes of one size that fill whole boxes, and room for them", _regroup_fits),
     )
     plain = r.when(
         "as a copy",
-        lambda op: not _regroups(op.fp),
+        lambda op: not regroups(op.fp),
         _routes("vec>vec mat>left mat>right mat>bias mat>scaling acc>mat acc>vec", "vec>mat"),
         r.needs("no grpAxis", lambda op: "grpAxis" not in op.op.properties),
         r.when("on A3 or from mat", lambda op: op.arch is A3 or op.src.space is Space.MAT, r.same_shape("src dst")),
@@ -304,22 +269,12 @@ tile_op(
     forms=("ins($src : * <<, $fp : *>>) outs($dst : *)", "ins($src : *, $preQuantScalar : *) outs($dst : *)"),
     options=(_TO_VECTOR, _RELU, _PHASE, Option("grpAxis", GroupAxisAttr, "axis1")),
     pipe=_copy_pipe,
-    refine=_move_effects,
+    refine=of_move,
+    permits=Permit.ALL,
     cpp=_move_cpp,
-    lower=lambda op: [] if op.fp is None and same_place(op.src, op.dst) and _alike(op.src, op.dst) else None,
+    lower=lambda op: [] if op.fp is None and same_place(op.src, op.dst) and alike(op.src, op.dst) else None,
     rules=_move_rules,
 )
-
-
-def _window_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
-    large, small = (1, op.dst) if op.name == "pto.textract" else (0, op.src)
-    if op.option("accToVecMode") or op.properties.get("tinsertMode"):
-        return touching(partly_written(effects), 1, Part.SHAPE)
-    effects = touching(effects, large, shaped_like(small, at=(op.indexRow, op.indexCol)))
-    if effects.pipe is not Pipe.V:
-        return _paired_tiles(op, effects)
-    reboxes = arch is A3 and op.dst.type.boxed and not op.src.type.boxed
-    return effects._replace(inner_flags=SCALAR_STEPS, library_scratch=reboxes)
 
 
 def _window_cpp(op: Any, arch: Arch) -> str:
@@ -368,7 +323,8 @@ def _window_op(name: str, summary: str, *options: Option, **fields: Any) -> None
         forms=tuple(f"ins({text}) outs($dst : *)" for text in sources),
         options=(_TO_VECTOR, _RELU, *options),
         pipe=_copy_pipe,
-        refine=_window_effects,
+        refine=of_window,
+        permits=Permit.ALL,
         cpp=_window_cpp,
         **fields,
     )

@@ -151,7 +151,6 @@ def test_in_place(text, names):
         (f"a3 tcolsum src={F} dst={F}", Part.NOTHING),
         (f"a3 tcmp src0={F} src1={F} dst=ui8:16x32", Part.NOTHING),
         (f"a3 tfillpad src={F}:ND:9x50 dst={F}:ND:16x64:padded", Part.WHOLE),
-        (f"a5 tmov src={F}:ND:8x64 dst={F}", Part.NOTHING),
     ],
 )
 def test_a_write_promises_only_what_it_covers(text, part):

@@ -1,0 +1,124 @@
+"""The bytes that the ops of `movement.py` touch. Each fact names the header of pto-isa that it comes from."""
+
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ptopass.dialects.pto.effects import Effects, Permit, Role, somewhere_in
+from ptopass.dialects.pto.extents import Part, Size, Window, cols_of, least, rows_of, scaled, shaped_like
+from ptopass.dialects.pto.families import SCALAR_STEPS, partly_written, touching, with_access
+from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
+from ptopass.dialects.pto.tiles import BLOCK_BYTES, Compact, TileType
+from ptopass.target import Arch, Pipe, Space
+
+
+def pinned_by_unit_flags(op: Any, effects: Effects, option: str = "stPhase") -> Effects:
+    """Unit flags lie in the accumulator's blocks, where each product raises them for one store (common/type.hpp)."""
+    return effects._replace(permits=Permit.NONE) if op.option(option) != "unspecified" else effects
+
+
+def in_blocks(size: Size, tile: TileType, known: int | None = None) -> Size:
+    """So many elements, rounded up to whole blocks."""
+    step = BLOCK_BYTES * 8 // tile.element_bits
+    return size if known is not None and not known % step else scaled(size, step, step)
+
+
+def holds_scales(tile: TileType) -> bool:
+    return tile.space is Space.SCALING and (tile.dtype == "f8E8M0" or tile.boxed)
+
+
+def regroups(fp: Any) -> bool:
+    """With a scratch tile in place of `fp`, a move regroups MX exponents into boxes."""
+    return fp is not None and fp.space is not Space.SCALING
+
+
+def alike(src: SSAValue, dst: SSAValue) -> bool:
+    """Whether the same element lies at the same offset in both."""
+    old, new = physical_type_of(src), physical_type_of(dst)
+    return all(
+        getattr(old, field) == getattr(new, field) for field in ("space", "dtype", "layout", "strides", "compact")
+    )
+
+
+def _into_scales(op: Any, effects: Effects) -> Effects:
+    """MX scales lie beside the left or right tile that they are bound to, so writing them counts as writing it."""
+    paired = (use.operation.operands[0] for use in op.dst.uses if use.operation.name == "pto.tget_scale_addr")
+    effects = with_access(effects, 0, may=Part.SHAPE)
+    accesses = (*effects.accesses, *(somewhere_in(tile, Role.UPDATE) for tile in paired))
+    return effects._replace(accesses=accesses, permits=Permit.NONE)
+
+
+def _from_mat(op: Any, effects: Effects, at: tuple[SSAValue, ...] = ()) -> Effects:
+    """Unless dst is compact, all of it is filled, whatever its valid shape (tmov_common.hpp, textract_common.hpp)."""
+    src, dst = op.src.type, physical_type_of(op.dst)
+    if holds_scales(dst):
+        return _into_scales(op, touching(effects, 1, shaped_like(op.dst, at)))
+    whole = touching(effects, 1, Window(dst.rows, dst.cols, at))
+    if src.rows == 1 and dst.space is Space.LEFT:  # A vector is copied densely, in pieces of 512 bytes.
+        return with_access(whole, 0, may=Part.WHOLE)
+    bytes_transposed = src.boxed and src.slayout is not dst.slayout and dst.element_bits == 8
+    if bytes_transposed:  # These are packed by their valid shape, compact or not.
+        return with_access(whole, 0, may=Part.WHOLE)
+    if dst.compact is Compact.Normal and dst.boxed:
+        return touching(effects, 1, shaped_like(op.dst, at))
+    return touching(whole, 0, Part.WHOLE)
+
+
+def _from_acc(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """Into boxes it copies every row, valid or not. A5 takes src to be packed by its valid rows (TMov.hpp)."""
+    src, dst = physical_type_of(op.src), op.dst.type
+    effects = with_access(effects, 1, may=Part.WHOLE if dst.boxed or valid_of(op.src)[0] != src.rows else Part.VALID)
+    if op.option("accToVecMode"):
+        return partly_written(effects)
+    return touching(effects, 0, Window(src.rows, cols_of(op.src)) if dst.boxed else shaped_like(op.src))
+
+
+def _within_vec(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """Only what is valid in both is copied, though A3 rounds each line up to whole blocks (TMov.hpp)."""
+    src, dst = op.src.type, op.dst.type
+    rows, cols = least(rows_of(op.src), rows_of(op.dst)), least(cols_of(op.src), cols_of(op.dst))
+    known = [
+        None if a is None or b is None else min(a, b) for a, b in zip(valid_of(op.src), valid_of(op.dst), strict=True)
+    ]
+    if src.boxed or dst.boxed or src.layout != dst.layout:
+        if known != [src.rows, src.cols] or known != [dst.rows, dst.cols]:
+            return with_access(partly_written(effects), 1, may=Part.SHAPE)
+    else:
+        may = must = Window(rows, cols)
+        if arch is Arch.A3 and not dst.row_major:
+            may = Window(dst.rows if dst.valid_rows == dst.rows else in_blocks(rows, dst, known[0]), cols)
+            may = must if known[0] == dst.rows else may
+        elif arch is Arch.A3 and known[1] != dst.cols:
+            # Where dst's type says that its rows are full, src's valid columns are not looked at.
+            may = Window(rows, dst.cols if dst.valid_cols == dst.cols else in_blocks(cols, dst, known[1]))
+        effects = with_access(with_access(effects, 0, may=may, must=must), 1, may=may)
+    same = alike(op.src, op.dst)
+    return effects._replace(copies=same, in_place=(op.src,) * same)
+
+
+def of_move(op: Any, arch: Arch, effects: Effects) -> Effects:
+    source = op.src.type.space
+    if regroups(op.type_of("fp")):
+        accesses = (somewhere_in(op.dst, Role.WRITE), somewhere_in(op.src, Role.UPDATE))
+        return effects._replace(accesses=(*accesses, somewhere_in(op.fp, Role.SCRATCH)))
+    if source is Space.MAT:
+        return _from_mat(op, effects)
+    if source is Space.ACC:
+        return pinned_by_unit_flags(op, _from_acc(op, arch, effects))
+    if op.dst.type.space is Space.VEC:
+        return _within_vec(op, arch, effects)
+    return with_access(partly_written(effects), 1, may=Part.SHAPE)
+
+
+def of_window(op: Any, arch: Arch, effects: Effects) -> Effects:
+    large, small = (1, op.dst) if op.name == "pto.textract" else (0, op.src)
+    at = (op.indexRow, op.indexCol)
+    if op.option("accToVecMode") or op.properties.get("tinsertMode"):
+        return touching(partly_written(effects), 1, Part.SHAPE)
+    if op.src.type.space is Space.MAT:
+        return _from_mat(op, effects, at)
+    effects = touching(effects, large, shaped_like(small, at))
+    if effects.pipe is not Pipe.V:
+        return effects
+    reboxes = arch is Arch.A3 and op.dst.type.boxed and not op.src.type.boxed
+    return effects._replace(inner_flags=SCALAR_STEPS, library_scratch=reboxes)
