@@ -9,7 +9,7 @@ from ptopass.cli.failure import CommandError
 from ptopass.cli.files import STANDARD_STREAM, name_of, refuse_to_overwrite, write_output
 from ptopass.tasks.audit import DEFAULT_MAX_PAIRS, audit
 from ptopass.tasks.dump import read_dump
-from ptopass.tasks.report import Report
+from ptopass.tasks.report import AuditReport
 
 _EPILOG = """\
 examples:
@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
     names = _read_names(args.names) if args.names else _names_beside(args.input)
     dump = read_dump(_read(args.input), name_of(args.input))
     findings = audit(dump, strict=args.strict, max_pairs=None if args.all else DEFAULT_MAX_PAIRS)
-    report = Report(dump, findings, names)
+    report = AuditReport(dump, findings, names)
     text = report.as_json() if args.format == "json" else report.as_text(name_of(args.input), everything=args.all)
     if args.output is not None:
         write_output(args.output, dump.with_edges(findings.missing_edges))

@@ -8,16 +8,16 @@ from typing import NamedTuple
 from ptopass.analysis.regions import overlaps
 from ptopass.tasks.dump import Direction, Dump
 from ptopass.tasks.graph import TaskGraph
-from ptopass.tasks.history import Access, History, unordered
+from ptopass.tasks.history import TaskAccess, TaskHistory, unordered
 from ptopass.tasks.lifetimes import Use, resolve_uses
-from ptopass.tasks.order import Order
+from ptopass.tasks.order import HappensBefore
 
-# One edge missing from a loop of n trips leaves n * n / 2 pairs unordered.
+# One edge missing from a loop of n iterations leaves n * n / 2 pairs unordered.
 DEFAULT_MAX_PAIRS = 10_000
 
 
-class Conflict(NamedTuple):
-    """Two uses of the same bytes, at least one a write. Tasks are given by number."""
+class TaskConflict(NamedTuple):
+    """Two accesses to the same bytes, at least one a write. Tasks are given by number."""
 
     earlier: int
     earlier_use: Use
@@ -38,7 +38,7 @@ class Listing:
     """Conflicts in the order of their later task."""
 
     limit: int | None
-    conflicts: list[Conflict] = field(default_factory=list)
+    conflicts: list[TaskConflict] = field(default_factory=list)
     complete: bool = True
 
     def take(self, tasks: Iterator[int]) -> list[int]:
@@ -81,7 +81,7 @@ def audit(dump: Dump, *, strict: bool = False, max_pairs: int | None = DEFAULT_M
     return findings
 
 
-def _accesses(uses: list[Use], *, tracked: bool) -> list[Access]:
+def _accesses(uses: list[Use], *, tracked: bool) -> list[TaskAccess]:
     return [use.access for use in uses if use.tracked == tracked]
 
 
@@ -96,7 +96,7 @@ def _missing_predecessors(dump: Dump, uses: list[list[Use]]) -> dict[int, tuple[
 
 def _unordered_tasks(dump: Dump, uses: list[list[Use]], *, tracked: bool) -> Iterator[Iterator[int]]:
     """For each task in turn, those that it conflicts with and that the dump's own edges do not put before it."""
-    order, tracked_history, exempt_history = Order(), History(), History()
+    order, tracked_history, exempt_history = HappensBefore(), TaskHistory(), TaskHistory()
     for number, task in enumerate(dump.tasks):
         ancestors = order.add_task()
         for predecessor in dump.waits_for(task):
@@ -111,10 +111,10 @@ def _unordered_tasks(dump: Dump, uses: list[list[Use]], *, tracked: bool) -> Ite
         tracked_history.record(number, own_tracked)
 
 
-def _conflicts(earlier: int, later: int, uses: list[list[Use]], *, tracked: bool) -> Iterable[Conflict]:
-    """Each pair of arguments once, though it may meet in several of the buffers that it could lie in."""
+def _conflicts(earlier: int, later: int, uses: list[list[Use]], *, tracked: bool) -> Iterable[TaskConflict]:
+    """Each pair of arguments once, though it may overlap in several of the buffers that it could lie in."""
     return {
-        (first.idx, first.address, second.idx): Conflict(earlier, first, later, second)
+        (first.idx, first.address, second.idx): TaskConflict(earlier, first, later, second)
         for first in uses[earlier]
         for second in uses[later]
         if first.access.buffer == second.access.buffer

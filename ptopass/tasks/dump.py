@@ -34,7 +34,7 @@ class Argument(NamedTuple):
     region: Region | None  # Relative to the buffer's address.
 
 
-class Buffer(NamedTuple):
+class DumpedBuffer(NamedTuple):
     address: int
     size: int
 
@@ -61,7 +61,7 @@ class Dump:
     text: str
     tasks: list[DumpedTask] = field(default_factory=list)
     numbers: dict[int, int] = field(default_factory=dict)  # By task id. A task of alloc_tensors has none.
-    buffers: dict[int, Buffer] = field(default_factory=dict)  # By tensor id.
+    buffers: dict[int, DumpedBuffer] = field(default_factory=dict)  # By tensor id.
     edges_end: int | None = None  # Where the text that follows the `edges` array starts.
 
     @property
@@ -173,7 +173,7 @@ class _Reader:
         size = 0
         if "buffer_numel" in record:
             size = _number(record, "buffer_numel") * ELEMENT_SIZES[_choice(record, "dtype", ELEMENT_SIZES)]
-        buffer = Buffer(_number(record, "buffer_addr"), size)
+        buffer = DumpedBuffer(_number(record, "buffer_addr"), size)
         if self.dump.buffers.setdefault(_number(record, "tensor_id"), buffer).address != buffer.address:
             raise _BadField("'buffer_addr' differs from that of an earlier tensor with this 'tensor_id'")
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from heapq import merge
 from typing import NamedTuple
 
-from ptopass.tasks.history import Access, History, unordered
-from ptopass.tasks.order import Order
+from ptopass.tasks.history import TaskAccess, TaskHistory, unordered
+from ptopass.tasks.order import HappensBefore
 from ptopass.tasks.tensor import Tensor
 
 
@@ -20,8 +20,8 @@ class TaskGraph:
     """A graph that orders every read-after-write, write-after-read and write-after-write, and nothing else."""
 
     def __init__(self) -> None:
-        self._order = Order()
-        self._history = History()
+        self._order = HappensBefore()
+        self._history = TaskHistory()
 
     def __len__(self) -> int:
         return len(self._order)
@@ -39,14 +39,16 @@ class TaskGraph:
         for views, writes in ((inputs, False), (outputs, True), (inouts, True)):
             if isinstance(views, Tensor):
                 raise TypeError("inputs, outputs and inouts are lists of tensors")
-            accesses += [Access(view.buffer, view.region, writes) for view in views]
+            accesses += [TaskAccess(view.buffer, view.region, writes) for view in views]
         wanted = sorted(after, reverse=True)
         for task in wanted:
             if not (isinstance(task, int) and 0 <= task < len(self)):
                 raise ValueError(f"`after` holds {task!r}, which is not the id of a submitted task")
         return self.submit_accesses(accesses, after=wanted)
 
-    def submit_accesses(self, accesses: Sequence[Access], after: Sequence[int] = (), known: Sequence[int] = ()) -> Task:
+    def submit_accesses(
+        self, accesses: Sequence[TaskAccess], after: Sequence[int] = (), known: Sequence[int] = ()
+    ) -> Task:
         """`submit` for byte regions. Edges from `known` exist already and are not returned. Both go latest first."""
         suspects = list(self._history.suspects(accesses))
         ancestors = self._order.add_task()

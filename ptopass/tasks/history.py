@@ -23,7 +23,7 @@ _Key = tuple[int, Region]
 _key = attrgetter("key")
 
 
-class Access(NamedTuple):
+class TaskAccess(NamedTuple):
     """Bytes that a task reads or writes. Different buffers never overlap."""
 
     buffer: Hashable
@@ -143,7 +143,7 @@ class _Search:
         self.phases = [(stride, *_phase(region, stride)) for stride in tree.strides]
 
     def near(self, nodes: list[_Node]) -> list[_Node]:
-        """Those whose bounds the region meets."""
+        """Those whose bounds the region overlaps."""
         for axis, (stride, low, high) in enumerate(self.phases):
             last, slack = high - 1, high - low - 1
             nodes = [
@@ -158,12 +158,12 @@ class _Search:
 Suspect = tuple[_Tree, Region]
 
 
-class History:
+class TaskHistory:
     def __init__(self) -> None:
         self._reads: dict[Hashable, list[_Tree]] = {}
         self._writes: dict[Hashable, list[_Tree]] = {}
 
-    def record(self, task: int, accesses: Iterable[Access]) -> None:
+    def record(self, task: int, accesses: Iterable[TaskAccess]) -> None:
         for buffer, region, writes in accesses:
             if region.run:
                 trees = (self._writes if writes else self._reads).setdefault(buffer, [])
@@ -177,7 +177,7 @@ class History:
                 else:
                     trees.append(_Tree(task, region, strides))
 
-    def suspects(self, accesses: Iterable[Access]) -> Iterator[Suspect]:
+    def suspects(self, accesses: Iterable[TaskAccess]) -> Iterator[Suspect]:
         """Where a search for conflicts with `accesses` begins."""
         for buffer, region, writes in accesses:
             for table in (self._writes, self._reads) if writes else (self._writes,):

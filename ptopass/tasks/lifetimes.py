@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ptopass.analysis.regions import Region, clusters
 from ptopass.tasks.dump import Argument, Direction, Dump, DumpedTask
-from ptopass.tasks.history import Access
+from ptopass.tasks.history import TaskAccess
 
 # The buffers that one task creates are packed back to back on this boundary.
 _PACKING = 1024
@@ -24,7 +24,7 @@ _PACKING = 1024
 class Use(NamedTuple):
     """An argument of a task, in one buffer that it may lie in."""
 
-    access: Access
+    access: TaskAccess
     idx: int | None  # None for one of several OUTPUTs, when the dump does not say which.
     direction: Direction
     address: int
@@ -48,7 +48,7 @@ def resolve_uses(dump: Dump) -> list[list[Use]]:
             buffers.append((address, creator))
             ends[address, creator] = max(ends.get((address, creator), 0), region.end)
         for buffer in buffers or [bisect_right(cuts, region.start)]:
-            access = Access(buffer, region, argument.direction is not Direction.INPUT)
+            access = TaskAccess(buffer, region, argument.direction is not Direction.INPUT)
             use = Use(access, argument.idx, argument.direction, address, tracked)
             uses[number].append(shared.setdefault(use, use))
     # An OUTPUT has no view of its own. It writes all that others see of its buffer.
@@ -57,7 +57,7 @@ def resolve_uses(dump: Dump) -> list[list[Use]]:
             task = dump.tasks[dump.numbers[creator]]
             outputs = [argument.idx for argument in task.arguments if argument.region is None]
             if outputs:
-                access = Access((address, creator), Region.contiguous(address, end - address), True)
+                access = TaskAccess((address, creator), Region.contiguous(address, end - address), True)
                 idx = outputs[0] if len(outputs) == 1 else None
                 uses[dump.numbers[creator]].append(Use(access, idx, Direction.OUTPUT, address, not task.manual))
     return uses

@@ -52,7 +52,7 @@ class Ancestors:
         return blocks[block] if block < len(blocks) else 0
 
 
-class Order:
+class HappensBefore:
     """The transitive closure of a graph that grows a task at a time."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ptopass.tasks.audit import Conflict, Findings, Listing
+from ptopass.tasks.audit import Findings, Listing, TaskConflict
 from ptopass.tasks.dump import Direction, Dump
 from ptopass.tasks.lifetimes import Use
 
@@ -25,11 +25,11 @@ class _Group:
     kind: str
     earlier: _Role
     later: _Role
-    conflicts: list[Conflict] = field(default_factory=list)
+    conflicts: list[TaskConflict] = field(default_factory=list)
     edges: dict[tuple[int, int], None] = field(default_factory=dict)  # The missing edges among them.
 
 
-class Report:
+class AuditReport:
     def __init__(self, dump: Dump, findings: Findings, kernel_names: Mapping[str, str]) -> None:
         self._dump = dump
         self._findings = findings

@@ -15,7 +15,7 @@ from ptopass.cli.tasks import main
 from ptopass.diagnostics import CompileError
 from ptopass.tasks.audit import audit
 from ptopass.tasks.dump import read_dump
-from ptopass.tasks.report import Report
+from ptopass.tasks.report import AuditReport
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "tasks"
 BANDS = (EXAMPLES / "two_bands" / "deps.json").read_text()
@@ -170,7 +170,7 @@ def test_any_damage_gives_a_result_or_a_located_error():
             outcomes.add(error.location.line)
             continue
         findings = audit(dump)
-        outcomes.add(Report(dump, findings, {}).as_text("x")[-1])
+        outcomes.add(AuditReport(dump, findings, {}).as_text("x")[-1])
         assert not audit(read_dump(dump.with_edges(findings.missing_edges))).missing_edges
     assert outcomes == {1, "\n"}
 
