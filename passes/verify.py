@@ -11,7 +11,8 @@ from xdsl.passes import ModulePass
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto.queries import MAX_NESTING, core_named_by
-from ptopass.passes.verification.operations import OpChecker
+from ptopass.dialects.pto.verification import OpChecker
+from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.passes.verification.standard import check_function, check_module, check_standard, refuse_other_backends
 from ptopass.target import Core
 
@@ -61,8 +62,8 @@ class _Walker:
             defined += block.args
             visible.update(block.args)
             for op in block.ops:
-                if not visible.issuperset(op._operands):
-                    missing = next(value for value in op._operands if value not in visible)
+                if not visible.issuperset(operands_of(op)):
+                    missing = next(value for value in operands_of(op) if value not in visible)
                     raise error_at(op, f"{op.name} uses %{pto.name_of(missing)}, which is not defined here")
                 if isinstance(op, pto.PtoOp):
                     self.ops.check(op, core)

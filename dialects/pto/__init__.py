@@ -12,6 +12,7 @@ from ptopass.dialects.pto.attributes import (
     SegmentsAttr,
     VerbatimAttr,
 )
+from ptopass.dialects.pto.contracts import attach_contracts
 from ptopass.dialects.pto.definition import OPS, Definition, Kind, Operand, Option, PtoOp, Rule
 from ptopass.dialects.pto.effects import Access, Effects, Permit, Remote, Role
 from ptopass.dialects.pto.extents import Part
@@ -123,6 +124,7 @@ _TYPES = [
 ]
 _PLAIN_TYPES = [*Handles.ALL, *(scalar.type for scalar in SCALARS.values() if isinstance(scalar.type, PtoType))]
 
+attach_contracts()
 PTO = Dialect(
     "pto", list(OPS.values()), [*_TYPES, *map(type, _PLAIN_TYPES), *ENUMS.values(), EpilogueAttr, SegmentsAttr]
 )

@@ -20,14 +20,13 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.ir import Attribute, Operation, Region, SSAValue
-from xdsl.irdl import traits_def
-from xdsl.traits import NoTerminator, Pure
 
 from ptopass.dialects.pto.attributes import EnumAttr, SegmentsAttr, WordAttr
 from ptopass.dialects.pto.effects import Access, Effects, Permit, Role
 from ptopass.dialects.pto.extents import Part
 from ptopass.dialects.pto.tiles import MultiTileType, TileType
 from ptopass.dialects.pto.types import MemoryType, PlainMeta, PointerType, ViewType, scalar_of
+from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.target import Arch, Core, Pipe
 
 SEGMENTS = "operandSegmentSizes"
@@ -239,7 +238,7 @@ class Definition:
         if self.pipe is None:
             return None
         pipes = (self.pipe if isinstance(self.pipe, Pipe) else self.pipe(op, arch),)
-        values, layout = [*op._operands], op.layout
+        values, layout = [*operands_of(op)], op.layout
         placeholder = Role.SCRATCH if arch is Arch.A5 and not self.scratch_on_a5 else None
         accesses = [
             Access(values[index], operand.role, operand.may, operand.must)
@@ -271,8 +270,6 @@ class Layout(NamedTuple):
 OPS: dict[str, type[PtoOp]] = {}
 """Every op by its full name."""
 
-_PURE, _PLAIN, _SECTION = traits_def(Pure()), traits_def(), traits_def(NoTerminator())
-
 
 @lru_cache(maxsize=1024)
 def _accessor(name: str, variadic: bool) -> property:
@@ -287,9 +284,6 @@ class PtoOp(Operation, metaclass=PlainMeta):
     def __init_subclass__(cls) -> None:
         if definition := cls.__dict__.get("definition"):
             cls.name = f"pto.{definition.mnemonic}"
-            # xDSL's `cse` merges pure ops, but two tiles made alike are still two tiles.
-            mergeable = definition.pure and not {TileType, MultiTileType} & {*definition.results}
-            cls.traits = _PURE if mergeable else _SECTION if definition.regions else _PLAIN
             for operand in definition.operands:
                 setattr(cls, operand.name, _accessor(operand.name, operand.variadic))
             OPS[cls.name] = cls
@@ -347,10 +341,10 @@ class PtoOp(Operation, metaclass=PlainMeta):
     def operand(self, name: str) -> Any:
         """The value, or the first of a list; None if it is absent or the op has no such operand."""
         index = self.layout.index.get(name)
-        return None if index is None else _item(self._operands, index)
+        return None if index is None else _item(operands_of(self), index)
 
     def group(self, name: str) -> tuple[SSAValue, ...]:
-        return tuple(self._operands)[self.layout.slices[name]]
+        return tuple(operands_of(self))[self.layout.slices[name]]
 
     def type_of(self, name: str) -> Any:
         """The type of an operand, or of `result`; None if it is absent."""

@@ -22,7 +22,7 @@ VALUE, TYPE, ANGLED, LITERAL = "%", "!", "<>", "#"
 _ELEMENT = re.compile(r"(\s*)(?:([$^@])(\w*)(\.\.\.)?|(\{\}|\*)|(->|\w+|\S))")
 
 
-class Element(NamedTuple):
+class FormElement(NamedTuple):
     space: str
     sigil: str
     """Empty for a literal token, whose text is `name`."""
@@ -52,11 +52,11 @@ def _alternatives(form: str) -> Iterator[str]:
 
 
 @lru_cache(maxsize=1024)
-def expand(forms: tuple[str, ...]) -> tuple[tuple[Element, ...], ...]:
+def expand(forms: tuple[str, ...]) -> tuple[tuple[FormElement, ...], ...]:
     """Every way to write the op, as a flat list of elements."""
     return tuple(
         tuple(
-            Element(space, sigil or mark, name or literal, bool(many))
+            FormElement(space, sigil or mark, name or literal, bool(many))
             for space, sigil, name, many, mark, literal in _ELEMENT.findall(flat)
         )
         for flat in dict.fromkeys(flat for form in forms for flat in _alternatives(form))
@@ -79,7 +79,7 @@ def _fits(sigil: str, token: str) -> bool:
     return token == VALUE if sigil == "$" else token in (TYPE, ANGLED)
 
 
-def _match(elements: Sequence[Element], shape: Sequence[str], at: int, untyped: int) -> Iterator[list[range]]:
+def _match(elements: Sequence[FormElement], shape: Sequence[str], at: int, untyped: int) -> Iterator[list[range]]:
     """Yields the tokens that each element takes. `untyped` counts the operands since the last `*`."""
     if not elements:
         if at == len(shape):
@@ -104,7 +104,7 @@ def _match(elements: Sequence[Element], shape: Sequence[str], at: int, untyped: 
             yield [range(at, at + 2 * count, 2), *rest]
 
 
-def _reading(elements: Sequence[Element], taken: Sequence[range]) -> Reading:
+def _reading(elements: Sequence[FormElement], taken: Sequence[range]) -> Reading:
     operands: dict[str, tuple[int, ...]] = {}
     attributes: dict[str, tuple[int, ...]] = {}
     types: list[tuple[int, int]] = []

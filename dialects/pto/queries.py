@@ -14,6 +14,7 @@ from ptopass.dialects.pto.definition import PtoOp
 from ptopass.dialects.pto.effects import Effects, Remote, Role, somewhere_in
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.pto.types import MemoryType
+from ptopass.dialects.xdsl_internals import hint_of, next_op_of, operands_of, set_hint
 from ptopass.target import PIPES, Arch, Core, Pipe, Space, pipes_of
 
 ARCH = "pto.target_arch"
@@ -69,7 +70,7 @@ def ops_in(outer: Operation) -> list[Operation]:
                 found.append(op)
                 if op.regions:
                     found += ops_in(op)
-                op = op._next_op
+                op = next_op_of(op)
     return found
 
 
@@ -79,7 +80,7 @@ def cores_used_by(ops: Iterable[PtoOp]) -> set[Core]:
     for op in ops:
         if op.definition.core:
             cores.add(op.definition.core)
-        spaces = {value.type.space for value in op._operands if isinstance(value.type, TileType)}
+        spaces = {value.type.space for value in operands_of(op) if isinstance(value.type, TileType)}
         if op.definition.pipe is not None and spaces:
             # A copy between the cores runs where its source is.
             source = op.type_of("src") if len(spaces) > 1 else None
@@ -175,12 +176,12 @@ def constant_of(value: SSAValue | None) -> int | None:
 
 def name_of(value: SSAValue) -> str:
     """The value's name in the input, without `%`; empty if it has none."""
-    return (value._name or "").removeprefix("$")
+    return (hint_of(value) or "").removeprefix("$")
 
 
 def set_name(value: SSAValue, name: str) -> None:
     """Names a value with letters, digits and `_$.-`. Names need not be unique: printing makes them so."""
-    value._name = f"${name}" if name[:1].isdigit() else name or None  # xDSL's hints cannot start with a digit
+    set_hint(value, f"${name}" if name[:1].isdigit() else name or None)  # xDSL's hints cannot start with a digit
 
 
 def is_pure(op: Operation) -> bool:

@@ -20,6 +20,7 @@ from ptopass.dialects.pto.types import (
     MemRefType,
     PartitionViewType,
     PointerType,
+    PtoType,
     StructType,
     TensorViewType,
 )
@@ -185,3 +186,5 @@ _READERS: dict[str, Callable[[list[str]], Attribute]] = {
     "vector": lambda parameters: _one_of("a vector's shape", _only(parameters), {"4xi16": MERGE_COUNTS}),
     "memref": _memref,
 }
+
+PtoType.from_text = parse_type

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABCMeta
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -11,6 +11,7 @@ from xdsl.dialects import builtin
 from xdsl.dialects.builtin import IndexType, IntegerType, Signedness
 from xdsl.ir import Attribute, Data, TypeAttribute
 
+from ptopass.dialects.xdsl_internals import skip_to
 from ptopass.target import Space
 
 if TYPE_CHECKING:
@@ -29,14 +30,15 @@ class _TypeMeta(PlainMeta):
     def __call__(cls, *arguments: Any, **named: Any) -> Any:
         """xDSL's parser makes a type by calling its class with the text that `parse_parameter` gave."""
         if len(arguments) == 1 and type(arguments[0]) is str:
-            from ptopass.dialects.pto.type_syntax import parse_type
-
-            return parse_type(f"!{cls.name}{arguments[0]}")  # type: ignore[attr-defined]
+            return PtoType.from_text(f"!{cls.name}{arguments[0]}")  # type: ignore[attr-defined]
         return super().__call__(*arguments, **named)
 
 
 class PtoType(Data[str], TypeAttribute, metaclass=_TypeMeta):
     """A type of the dialect. Its identity is `data`, the canonical text of its parameters."""
+
+    from_text: ClassVar[Callable[[str], Attribute]]
+    """Supplied by `type_syntax`, which builds on every type."""
 
     def __init__(self, data: str = "", **fields: object) -> None:
         self.__dict__.update(fields, data=data)
@@ -54,7 +56,7 @@ class PtoType(Data[str], TypeAttribute, metaclass=_TypeMeta):
             depth += (text[end] == "<") - (text[end] == ">")
             if not depth:
                 break
-        parser._resume_from(end + 1)
+        skip_to(parser, end + 1)
         return text[begin : end + 1]
 
     def print_parameter(self, printer: Printer) -> None:
@@ -66,7 +68,7 @@ def _simple_type(mnemonic: str) -> PtoType:
     return made
 
 
-class Scalar(NamedTuple):
+class ScalarInfo(NamedTuple):
     """What is known of a scalar type."""
 
     dtype: str
@@ -84,29 +86,31 @@ class Scalar(NamedTuple):
 INDEX = IndexType()
 
 
-def _scalars() -> list[Scalar]:
-    scalars = [Scalar("index", 64, "int64_t", "index", INDEX), Scalar("i1", 1, "bool", "i1", builtin.i1)]
+def _scalars() -> list[ScalarInfo]:
+    scalars = [ScalarInfo("index", 64, "int64_t", "index", INDEX), ScalarInfo("i1", 1, "bool", "i1", builtin.i1)]
     for bits in (8, 16, 32, 64):
         for prefix, sign in (("i", Signedness.SIGNLESS), ("si", Signedness.SIGNED), ("ui", Signedness.UNSIGNED)):
             u = "u" * (prefix == "ui")
-            scalars.append(Scalar(f"{u}i{bits}", bits, f"{u}int{bits}_t", f"{prefix}{bits}", IntegerType(bits, sign)))
+            scalars.append(
+                ScalarInfo(f"{u}i{bits}", bits, f"{u}int{bits}_t", f"{prefix}{bits}", IntegerType(bits, sign))
+            )
     for text, bits, cpp in (
         ("f16", 16, "half"),
         ("bf16", 16, "bfloat16_t"),
         ("f32", 32, "float"),
         ("f64", 64, "double"),
     ):
-        scalars.append(Scalar(text, bits, cpp, text, getattr(builtin, text)))
+        scalars.append(ScalarInfo(text, bits, cpp, text, getattr(builtin, text)))
     for text in ("f8E4M3FN", "f8E4M3", "f8E4M3FNUZ", "f8E4M3B11FNUZ", "f8E5M2", "f8E5M2FNUZ"):
-        scalars.append(Scalar(text[:6], 8, f"float8_{text[2:6].lower()}_t", text, getattr(builtin, text)))
-    scalars.append(Scalar("f8E8M0", 8, "float8_e8m0_t", "f8E8M0FNU", builtin.f8E8M0FNU))
+        scalars.append(ScalarInfo(text[:6], 8, f"float8_{text[2:6].lower()}_t", text, getattr(builtin, text)))
+    scalars.append(ScalarInfo("f8E8M0", 8, "float8_e8m0_t", "f8E8M0FNU", builtin.f8E8M0FNU))
     for dtype, cpp in (
         ("hif8", "hifloat8_t"),
         ("f8E8M0", "float8_e8m0_t"),
         ("f4E2M1x2", "float4_e2m1x2_t"),
         ("f4E1M2x2", "float4_e1m2x2_t"),
     ):
-        scalars.append(Scalar(dtype, 8, cpp, f"!pto.{dtype}", _simple_type(dtype)))
+        scalars.append(ScalarInfo(dtype, 8, cpp, f"!pto.{dtype}", _simple_type(dtype)))
     return scalars
 
 
@@ -115,7 +119,7 @@ _SCALAR_OF_TYPE = {scalar.type: scalar for scalar in SCALARS.values()}
 _SCALAR_OF_OBJECT = {id(scalar.type): scalar for scalar in SCALARS.values()}
 
 
-def scalar_of(type: Attribute) -> Scalar | None:
+def scalar_of(type: Attribute) -> ScalarInfo | None:
     """None if the type is not a scalar that the chips have."""
     if isinstance(type, MemoryType):
         return None
@@ -144,7 +148,7 @@ class MemoryType(PtoType):
 
     space: Space
     element: Attribute
-    scalar: Scalar
+    scalar: ScalarInfo
     dtype: str
     element_bits: int
     """A multiple of 8: the 4-bit floats come in pairs."""
@@ -202,7 +206,7 @@ class LocalArrayType(PtoType):
     name = "pto.local_array"
     shape: tuple[int, ...]
     element: Attribute
-    scalar: Scalar
+    scalar: ScalarInfo
 
     def __init__(self, shape: Sequence[int], element: Attribute) -> None:
         super().__init__(shape_text(shape, element), shape=tuple(shape), **element_fields(element))

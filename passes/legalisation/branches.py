@@ -5,6 +5,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects.pto.queries import MAX_NESTING
+from ptopass.dialects.xdsl_internals import hint_of, set_hint
 
 _MAX_GROWTH = 16
 
@@ -14,7 +15,7 @@ def structure(function: func.FuncOp) -> None:
     first = function.body.blocks[0]
     body = Block(arg_types=first.arg_types)
     for new, old in zip(body.args, first.args, strict=True):
-        new._name = old._name
+        set_hint(new, hint_of(old))
     returned = _Structurer(function).run(first, list(body.args), None, body, {}, 0)
     body.add_op(func.ReturnOp(*returned))
     for block in list(function.body.blocks):

@@ -20,7 +20,8 @@ from ptopass.diagnostics import error_at, listed, suggestion
 from ptopass.dialects import pto
 from ptopass.dialects.arith import CASTS, FLOAT_BINARY, INTEGER_BINARY
 from ptopass.dialects.pto.queries import ARCH_NAMES
-from ptopass.dialects.pto.types import Scalar
+from ptopass.dialects.pto.types import ScalarInfo
+from ptopass.dialects.xdsl_internals import operands_of, value_type
 
 _LOCAL_TYPES = (pto.StructType, pto.LocalArrayType, pto.EventArrayType, pto.MultiTileType)
 """What lives in the block that declares it."""
@@ -103,15 +104,15 @@ def check_standard(op: Operation) -> None:
     check(op)
 
 
-def _scalars(op: Operation, operands: int) -> list[Scalar]:
+def _scalars(op: Operation, operands: int) -> list[ScalarInfo]:
     """The types of its operands and its one result."""
-    scalars: list[Any] = [pto.scalar_of(value._type) for value in op._operands + op.results]
-    if len(op._operands) != operands or len(op.results) != 1 or None in scalars:
+    scalars: list[Any] = [pto.scalar_of(value_type(value)) for value in operands_of(op) + op.results]
+    if len(operands_of(op)) != operands or len(op.results) != 1 or None in scalars:
         raise error_at(op, f"{op.name} takes {operands} scalars and gives one")
     return scalars
 
 
-def _is_number(scalar: Scalar, floating: bool) -> bool:
+def _is_number(scalar: ScalarInfo, floating: bool) -> bool:
     return scalar.dtype in _ARITHMETIC_FLOATS if floating else not scalar.is_float
 
 
@@ -149,7 +150,7 @@ def _constant(op: Operation) -> None:
     value: Any = op.properties.get("value")
     if (
         not isinstance(value, IntegerAttr | FloatAttr | DenseIntOrFPElementsAttr)
-        or op._operands
+        or operands_of(op)
         or len(op.results) != 1
     ):
         raise error_at(op, "arith.constant needs a number as its value")
@@ -175,7 +176,7 @@ def _body(op: Operation, region: Region, arguments: Sequence[Attribute], termina
 
 def _yields(op: Operation, region: Region, arguments: Sequence[Attribute], types: Sequence[Attribute]) -> None:
     last = _body(op, region, arguments, scf.YieldOp)
-    if types or last._operands:
+    if types or operands_of(last):
         _passable(op, types)
         _match(last, "values", last.operand_types, types)
 

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import FloatAttr
 from xdsl.ir import Operation
 
 from ptopass.dialects.arith import SCALAR_OPS
-from ptopass.dialects.pto.types import Scalar, scalar_of
+from ptopass.dialects.pto.types import ScalarInfo, scalar_of
 from ptopass.emit.expressions import (
     ATOM,
     PREFIX,
@@ -76,7 +76,7 @@ def expression(op: Operation, operands: Sequence[Expr]) -> Expr:
     return _integer_binary(name[: -2 if name.endswith(("si", "ui")) else -1], left, right, type, unsigned)
 
 
-def _as(operand: Expr, type: Scalar, unsigned: bool) -> Expr:
+def _as(operand: Expr, type: ScalarInfo, unsigned: bool) -> Expr:
     """The operand's bits read as an unsigned or a signed number."""
     if type.bits == 1:
         return (
@@ -93,7 +93,7 @@ def _as(operand: Expr, type: Scalar, unsigned: bool) -> Expr:
     return cast(f"{'u' * unsigned}int{type.bits}_t", operand)
 
 
-def _integer_binary(name: str, left: Expr, right: Expr, type: Scalar, unsigned: bool) -> Expr:
+def _integer_binary(name: str, left: Expr, right: Expr, type: ScalarInfo, unsigned: bool) -> Expr:
     signs_matter = name not in ("add", "sub", "mul", "shl", "and", "or", "xor")
     a, b = (_as(left, type, unsigned), _as(right, type, unsigned)) if signs_matter else (left, right)
     if a.constant is not None and b.constant is not None and (b.constant or not name.endswith(("div", "rem"))):
@@ -123,7 +123,7 @@ def _integer_binary(name: str, left: Expr, right: Expr, type: Scalar, unsigned: 
     return result._replace(low=0) if natural else result
 
 
-def _wrapping(name: str, left: Expr, right: Expr, type: Scalar) -> Expr:
+def _wrapping(name: str, left: Expr, right: Expr, type: ScalarInfo) -> Expr:
     if type.bits == 1:
         return binary(left, {"and": "&&", "mul": "&&", "or": "||"}.get(name, "!="), right)
     if name in ("and", "or", "xor"):
@@ -137,7 +137,7 @@ def _wrapping(name: str, left: Expr, right: Expr, type: Scalar) -> Expr:
     return cast(type.cpp, binary(cast(wide, left), _SYMBOLS[name], right))
 
 
-def _compare(predicate: str, left: Expr, right: Expr, type: Scalar) -> Expr:
+def _compare(predicate: str, left: Expr, right: Expr, type: ScalarInfo) -> Expr:
     if len(predicate) == 3:
         left, right = _as(left, type, predicate[0] == "u"), _as(right, type, predicate[0] == "u")
     if left.constant is not None and right.constant is not None:
@@ -146,12 +146,12 @@ def _compare(predicate: str, left: Expr, right: Expr, type: Scalar) -> Expr:
     return binary(left, _SYMBOLS[predicate[-2:]], right)
 
 
-def _widened(operand: Expr, type: Scalar) -> Expr:
+def _widened(operand: Expr, type: ScalarInfo) -> Expr:
     """The scalar unit computes narrow floats as floats."""
     return cast("float", operand) if type.is_float and type.bits < 32 else operand
 
 
-def _compare_floats(predicate: str, left: Expr, right: Expr, type: Scalar) -> Expr:
+def _compare_floats(predicate: str, left: Expr, right: Expr, type: ScalarInfo) -> Expr:
     left, right = _widened(left, type), _widened(right, type)
     if predicate in ("true", "false"):
         return Expr(predicate)
@@ -165,7 +165,7 @@ def _compare_floats(predicate: str, left: Expr, right: Expr, type: Scalar) -> Ex
     return Expr(f"!{_compare_floats(opposite, left, right, type._replace(bits=64)).within(ATOM)}", PREFIX)
 
 
-def _float_binary(name: str, left: Expr, right: Expr, type: Scalar) -> Expr:
+def _float_binary(name: str, left: Expr, right: Expr, type: ScalarInfo) -> Expr:
     a, b = _widened(left, type), _widened(right, type)
     if name in _SYMBOLS:
         result = binary(a, _SYMBOLS[name], b)
@@ -176,7 +176,7 @@ def _float_binary(name: str, left: Expr, right: Expr, type: Scalar) -> Expr:
     )
 
 
-def _unary(name: str, operand: Expr, source: Scalar, type: Scalar) -> Expr:
+def _unary(name: str, operand: Expr, source: ScalarInfo, type: ScalarInfo) -> Expr:
     if name == "negf":
         negated = Expr(f"-{_widened(operand, type).within(ATOM)}", PREFIX)
         return negated if type.bits >= 32 else cast(type.cpp, negated)

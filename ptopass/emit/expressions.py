@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from math import inf, isfinite, isnan
 from typing import NamedTuple
 
-from ptopass.dialects.pto.types import Scalar
+from ptopass.dialects.pto.types import ScalarInfo
 
 ATOM, PREFIX, PRODUCT, SUM, COMPARISON, LOOSE = range(6)
 """How tightly an expression binds, tightest first."""
@@ -41,7 +41,7 @@ def integer(value: int) -> Expr:
 ZERO, ONE = integer(0), integer(1)
 
 
-def typed_integer(value: int, type: Scalar) -> Expr:
+def typed_integer(value: int, type: ScalarInfo) -> Expr:
     """The value, wrapped to the type."""
     value &= (1 << type.bits) - 1
     if type.bits == 1:
@@ -49,7 +49,7 @@ def typed_integer(value: int, type: Scalar) -> Expr:
     return integer(value - (1 << type.bits) if value >> (type.bits - 1) and type.dtype[0] != "u" else value)
 
 
-def floating(value: float, type: Scalar) -> Expr:
+def floating(value: float, type: ScalarInfo) -> Expr:
     if not isfinite(value):
         text = '__builtin_nanf("")' if isnan(value) else f"{'-' * (value < 0)}__builtin_inff()"
     else:

@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.dialects.arith import SCALAR_OPS
+from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.emit import arithmetic
 from ptopass.emit.calls import render
 from ptopass.emit.descriptors import EMITTERS
@@ -45,7 +46,7 @@ class FunctionEmitter(Values):
         result = op.results[0]
         if pto.scalar_of(result.type) is None:
             return self.constant_counts(op) if isinstance(op, arith.ConstantOp) else self.select(op)
-        operands = [self.exprs[operand] for operand in op._operands]
+        operands = [self.exprs[operand] for operand in operands_of(op)]
         expr = arithmetic.expression(op, operands)
         same = expr.level == ATOM and expr in operands and op.name != "arith.select"
         # A `?:` of two literals is an int, so it gets a variable of its type.

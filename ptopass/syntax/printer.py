@@ -79,10 +79,10 @@ def _results(types: Sequence[Attribute]) -> str:
 @lru_cache(maxsize=4096)
 def _form_for(
     written: tuple[str, ...], present: frozenset[str], attributes: frozenset[str], results: int
-) -> tuple[forms.Element, ...] | None:
+) -> tuple[forms.FormElement, ...] | None:
     """The first way to write exactly these operands, with its result types if it can have them."""
 
-    def fits(elements: tuple[forms.Element, ...]) -> bool:
+    def fits(elements: tuple[forms.FormElement, ...]) -> bool:
         single, lists = ({e.name for e in elements if e.sigil == "$" and e.many == many} for many in (False, True))
         typed = [element for element in elements if element.sigil == "^" and not element.name]
         return (
@@ -91,7 +91,7 @@ def _form_for(
             and (len(typed) in (0, results) or typed[0].many)
         )
 
-    def types_given(elements: tuple[forms.Element, ...]) -> bool:
+    def types_given(elements: tuple[forms.FormElement, ...]) -> bool:
         return any(element.sigil == "^" and not element.name for element in elements)
 
     return max(filter(fits, forms.expand(written)), key=types_given, default=None)
@@ -228,7 +228,12 @@ class _Printer:
         return ("return" if op.name == "func.return" else op.name) + self.fill(op, elements, groups, inline, attributes)
 
     def fill(
-        self, op: Operation, elements: Sequence[forms.Element], groups: Groups, inline: dict[str, str], attributes: Any
+        self,
+        op: Operation,
+        elements: Sequence[forms.FormElement],
+        groups: Groups,
+        inline: dict[str, str],
+        attributes: Any,
     ) -> str:
         for element in elements:
             if element.sigil == "@":

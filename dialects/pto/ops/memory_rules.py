@@ -7,6 +7,7 @@ from ptopass.dialects.pto.definition import Rule
 from ptopass.dialects.pto.queries import constant_of
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, MAX_SLOTS, Compact, TileType
 from ptopass.dialects.pto.types import PointerType
+from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.target import Space, alignment
 
 MAX_ALIAS_DEPTH = 64
@@ -67,7 +68,7 @@ def _shallow() -> Rule:
         for _ in range(MAX_ALIAS_DEPTH + 1):
             if getattr(owner, "name", "") not in _ALIASES:
                 return True
-            owner = owner._operands[0].owner
+            owner = operands_of(owner)[0].owner
         return False
 
     return r.needs(f"a source at most {MAX_ALIAS_DEPTH} views away from the whole", test, contextual=True)
