@@ -60,7 +60,7 @@ class Token:
         self.type, self.text, self.offset = type, text, offset
 
 
-class Run(Token):
+class TokenRun(Token):
     """Consecutive tokens of an op: the shape that its forms are matched against, and each one's text and offset."""
 
     __slots__ = ("offsets", "shape", "texts")
@@ -85,13 +85,13 @@ class PtoLexer(Lexer):
         expected, stack = parser_state.parse_conf.states, parser_state.state_stack
         depth = 0
         op_depth = -1  # the depth of the plain op being read, if any
-        run: Run | None = None
+        run: TokenRun | None = None
         for kind, text, offset in _scan(source):
             if depth == op_depth:
                 shape = _SHAPES.get(kind) or _mark(kind, text, source, offset)
                 if shape:
                     if run is None:
-                        run = Run(offset)
+                        run = TokenRun(offset)
                     elif len(run.shape) > MAX_RUN:
                         raise source.error(offset, f"an op may have at most {MAX_RUN} tokens")
                     run.shape.append(shape)

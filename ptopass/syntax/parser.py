@@ -1,7 +1,6 @@
 """From text to a module."""
 
 import os
-import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,6 +17,7 @@ from ptopass.syntax.lexer import PtoLexer
 from ptopass.syntax.reader import Reader
 from ptopass.syntax.source import Source
 from ptopass.target import Arch
+from ptopass.version import VERSION
 
 MAX_CHARACTERS = 64 << 20
 _DESCRIPTIONS = {"OP": "an op", "VALUE": "a %value", "TYPE": "a type", "SYMBOL": "an @name", "WORD": "a name"}
@@ -25,16 +25,19 @@ _DESCRIPTIONS = {"OP": "an op", "VALUE": "a %value", "TYPE": "a type", "SYMBOL":
 
 @cache
 def _lark() -> Lark:
-    """Building the tables takes a sixth of a small compile, so they are kept beside the bytecode where that can be."""
+    """Building the tables takes a seventh of a small compile, so they are kept in the user's cache if that can be."""
     grammar = Path(__file__).with_name("grammar.lark").read_text()
-    version = f"{sys.implementation.cache_tag}-{lark.__version__}-{crc32(grammar.encode()):x}"
-    tables = Path(__file__).with_name("__pycache__") / f"grammar.{version}.tables"
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ptopass")
+    tables = folder / f"grammar-{VERSION}-{lark.__version__}-{crc32(grammar.encode()):x}.tables"
+    if not folder.is_absolute():
+        return Lark(grammar, parser="lalr", lexer=PtoLexer)
     with suppress(OSError, EOFError, UnpicklingError), tables.open("rb") as file:
         return Lark.load(file)
     parser = Lark(grammar, parser="lalr", lexer=PtoLexer)
     # Frontends start many compilers at once, and none may read what another is still writing.
     draft = tables.with_suffix(f".{os.urandom(8).hex()}")
     with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with draft.open("wb") as out:
             parser.save(out)
         draft.replace(tables)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, i1, i32, i64
 from xdsl.ir import Attribute, Operation, Region, SSAValue
@@ -12,19 +12,18 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 from ptopass.dialects.pto import OPS, Definition, PtoOp, TileType, forms, type_text
 from ptopass.dialects.pto.definition import SEGMENTS
 from ptopass.syntax import standard
-from ptopass.syntax.lexer import Run
+from ptopass.syntax.lexer import TokenRun
+from ptopass.syntax.literals import Literals
+from ptopass.syntax.names import NameTable
 from ptopass.syntax.standard import STANDARD, STRUCTURED, unknown_op
-
-if TYPE_CHECKING:
-    from ptopass.syntax.reader import Reader
 
 Groups = dict[str, list[SSAValue]]
 _PROPERTIES = ("value", "predicate", "callee", "sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
 
 
 class PlainOps:
-    def __init__(self, reader: Reader) -> None:
-        self.reader, self.source, self.literals = reader, reader.source, reader.literals
+    def __init__(self, names: NameTable, literals: Literals) -> None:
+        self.names, self.source, self.literals = names, names.source, literals
 
     def check_type(self, name: str, value: SSAValue, written: Attribute, offset: int) -> None:
         if written is not value.type and written != value.type:
@@ -40,9 +39,9 @@ class PlainOps:
         op_class = OPS.get(name)
         known = op_class.definition if op_class else STANDARD[name]
         attributes: dict[str, Attribute] = {}
-        run: Run | None = None
+        run: TokenRun | None = None
         for part in parts:
-            if not isinstance(part, Run):
+            if not isinstance(part, TokenRun):
                 attributes |= self.literals.dictionary(part)
             elif run is None:
                 run = part
@@ -50,12 +49,12 @@ class PlainOps:
                 run.shape += part.shape
                 run.texts += part.texts
                 run.offsets += part.offsets
-        run = run or Run(token.offset)
+        run = run or TokenRun(token.offset)
         reading, groups = self._choose(name, known, run, token.offset)
         texts, offsets = run.texts, run.offsets
         for type_at, value_at in reading.types:
             if run.shape[type_at] == forms.TYPE:
-                value = self.reader.use(texts[value_at], offsets[value_at])
+                value = self.names.use(texts[value_at], offsets[value_at])
                 written = self.literals.type(texts[type_at], offsets[type_at])
                 self.check_type(texts[value_at], value, written, offsets[type_at])
         types = [self._result_type(op_class, texts[at], offsets[at]) for at in reading.results]
@@ -70,13 +69,13 @@ class PlainOps:
         except ValueError as error:
             raise self.source.error(token.offset, str(error)) from None
 
-    def _choose(self, name: str, known: Any, run: Run, offset: int) -> tuple[forms.Reading, Groups]:
+    def _choose(self, name: str, known: Any, run: TokenRun, offset: int) -> tuple[forms.Reading, Groups]:
         """The reading in which every operand is of its kind, or else the first, which the verifier will fault."""
         candidates = forms.readings(known.forms, tuple(run.shape))
         if not candidates:
             shown = (f"it is written: {name} {forms.describe(form)}" for form in known.forms[:4])
             raise self.source.error(offset, f"cannot read this {name}", *shown)
-        use, texts, offsets = self.reader.use, run.texts, run.offsets
+        use, texts, offsets = self.names.use, run.texts, run.offsets
         first = None
         for reading in candidates:
             groups = {key: [use(texts[at], offsets[at]) for at in tokens] for key, tokens in reading.operands.items()}
@@ -120,7 +119,7 @@ class PlainOps:
         self,
         name: str,
         reading: forms.Reading,
-        run: Run,
+        run: TokenRun,
         groups: Groups,
         types: list[Attribute],
         attributes: dict[str, Attribute],
@@ -137,9 +136,9 @@ class PlainOps:
             elif key == "callee":
                 properties[key] = self.literals.literal(text, offset)
             elif key != "flags":
-                if text not in self.reader.blocks:
+                if text not in self.names.blocks:
                     raise self.source.error(offset, f"this region has no block {text}")
-                successors.append(self.reader.blocks[text])
+                successors.append(self.names.blocks[text])
         if name == "cf.cond_br":
             sizes = [len(groups.get(key, ())) for key in ("condition", "values", "others")]
             properties[SEGMENTS] = DenseArrayBase.from_list(i32, sizes)
@@ -191,11 +190,11 @@ def _split(definition: Definition, values: list[SSAValue], segments: Attribute |
         sizes = [int(size) for size in re.findall(r"\b\d{1,6}\b", str(getattr(segments, "data", "")))]
         sizes += [0] * (len(declared) - len(sizes))
     else:
-        spare, sizes = len(values) - sum(not (o.optional or o.variadic) for o in declared), []
+        extra, sizes = len(values) - sum(not (o.optional or o.variadic) for o in declared), []
         for operand in declared:
-            taken = max(spare if operand.variadic else min(spare, operand.optional), 0)
+            taken = max(extra if operand.variadic else min(extra, operand.optional), 0)
             sizes.append(taken if operand.optional or operand.variadic else 1)
-            spare -= taken
+            extra -= taken
     if sum(sizes) != len(values) or any(sizes[len(declared) :]):
         return None
     groups, rest = {}, iter(values)

@@ -12,10 +12,11 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from ptopass.diagnostics import CompileError, Note, suggestion
+from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import ARCH, INDEX, OPS, Position, set_name
 from ptopass.dialects.pto.queries import ARCH_NAMES
 from ptopass.syntax.literals import Literals
+from ptopass.syntax.names import NameTable
 from ptopass.syntax.plain import PlainOps
 from ptopass.syntax.source import Source
 from ptopass.target import Arch
@@ -30,11 +31,8 @@ class Reader:
         self.source, self.literals = source, Literals(source)
         self.arch_is_chosen = arch is not None
         self.literals.choose(arch or Arch.A3)
-        self.values: dict[str, SSAValue] = {}
-        self.scope: list[str] = []
-        """The names of `values`, in order."""
-        self.blocks: dict[str, Block] = {}
-        self.plain_ops = PlainOps(self)
+        self.names = NameTable(source)
+        self.plain_ops = PlainOps(self.names, self.literals)
 
     def file(self, tree: Any) -> ModuleOp:
         for alias in tree.children:
@@ -72,36 +70,21 @@ class Reader:
         results = iter(op.results)
         for name, count in groups:
             for index, result in zip(range(count), results, strict=False):
-                self.define(f"%{name}#{index}" if index else f"%{name}", result, token.offset)
+                self.names.define(f"%{name}#{index}" if index else f"%{name}", result, token.offset)
                 set_name(result, name if count == 1 else f"{name}_{index}")
 
-    def define(self, name: str, value: SSAValue, offset: int) -> None:
-        if name in self.values:
-            owner = self.values[name].owner
-            first: Any = owner.location if isinstance(owner, Operation) else None
-            notes = [Note("it is first defined here", first.locate())] if isinstance(first, Position) else []
-            raise self.source.error(offset, f"{name} is defined twice", *notes)
-        self.values[name] = value
-        self.scope.append(name)
-
-    def use(self, name: str, offset: int) -> SSAValue:
-        value = self.values.get(name) or self.values.get(name.removesuffix("#0"))
-        if value is None:
-            raise self.source.error(offset, f"{name[:80]} is not defined here{suggestion(name, self.scope[-2000:])}")
-        return value
-
     def uses(self, *tokens: Any) -> list[SSAValue]:
-        return [self.use(token.text, token.offset) for token in tokens]
+        return [self.names.use(token.text, token.offset) for token in tokens]
 
     def region(
         self, tree: Any, arguments: Sequence[Argument] = (), terminator: type[Operation] | None = None
     ) -> Region:
         """`terminator` is the op that ends the region where the text leaves it out."""
-        outer_names, outer_blocks = len(self.scope), self.blocks
+        outer_names, outer_blocks = len(self.names.values), self.names.blocks
         items = tree.children if tree else []
         labels = [item.children[0] for item in items if item.data == "label"]
-        self.blocks = {label.text: Block() for label in labels}
-        if len(self.blocks) != len(labels):
+        self.names.blocks = {label.text: Block() for label in labels}
+        if len(self.names.blocks) != len(labels):
             raise self.source.error(labels[-1].offset, "two blocks of this region have the same label")
         blocks = [] if items and items[0].data == "label" and not arguments else [self.block(Block(), arguments)]
         for item in items:
@@ -109,18 +92,18 @@ class Reader:
                 blocks[-1].add_op(self.op(item))
             else:
                 label, parameters = item.children
-                blocks.append(self.block(self.blocks[label.text], self.arguments(parameters, label)))
+                blocks.append(self.block(self.names.blocks[label.text], self.arguments(parameters, label)))
         if terminator and not isinstance(blocks[-1].last_op, terminator):
             blocks[-1].add_op(terminator.create())
-        while len(self.scope) > outer_names:
-            del self.values[self.scope.pop()]
-        self.blocks = outer_blocks
+        while len(self.names.values) > outer_names:
+            self.names.values.popitem()
+        self.names.blocks = outer_blocks
         return Region(blocks)
 
     def block(self, block: Block, arguments: Sequence[Argument]) -> Block:
         for index, (token, type) in enumerate(arguments):
             argument = block.insert_arg(type, index)
-            self.define(token.text, argument, token.offset)
+            self.names.define(token.text, argument, token.offset)
             set_name(argument, token.text[1:].replace("#", "_"))
         return block
 
