@@ -1,6 +1,7 @@
 """Refuses a hand-synchronised function in which the checker witnesses a race or a hang."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -12,6 +13,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import BarrierOp, FlagOp, MutexOp, arch_of, core_of, effects_of, ops_in
 from ptopass.target import Pipe
+
+if TYPE_CHECKING:
+    from ptopass.machine.interpreter import Interpreter
 
 _WAYS_OUT = "--enable-insert-sync adds missing sync; --no-check compiles the function as it is"
 
@@ -33,21 +37,47 @@ class CheckSync(ModulePass):
     name = "check-sync"
 
     may_drain: bool = True
-    """Whether to end a function with a barrier if it would return during a store."""
+    """Whether to add the barriers that kernels often leave out: after the last store, and in a large vector chain."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not has_own_sync(op):
             return
-        from ptopass.machine.explore import QUICK, explore
-        from ptopass.machine.interpreter import interpreters_of
-        from ptopass.report.describe import describe
+        from ptopass.machine.interpreter import Interpreter, interpreters_of
 
         for kernel in interpreters_of(op):
-            faults = explore(kernel, {}, QUICK).faults if _is_judged(kernel.function) else []
-            for witness in faults:
-                if witness.finding.step is not None:
-                    error = describe(witness).error()
-                    raise CompileError(error.message, error.location, [*error.notes, _WAYS_OUT])
-            # What is left are stores in flight at the return. Kernels that the host launches often leave them so.
-            if faults and self.may_drain and (last := kernel.function.body.blocks[-1].last_op):
-                Rewriter.insert_op(BarrierOp(Pipe.ALL), InsertPoint.before(last))
+            mended: set[Operation] = set()
+            while _is_judged(kernel.function):
+                barriers = {at: pipe for at, pipe in _tolerated_faults(kernel).items() if at not in mended}
+                if not (barriers and self.may_drain):
+                    break
+                for at, pipe in barriers.items():
+                    Rewriter.insert_op(BarrierOp(pipe), InsertPoint.before(at))
+                mended.update(barriers)
+                kernel = Interpreter(kernel.function, kernel.core)  # One fault may have hidden another.
+
+
+def _tolerated_faults(kernel: "Interpreter") -> dict[Operation, Pipe]:
+    """The barrier that each needs, by the op that it goes before. Any other fault is an error."""
+    from ptopass.machine.explore import QUICK, explore
+    from ptopass.machine.races import is_vector_chain
+    from ptopass.machine.trace import Work
+    from ptopass.report.describe import describe
+
+    barriers: dict[Operation, Pipe] = {}
+    for witness in explore(kernel, {}, QUICK).faults:
+        _, later, earlier, source, sink, clash = witness.finding
+        fault = describe(witness)
+        if later is None:  # Kernels that the host launches often return during a store.
+            barriers[fault.op] = Pipe.ALL
+        elif (
+            source is sink is Pipe.V
+            and isinstance(earlier, Work)
+            and isinstance(later, Work)
+            and clash
+            and is_vector_chain(earlier, later, later.touched[clash.later])
+        ):
+            barriers[fault.op] = Pipe.V
+        else:
+            error = fault.error()
+            raise CompileError(error.message, error.location, [*error.notes, _WAYS_OUT])
+    return barriers

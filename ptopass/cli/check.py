@@ -12,8 +12,8 @@ from ptopass.cli.failure import CommandError
 from ptopass.cli.files import name_of, read_kernel, write_output
 from ptopass.diagnostics import suggestion
 from ptopass.dialects.pto import functions_of, scalar_of
+from ptopass.fifo_exchange import fifo_faults
 from ptopass.machine.descriptors import argument_name
-from ptopass.machine.exchange import fifo_faults
 from ptopass.machine.explore import check, check_against
 from ptopass.machine.scalars import is_float
 from ptopass.options import Options, Sync

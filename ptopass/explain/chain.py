@@ -13,7 +13,7 @@ from ptopass.machine.byte_sets import Span, shared_bytes
 from ptopass.machine.explore import QUICK
 from ptopass.machine.input_search import inputs_for
 from ptopass.machine.interpreter import Interpreter, interpreters_of
-from ptopass.machine.races import is_chained
+from ptopass.machine.races import pipe_orders
 from ptopass.machine.trace import Issued, Run, SyncInstruction, Verb, Work
 from ptopass.machine.wording import inputs_text, line_of, mnemonic, operand_text
 from ptopass.target import PIPES, Pipe, Space, has_barrier
@@ -24,11 +24,11 @@ _REMEMBERED = 32
 Chain = tuple[Issued, ...]
 
 
-class _Conflict(NamedTuple):
+class _Dependence(NamedTuple):
     run: Run
     earlier: int
     later: int
-    """The numbers of the steps."""
+    """The numbers of the instructions."""
     accesses: tuple[int, int]
     bytes: Span
 
@@ -67,11 +67,11 @@ def _explain(
     reasons: Mapping[Operation, str],
     pinned: Mapping[str, int | float],
 ) -> Iterator[str]:
-    conflicts: dict[int, _Conflict] = {}
+    conflicts: dict[int, _Dependence] = {}
     runs = both_ran = 0
     for inputs in inputs_for(kernel, QUICK.runs):
         run = kernel.run(inputs._replace(pinned=pinned), QUICK.ops_per_run)
-        ran = {step.op for step in run.instructions}
+        ran = {instruction.op for instruction in run.instructions}
         runs, both_ran = runs + 1, both_ran + all(not side.isdisjoint(ran) for side in ops)
         for first in {0, ops[0] != ops[1]} - conflicts.keys():
             if conflict := _first_conflict(run, ops[first], ops[1 - first]):
@@ -86,26 +86,26 @@ def _explain(
         yield f"None of {runs} runs reaches both lines; --arg pins an argument."
 
 
-def _first_conflict(run: Run, sources: set[Operation], sinks: set[Operation]) -> _Conflict | None:
+def _first_conflict(run: Run, sources: set[Operation], sinks: set[Operation]) -> _Dependence | None:
     earlier: list[tuple[int, Work]] = []
-    for number, step in enumerate(run.instructions):
-        if type(step) is not Work:
+    for number, instruction in enumerate(run.instructions):
+        if type(instruction) is not Work:
             continue
-        for at, source in reversed(earlier[-_REMEMBERED:]) if step.op in sinks else ():
+        for at, source in reversed(earlier[-_REMEMBERED:]) if instruction.op in sinks else ():
             for i, (first, a) in enumerate(zip(source.accesses, source.touched, strict=True)):
-                for j, (second, b) in enumerate(zip(step.accesses, step.touched, strict=True)):
-                    two_readers = a.memory.space is Space.ACC and source.effects.pipe is not step.effects.pipe
+                for j, (second, b) in enumerate(zip(instruction.accesses, instruction.touched, strict=True)):
+                    two_readers = a.memory.space is Space.ACC and source.effects.pipe is not instruction.effects.pipe
                     conflicts = (
                         a.memory is b.memory and a.run and b.run and (first.writes or second.writes or two_readers)
                     )
                     if conflicts and (shared := shared_bytes(a, b)):
-                        return _Conflict(run, at, number, (i, j), shared)
-        if step.op in sources:
-            earlier.append((number, step))
+                        return _Dependence(run, at, number, (i, j), shared)
+        if instruction.op in sources:
+            earlier.append((number, instruction))
     return None
 
 
-def _describe(conflict: _Conflict, reasons: Mapping[Operation, str]) -> Iterator[str]:
+def _describe(conflict: _Dependence, reasons: Mapping[Operation, str]) -> Iterator[str]:
     run, (i, j) = conflict.run, conflict.accesses
     source, sink = run.instructions[conflict.earlier], run.instructions[conflict.later]
     assert type(source) is Work and type(sink) is Work
@@ -117,45 +117,55 @@ def _describe(conflict: _Conflict, reasons: Mapping[Operation, str]) -> Iterator
     chain = _chain(run, conflict.earlier, conflict.later)
     if source.effects.ends == (pipe,) and not has_barrier(run.arch, pipe):
         yield f"  No sync is needed: {pipe.name} orders its own dependent ops."
-    elif source.effects.ends == (pipe,) and chain is None and is_chained(source, sink, sink.touched[j], pipe):
+    elif source.effects.ends == (pipe,) and chain is None and pipe_orders(source, sink, sink.touched[j], pipe):
         yield f"  No barrier is needed: {pipe.name} orders an op that goes on from a result this large."
     elif chain is None:
         yield "  Nothing orders them; 'ptopass check' says what is missing."
-    for step in chain or ():
-        text = sync_text(step.op) + (f" = {step.id}" if type(step) is SyncInstruction and step.op.operands else "")
-        where = reasons[step.op] if step.op in reasons else f"written at line {line_of(step.op)}"
+    for instruction in chain or ():
+        text = sync_text(instruction.op) + (
+            f" = {instruction.id}" if type(instruction) is SyncInstruction and instruction.op.operands else ""
+        )
+        where = reasons[instruction.op] if instruction.op in reasons else f"written at line {line_of(instruction.op)}"
         yield f"  {text:<28}  // {where}"
 
 
-def _work(step: Work, access: int) -> str:
-    trips = ", ".join(str(trip.number) for trip in step.iterations)
-    verb = "writes" if step.accesses[access].writes else "reads"
-    place = f"line {line_of(step.op)}, {step.effects.pipe.name}" + (f", trip {trips}" if trips else "")
-    return f"{mnemonic(step.op)} ({place}) {verb} {operand_text(step, access)}"
+def _work(instruction: Work, access: int) -> str:
+    iterations = ", ".join(str(iteration.number) for iteration in instruction.iterations)
+    verb = "writes" if instruction.accesses[access].writes else "reads"
+    place = f"line {line_of(instruction.op)}, {instruction.effects.pipe.name}" + (
+        f", iteration {iterations}" if iterations else ""
+    )
+    return f"{mnemonic(instruction.op)} ({place}) {verb} {operand_text(instruction, access)}"
 
 
 def _chain(run: Run, earlier: int, later: int) -> Chain | None:
-    """The first flags and barriers through which the later step's pipe hears that the earlier one is done."""
+    """The first flags and barriers through which the earlier instruction happens before the later."""
     source, sink = run.instructions[earlier], run.instructions[later]
     assert type(source) is Work and type(sink) is Work
     own = source.effects.ends[-1]
-    heard: dict[Pipe, Chain] = {}
+    ordered: dict[Pipe, Chain] = {}
     raised: dict[object, Chain] = {}
-    for step in run.instructions[earlier + 1 : later + 1]:
-        learner: Pipe | None = None
+    for instruction in run.instructions[earlier + 1 : later + 1]:
+        waiter: Pipe | None = None
         chain: Chain = ()
-        if type(step) is Work and step.effects.drains:
-            learner, chain = Pipe.S, (step,)
-        elif type(step) is SyncInstruction:
-            key = step.id if step.verb in (Verb.LOCK, Verb.UNLOCK) else (step.source, step.sink, step.id)
-            if step.verb in (Verb.SET, Verb.UNLOCK) and (step.source is own or step.source in heard):
-                raised[key] = (*(() if step.source is own else heard[step.source]), step)
-            elif step.verb in (Verb.WAIT, Verb.LOCK) and key in raised:
-                learner, chain = step.sink, (*raised.pop(key), step)
-            elif step.verb is Verb.BARRIER and step.source in (own, Pipe.ALL):
-                learner, chain = (own if step.source is own else Pipe.S), (step,)
+        if type(instruction) is Work and instruction.effects.drains:
+            waiter, chain = Pipe.S, (instruction,)
+        elif type(instruction) is SyncInstruction:
+            key = (
+                instruction.id
+                if instruction.verb in (Verb.LOCK, Verb.UNLOCK)
+                else (instruction.source, instruction.sink, instruction.id)
+            )
+            if instruction.verb in (Verb.SET, Verb.UNLOCK) and (
+                instruction.source is own or instruction.source in ordered
+            ):
+                raised[key] = (*(() if instruction.source is own else ordered[instruction.source]), instruction)
+            elif instruction.verb in (Verb.WAIT, Verb.LOCK) and key in raised:
+                waiter, chain = instruction.sink, (*raised.pop(key), instruction)
+            elif instruction.verb is Verb.BARRIER and instruction.source in (own, Pipe.ALL):
+                waiter, chain = (own if instruction.source is own else Pipe.S), (instruction,)
         if chain:
-            assert learner is not None
-            for pipe in PIPES if learner is Pipe.S else (learner,):
-                heard.setdefault(pipe, chain)
-    return heard.get(sink.effects.pipe)
+            assert waiter is not None
+            for pipe in PIPES if waiter is Pipe.S else (waiter,):
+                ordered.setdefault(pipe, chain)
+    return ordered.get(sink.effects.pipe)

@@ -43,7 +43,8 @@ class Failure(NamedTuple):
 
 
 def options_for(text: str, optimize: int = 0) -> Options:
-    return Options(level=3 if "level3" in text.partition("\n")[0] else 2, sync=Sync.INSERT, optimize=optimize)
+    level = 3 if "level3" in text.partition("\n")[0] else 2
+    return Options(level=level, sync=Sync.INSERT, optimize=optimize, strict_vector_barriers=True)
 
 
 def judge(text: str, options: Options) -> Failure | None:
@@ -86,6 +87,6 @@ def _failures(kernel: Interpreter, originals: dict[int, Behaviour], by_hand: set
 def _findings(run: Run, by_hand: set[FlagOp]) -> Iterator[Failure]:
     """The compiler promises no early reuse, but cannot help it between two hand-written ops."""
     for finding in RaceDetector(run).findings():
-        steps = (step for step in (finding.step, finding.earlier) if step)
+        steps = (step for step in (finding.instruction, finding.earlier) if step)
         if finding.kind is not FindingKind.EARLY_REUSE or not all(step.op in by_hand for step in steps):
             yield Failure(finding.kind, str(describe(Witness(finding, run)).error()))

@@ -1,4 +1,6 @@
-"""A second, naive reading of the hardware's rules: it executes kernels and looks at what they issue.
+"""Executes kernels: a second, naive reading of the hardware's rules.
 
-It shares only the ops' effects and the target with the passes that it judges.
+`interpreter` runs a function and leaves a `trace`. `races`, `redundant`, `dataflow` and `timing` each watch a run, and
+`explore` makes many, on the inputs of `input_search`. All this shares only the ops' definitions and the target with the
+passes that it judges, so that each checks the other.
 """

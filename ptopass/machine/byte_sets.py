@@ -1,4 +1,9 @@
-"""The exact bytes that one executed access touches."""
+"""The exact bytes that one executed access touches.
+
+Three rows of 8 bytes at address 100, in a tile whose rows are 32 bytes apart:
+
+    strided(memory, 100, 8, ((32, 3),)).spans() == [(100, 108), (132, 140), (164, 172)]
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +18,7 @@ Axes = tuple[tuple[int, int], ...]
 """A stride in bytes and a count for each axis."""
 
 _MAX_SPANS = 1 << 13
-"""A footprint of more pieces than this counts as everything between its ends."""
+"""A set of more pieces than this counts as everything between its ends."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +59,7 @@ def strided(memory: Memory, begin: int, run: int, axes: Axes) -> ByteSet:
 
 
 def shared_bytes(a: ByteSet, b: ByteSet) -> Span | None:
-    """The first range that two footprints in one memory have in common."""
+    """The first range that two sets in one memory have in common."""
     if a.end <= b.begin or b.end <= a.begin:
         return None
     if not a.axes and not b.axes:

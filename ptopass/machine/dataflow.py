@@ -2,10 +2,17 @@
 
 A name is a hash of the op and of the names that it read, and never of a local address. Two kernels that leave the same
 names in global memory compute the same results, wherever they keep their tiles and however they order independent work.
+
+    tload in -> x       x holds a = hash(tload, bytes 0..2047 of in)
+    tmov x -> y         y holds a too, since a copy keeps names
+    texp y -> y         y holds b = hash(texp, a)
+    tstore y -> out     out holds hash(tstore, b), with or without the tmov
+
+The bytes that an op must write take its name. Those that it only may write take a hash of that and of what they held.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from sys import maxsize
 
 from ptopass.dialects.pto import FenceOp, Remote, Role
@@ -68,40 +75,53 @@ class Dataflow:
     def forget(self, memory: Memory) -> None:
         self._contents.pop(memory, None)
 
-    def execute(self, step: Work, signature: int) -> int:
-        """Returns the name of the op's result. The signature tells the op, its modes, scalars and shapes."""
-        effects, footprints = step.effects, step.touched
-        if effects.copies and footprints[0].size == footprints[1].size:
-            self._write(footprints[0], self._read(footprints[1]))
-            return signature
-        name = signature
-        for use, footprint in zip(step.accesses, footprints, strict=True):
-            if (use.reads or use.partial) and name != UNDEFINED:
-                name = self._derive(name, footprint)
-        if effects.remote is not Remote.NONE and not isinstance(step.op, FenceOp):
-            self.remote.append((step, name, self.snapshot() if Remote.RELEASES in effects.remote else {}))
+    def execute(self, instruction: Work, overwritten: Mapping[int, ByteSet], signature: int) -> int:
+        """Returns the name of the op's result. The signature tells the op, its modes, scalars and shapes.
+
+        `overwritten` gives, by the number of the access, what a write surely covers if that is less than it may.
+        """
+        effects, touched, name = instruction.effects, instruction.touched, signature
+        if effects.copies and overwritten.get(0, touched[0]).size == touched[1].size:
+            self._overwrite(touched[0], overwritten.get(0, touched[0]), self._read(touched[1]), name)
+            return name
+        for access, bytes in zip(instruction.accesses, touched, strict=True):
+            if access.reads and name != UNDEFINED:
+                name = self._derive(name, bytes)
+        if effects.remote is not Remote.NONE and not isinstance(instruction.op, FenceOp):
+            self.remote.append((instruction, name, self.snapshot() if Remote.RELEASES in effects.remote else {}))
             self._acquired += Remote.ACQUIRES in effects.remote
-            if name != UNDEFINED and not any(use.reads for use in step.accesses):
+            if name != UNDEFINED and not any(access.reads for access in instruction.accesses):
                 name = hash((name, len(self.remote)))  # What is popped depends on when.
-        for use, footprint in zip(step.accesses, footprints, strict=True):
-            if use.writes:
-                left = name if use.role is not Role.SCRATCH else INITIAL if footprint.memory.placed else UNDEFINED
-                self._write(footprint, [(left, 0, footprint.size)])
+        for number, (access, may) in enumerate(zip(instruction.accesses, touched, strict=True)):
+            if access.writes:
+                left = name if access.role is not Role.SCRATCH else _blank(may.memory)
+                must = overwritten.get(number, may)
+                self._overwrite(may, must, [(left, 0, must.size)], name)
         return name
 
-    def _derive(self, name: int, footprint: ByteSet) -> int:
-        memory, pieces = footprint.memory, self._read(footprint)
+    def _overwrite(self, may: ByteSet, must: ByteSet, pieces: list[Piece], name: int) -> None:
+        if may != must:
+            mixed, at = list[Piece](), 0
+            for held, offset, length in self._read(may):
+                shift = 0 if held == INITIAL else offset - at
+                mixed.append((UNDEFINED if UNDEFINED in (name, held) else hash((name, held, shift)), at, length))
+                at += length
+            self._write(may, mixed)
+        self._write(must, pieces)
+
+    def _derive(self, name: int, bytes: ByteSet) -> int:
+        memory, pieces = bytes.memory, self._read(bytes)
         if any(piece[0] == UNDEFINED for piece in pieces):
             return UNDEFINED
         if memory.space is Space.GM:
-            return hash((name, memory.argument, self._acquired, footprint[1:], *pieces))
+            return hash((name, memory.argument, self._acquired, bytes[1:], *pieces))
         return hash((name, *pieces))
 
-    def _read(self, footprint: ByteSet) -> list[Piece]:
-        if footprint.memory not in self._contents:
-            return [(_blank(footprint.memory), 0, footprint.size)] if footprint.run else []
-        contents, pieces = self._contents[footprint.memory], list[Piece]()
-        for span in footprint.spans():
+    def _read(self, bytes: ByteSet) -> list[Piece]:
+        if bytes.memory not in self._contents:
+            return [(_blank(bytes.memory), 0, bytes.size)] if bytes.run else []
+        contents, pieces = self._contents[bytes.memory], list[Piece]()
+        for span in bytes.spans():
             for begin, end, (name, origin) in contents.cells_in(*span):
                 is_blank = name in (INITIAL, UNDEFINED)
                 offset = 0 if is_blank else begin - origin
@@ -111,12 +131,12 @@ class Dataflow:
                     pieces.append((name, offset, end - begin))
         return pieces
 
-    def _write(self, footprint: ByteSet, pieces: list[Piece]) -> None:
-        memory = footprint.memory
+    def _write(self, bytes: ByteSet, pieces: list[Piece]) -> None:
+        memory = bytes.memory
         contents = self._contents.get(memory) or self._contents.setdefault(memory, Contents(_blank(memory)))
         remaining = iter(pieces)
         name = offset = left = 0
-        for begin, end in footprint.spans():
+        for begin, end in bytes.spans():
             while begin < end:
                 if not left:
                     name, offset, left = next(remaining)

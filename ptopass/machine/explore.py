@@ -46,9 +46,9 @@ class Verdict:
     function: FuncOp
     core: Core | None
     witnesses: list[Witness] = field(default_factory=list)
-    spare_flags: list[list[Operation]] = field(default_factory=list)
+    redundant_flags: list[list[Operation]] = field(default_factory=list)
     runs: int = 0
-    steps: int = 0
+    instructions: int = 0
     values: dict[str, set[int | float]] = field(default_factory=dict)
     """Those that each argument took."""
     loads_scalars: bool = False
@@ -56,7 +56,7 @@ class Verdict:
     unreached: list[Operation] = field(default_factory=list)
     """The first op of each region that no run entered."""
     short_loops: list[Operation] = field(default_factory=list)
-    """Those whose trips an input decides, and that never went round twice."""
+    """Those whose trip count an input decides, and that never went round twice."""
     compared: int = 0
     """On how many runs the dataflow was that of the original."""
     difference: str | None = None
@@ -72,24 +72,24 @@ class Verdict:
 
 def check(module: ModuleOp, pinned: Mapping[str, int | float] = {}, effort: Effort = THOROUGH) -> list[Verdict]:
     """Judges the flags that are in the module. Tiles without an address count as lying apart."""
-    return [explore(kernel, pinned, effort, find_spare=True) for kernel in interpreters_of(module)]
+    return [explore(kernel, pinned, effort, find_redundant=True) for kernel in interpreters_of(module)]
 
 
 def explore(
-    kernel: Interpreter, pinned: Mapping[str, int | float], effort: Effort, find_spare: bool = False
+    kernel: Interpreter, pinned: Mapping[str, int | float], effort: Effort, find_redundant: bool = False
 ) -> Verdict:
     verdict, use, executed = Verdict(kernel.function, kernel.core), FlagUse(), 0
     witnesses: dict[object, Witness] = {}
-    sets = {op for op in ops_in(kernel.function) if isinstance(op, FlagOp) and op.sets} if find_spare else set()
+    sets = {op for op in ops_in(kernel.function) if isinstance(op, FlagOp) and op.sets} if find_redundant else set()
     for inputs in inputs_for(kernel, effort.runs):
         run = kernel.run(inputs._replace(pinned=pinned), effort.ops_per_run)
-        may_have_spare = not verdict.faults and not sets <= use.relied_on
-        for finding in (TracingRaceDetector(run, use) if may_have_spare else RaceDetector(run)).findings():
-            step = finding.step or finding.earlier
-            witnesses.setdefault((finding.kind, step and step.op, finding.source), Witness(finding, run))
+        may_have_redundant = not verdict.faults and not sets <= use.relied_on
+        for finding in (TracingRaceDetector(run, use) if may_have_redundant else RaceDetector(run)).findings():
+            instruction = finding.instruction or finding.earlier
+            witnesses.setdefault((finding.kind, instruction and instruction.op, finding.source), Witness(finding, run))
         verdict.witnesses = list(witnesses.values())
         verdict.runs += 1
-        verdict.steps += len(run.instructions)
+        verdict.instructions += len(run.instructions)
         verdict.loads_scalars |= bool(run.loaded)
         verdict.stopped.update([run.stopped] if run.stopped else [])
         for name, value in run.arguments.items():
@@ -102,7 +102,7 @@ def explore(
     verdict.short_loops = kernel.short_loops(2) if verdict.runs > 1 else []
     # Code that no run reached may be what needs a flag.
     if not (verdict.faults or verdict.unreached or verdict.short_loops) and verdict.stopped.total() < verdict.runs:
-        verdict.spare_flags = use.spare()
+        verdict.redundant_flags = use.redundant()
     return verdict
 
 
@@ -114,7 +114,7 @@ def check_against(
     verdicts = []
     for kernel in interpreters_of(module):
         verdicts.append(verdict := explore(kernel, pinned, effort))
-        verdict.unreached = [op for op in verdict.unreached if _holds_work(op)]
+        verdict.unreached = [op for op in verdict.unreached if _has_work(op)]
         source, executed = originals[kernel.function.sym_name, kernel.core], 0
         for inputs in islice(inputs_for(source, QUICK.runs), min(verdict.runs, 2 * QUICK.runs)):
             inputs = inputs._replace(pinned=pinned)
@@ -130,6 +130,6 @@ def check_against(
     return verdicts
 
 
-def _holds_work(first: Operation) -> bool:
+def _has_work(first: Operation) -> bool:
     """Whether its region is more than a guard that the compiler put around flags."""
     return any(effects_of(op, arch_of(first)) for op in (first.parent or first).walk())

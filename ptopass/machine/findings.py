@@ -24,7 +24,7 @@ class FindingKind(StrEnum):
 
 
 class Clash(NamedTuple):
-    """Two accesses to the same bytes, each by its number in its step."""
+    """Two accesses to the same bytes, each by its number in its instruction."""
 
     earlier: int
     later: int
@@ -33,7 +33,7 @@ class Clash(NamedTuple):
 
 class Finding(NamedTuple):
     kind: FindingKind
-    step: Issued | None
+    instruction: Issued | None
     """None at the return."""
     earlier: Issued | None = None
     source: Pipe = Pipe.ALL
@@ -43,5 +43,5 @@ class Finding(NamedTuple):
 
 
 def hazard(earlier: TracedAccess, later: TracedAccess) -> str:
-    first, second = ("write" if use.writes else "read" for use in (earlier, later))
+    first, second = ("write" if access.writes else "read" for access in (earlier, later))
     return f"{'read' if earlier.writes and later.reads else second} after {first}"

@@ -56,8 +56,9 @@ class TileHandle:
     def valid(self) -> ByteSet:
         return self.window(0, 0, self.valid_rows, self.valid_cols)
 
-    def whole(self) -> ByteSet:
-        geometry = self.geometry
+    def whole(self, rows: int = 0, cols: int = 0) -> ByteSet:
+        """Its own shape, or the larger one that the C++ tile of a subview has."""
+        geometry = self.geometry._replace(rows=rows, cols=cols) if rows else self.geometry
         return strided(self.memory, self.address, *_window(geometry, 0, 0, geometry.rows, geometry.cols))
 
     def window(self, row: int, col: int, rows: int, cols: int, by_rows: bool = False) -> ByteSet:
@@ -81,7 +82,7 @@ class TileHandle:
 
 @lru_cache(maxsize=1 << 12)
 def _window(geometry: Geometry, row: int, col: int, rows: int, cols: int) -> tuple[int, Axes]:
-    """The bytes of a box, and how the boxes that the window meets follow each other."""
+    """The bytes of a box, and how the boxes that the window overlaps follow each other."""
     box_rows, box_cols = geometry.box_rows, geometry.box_cols
     bottom, right = min(row + rows, geometry.rows) + geometry.top, min(col + cols, geometry.cols) + geometry.left
     down = -(-bottom // box_rows) - (row + geometry.top) // box_rows

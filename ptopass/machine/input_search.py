@@ -1,4 +1,9 @@
-"""Chooses inputs by what the runs so far have left out."""
+"""Chooses inputs by what the runs so far have left out.
+
+The first runs give every argument a small value. A loop `scf.for %i = %c0 to %n step %c512` then never repeats, so
+multiples of its 512 are tried: n = 1024, 1536 and so on. If the branch on `%n == 1000` is still not taken after the
+plain runs, 1000, 1001 and 999 follow.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import cycle, islice, takewhile
@@ -10,7 +15,7 @@ from ptopass.machine.inputs import Inputs, varied_inputs
 from ptopass.machine.interpreter import Interpreter
 
 _PLAIN_RUNS = 4
-_AIMS, _UNITS, _SLICE = 8, 3, 16
+_BRANCHES, _UNITS, _SLICE = 8, 3, 16
 
 
 def inputs_for(kernel: Interpreter, runs: int) -> Iterator[Inputs]:
@@ -18,10 +23,10 @@ def inputs_for(kernel: Interpreter, runs: int) -> Iterator[Inputs]:
     plain = varied_inputs()
     yield from islice(plain, _PLAIN_RUNS)
     for seed, unit in enumerate(_loop_units(kernel)):
-        yield from (Inputs((unit * trips,)) for trips in (2, 3, 4, 5, 17))
-        yield from (Inputs((unit * trips, 0, 1), seed * 8 + trips) for trips in (3, 4, 6))
+        yield from (Inputs((unit * iterations,)) for iterations in (2, 3, 4, 5, 17))
+        yield from (Inputs((unit * iterations, 0, 1), seed * 8 + iterations) for iterations in (3, 4, 6))
     yield from islice(plain, runs - _PLAIN_RUNS)
-    turning = _around(_deciding_constants(op.parent_op() for op in kernel.unreached()[:_AIMS]))
+    turning = _around(_deciding_constants(op.parent_op() for op in kernel.unreached()[:_BRANCHES]))
     yield from takewhile(lambda _: kernel.unreached(), islice(turning, runs))
 
 

@@ -38,7 +38,7 @@ def varied_inputs() -> Iterator[Inputs]:
     yield from (Inputs((value,)) for value in (1, 2, 0, 3, 4, 5))
     for seed in count(1):
         if seed == 4:
-            yield Inputs((17,))  # More trips than any buffer has slots.
+            yield Inputs((17,))  # More iterations than any buffer has slots.
         if seed % 8 == 0:
             yield Inputs(_SPARSE, seed)
         yield Inputs((_SMALL[:3], _SMALL, _SMALL[:5], _SIZES, _SMALL)[(seed - 1) % 5], seed)

@@ -1,4 +1,4 @@
-"""Executes the ops that issue something to a pipe, by adding steps to the run."""
+"""Executes the ops that issue something to a pipe, by adding instructions to the run."""
 
 import operator
 from collections.abc import Callable
@@ -10,10 +10,10 @@ from zlib import crc32
 from xdsl.ir import Operation, SSAValue
 
 from ptopass.dialects import pto
-from ptopass.dialects.pto import Access, Effects, Part, Role, TileType, ViewType, scalar_of
-from ptopass.dialects.pto.extents import Dimension, Element, Size, Window
+from ptopass.dialects.pto import Effects, Part, Role, TileType, ViewType, scalar_of
+from ptopass.dialects.pto.extents import Dimension, Element, Extent, Size, Window
 from ptopass.machine.byte_sets import ByteSet, Memory, contiguous
-from ptopass.machine.dataflow import UNDEFINED
+from ptopass.machine.dataflow import UNDEFINED, Dataflow
 from ptopass.machine.descriptors import Unplaced, dense_view, new_tile
 from ptopass.machine.frame import Action, Frame
 from ptopass.machine.handles import TileHandle, ViewHandle
@@ -61,11 +61,8 @@ class Issuer:
 
     def __init__(self, frame: Frame, op: Operation, effects: Effects) -> None:
         self.frame, self.op, self.effects = frame, op, effects
-        partial = [a.must is Part.NOTHING and not effects.remote for a in effects.accesses]
-        self.accesses = tuple(
-            TracedAccess.of(a.value, a.role, flag) for a, flag in zip(effects.accesses, partial, strict=True)
-        )
-        self.measures = [self._measure(access) for access in effects.accesses]
+        self.accesses = tuple(TracedAccess.of(access.value, access.role) for access in effects.accesses)
+        self.measures = [self._measure(access.value, access.may) for access in effects.accesses]
         self.views = [frame.slot(a.value) for a in effects.accesses if isinstance(a.value.type, ViewType)]
         self.results = [(frame.slot(value), value) for value in op.results if not isinstance(op, pto.TransferOp)]
         self.stored = frame.slot(op.value) if isinstance(op, pto.StoreScalarOp) else None
@@ -74,12 +71,17 @@ class Issuer:
             self.accesses += (TracedAccess.of(None, Role.SCRATCH),)
             self.measures.append(lambda: contiguous(frame.memories[Space.VEC], begin, end - begin))
 
-    def _measure(self, access: Access) -> Callable[[], ByteSet]:
-        values: list[Any] = self.frame.values
-        slot, extent = self.frame.slot(access.value), access.may
+    def _measure(self, value: SSAValue, extent: Extent) -> Callable[[], ByteSet]:
+        values, slot = self.frame.values, self.frame.slot(value)
         if isinstance(extent, Window):
             at, rows, cols = self.frame.getter(extent.at), self._size(extent.rows), self._size(extent.cols)
-            return lambda: values[slot].window(*(at(values) or (0, 0)), rows(), cols(), extent.by_rows)
+            by_rows = extent.by_rows and isinstance(value.type, TileType) and value.type.layout == "NZ"
+            return lambda: values[slot].window(*(at(values) or (0, 0)), rows(), cols(), by_rows)
+        if extent is Part.NOTHING:
+            return lambda: contiguous(values[slot].memory, 0, 0)
+        if extent is Part.WHOLE and isinstance(value.owner, pto.SubviewOp):
+            physical = value.owner.physical_type()
+            return lambda: values[slot].whole(physical.rows, physical.cols)
         if isinstance(extent, Element):
             offset = self.frame.slot(extent.offset)
             return lambda: values[slot].element(values[offset])
@@ -100,19 +102,33 @@ class Issuer:
     def __call__(self) -> None:
         frame = self.frame
         wild = bool(self.views) and any(frame.values[slot].wild for slot in self.views)
-        step = Work(
+        instruction = Work(
             self.op, frame.iterations, self.effects, self.accesses, [measure() for measure in self.measures], wild
         )
-        frame.run.instructions.append(step)
-        name = frame.dataflow.execute(step, self._signature()) if frame.dataflow else None
+        frame.run.instructions.append(instruction)
+        name = self._follow(instruction, frame.dataflow) if frame.dataflow else None
         if self.stored:
-            frame.stored[step.touched[0]] = frame.values[self.stored]
+            frame.stored[instruction.touched[0]] = frame.values[self.stored]
         for slot, result in self.results:
-            frame.values[slot] = self._read(step, result, name)
+            frame.values[slot] = self._read(instruction, result, name)
 
-    def _read(self, step: Work, result: SSAValue, name: int | None) -> int | float:
+    def _follow(self, instruction: Work, dataflow: Dataflow) -> int:
+        overwritten = {number: measure() for number, measure in self._partial_writes.items()}
+        return dataflow.execute(instruction, overwritten, self._signature())
+
+    @cached_property
+    def _partial_writes(self) -> dict[int, Callable[[], ByteSet]]:
+        """What each surely overwrites. A FIFO op stands for the other core, which fills the whole slot."""
+        accesses = () if isinstance(self.op, pto.TransferOp) else self.effects.accesses
+        return {
+            number: self._measure(access.value, access.must)
+            for number, access in enumerate(accesses)
+            if access.role is Role.WRITE and access.must != access.may
+        }
+
+    def _read(self, instruction: Work, result: SSAValue, name: int | None) -> int | float:
         """A scalar that is the same whenever the same data is read."""
-        frame, place = self.frame, step.touched[0] if step.touched else None
+        frame, place = self.frame, instruction.touched[0] if instruction.touched else None
         if frame.dataflow and name == UNDEFINED:
             frame.dataflow.undefined_scalar = True
         if name is None:
@@ -155,7 +171,7 @@ class FifoIssuer(Issuer):
         self.entry = frame.slot(op.entry)
         self.slots = Memory(Space.GM, "the FIFO's ring", placed=False)
         if op.entry is not None and not isinstance(op.entry.type, TileType):
-            effects = effects._replace(accesses=())  # The FIFO itself orders the uses of its slots.
+            effects = effects._replace(accesses=())  # The FIFO itself orders the accesses to its slots.
         elif isinstance(op, pto.FreeOp):
             effects = effects._replace(accesses=effects.accesses[:1])
         super().__init__(frame, op, effects)

@@ -1,6 +1,13 @@
 """Executes a function on concrete inputs, and records what its core issues.
 
 Only scalars and descriptors are computed; tiles hold no data. A block is turned into closures when it is first entered.
+
+    scf.for %i = %c0 to %n step %c1 {       With n = 2, the run's instructions are
+      %row = arith.muli %i, %c8               tload, iteration 0: writes vec 0..2047, reads %in 0..2047
+      %part = pto.partition_view ...          set_flag MTE2->V, iteration 0
+      pto.tload ins(%part) outs(%x)           tload, iteration 1: writes vec 0..2047, reads %in 2048..4095
+      pto.set_flag[MTE2, V, 0]                set_flag MTE2->V, iteration 1
+    }
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -39,7 +46,7 @@ class Interpreter:
         self._frame = Frame(arch_of(function))
         self._unentered: dict[Block, None] = {}
         self._bodies: dict[Region, Body] = {}
-        self._most_trips: dict[Operation, int] = {}
+        self._max_trip_counts: dict[Operation, int] = {}
         self._limit = self._call_depth = 0
         self._arguments = [argument_value(self._frame, argument) for argument in function.args]
 
@@ -65,9 +72,9 @@ class Interpreter:
             block.first_op for block in self._unentered if block.first_op and block.first_op.name not in _TERMINATORS
         ]
 
-    def short_loops(self, trips: int) -> list[Operation]:
-        """Those whose bounds are computed, and that so far were reached but never had that many trips."""
-        short = (loop for loop, most in self._most_trips.items() if most < trips)
+    def short_loops(self, trip_count: int) -> list[Operation]:
+        """Those whose bounds are computed, and that so far were reached but never had that trip count."""
+        short = (loop for loop, most in self._max_trip_counts.items() if most < trip_count)
         return [loop for loop in short if isinstance(loop, scf.WhileOp) or None in map(constant_of, loop.operands[:3])]
 
     def _scalar(self, argument: BlockArgument[Any]) -> int | float:
@@ -148,10 +155,10 @@ class Interpreter:
         if step <= 0 and start < end:
             raise Stop("has a loop whose step is not positive")
         frame, outer, carried = self._frame, self._frame.iterations, _passed(initial)
-        self._most_trips[op] = max(self._most_trips.get(op, 0), -((start - end) // max(step, 1)))
-        for number, counter in enumerate(range(start, end, max(step, 1))):
+        self._max_trip_counts[op] = max(self._max_trip_counts.get(op, 0), -((start - end) // max(step, 1)))
+        for number, induction in enumerate(range(start, end, max(step, 1))):
             frame.iterations = (*outer, Iteration(op, number))
-            carried = body((counter, *carried))
+            carried = body((induction, *carried))
         frame.iterations = outer
         return carried
 
@@ -159,7 +166,7 @@ class Interpreter:
         frame, outer = self._frame, self._frame.iterations
         for number in count():
             frame.iterations = (*outer, Iteration(op, number))
-            self._most_trips[op] = max(self._most_trips.get(op, 0), number)
+            self._max_trip_counts[op] = max(self._max_trip_counts.get(op, 0), number)
             goes_on, *carried = before(carried)
             if not goes_on:
                 break

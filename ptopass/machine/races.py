@@ -1,15 +1,21 @@
 """Follows a run with vector clocks, and finds what its synchronisation leaves unordered.
 
-Steps are numbered in program order. `clocks[p][q] = t` says that whatever is issued to pipe p from now on starts after
-everything that was issued to pipe q up to step t is complete. A set takes a copy of its pipe's clock, and the wait
-merges it into its own. Each access is then compared with every earlier one that its pipe does not know to be complete.
+Instructions are numbered in program order. `clocks[p][q] = t` says that everything issued to pipe q up to instruction t
+happens before whatever is issued to pipe p from now on. A set takes a copy of its pipe's clock, and the wait joins it
+into its own. Each access is then compared with those in the access history that do not happen before it.
+
+    0  tload x          the history holds (MTE2 writes x at 0)
+    1  set MTE2->V      the flag holds {MTE2: 0}
+    2  tload y          the history also holds (MTE2 writes y at 2)
+    3  wait MTE2->V     clocks[V][MTE2] = 0
+    4  tadd x, y        the write of x is ordered, as 0 <= 0; that of y is not, as 2 > 0: a race
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ptopass.dialects.pto import FenceOp, PushOp, Remote, Role
+from ptopass.dialects.pto import FenceOp, PushOp, Remote, Role, TileType
 from ptopass.machine.byte_sets import ByteSet, Memory, shared_bytes
 from ptopass.machine.findings import Clash, Finding, FindingKind
 from ptopass.machine.trace import Invalidate, Issued, Run, SyncInstruction, Verb, Work
@@ -24,12 +30,12 @@ _S, _GM, _ACC, _ATOMIC = Pipe.S, Space.GM, Space.ACC, Role.ATOMIC
 Clock = list[int]
 Flag = tuple[Pipe, Pipe, int]
 Record = tuple[int, Work, int]
-"""A step's number, the step, and which of its accesses is meant."""
+"""An instruction's number, the instruction, and which of its accesses is meant."""
 AccessHistory = dict[ByteSet, Record]
-"""The latest access to each footprint, oldest first."""
+"""The latest access to each set of bytes, oldest first."""
 
 
-class Conflict(NamedTuple):
+class Hazard(NamedTuple):
     crosses_pipes: bool
     moment: int
     source: Pipe
@@ -39,8 +45,8 @@ class Conflict(NamedTuple):
 
 
 class RaceDetector:
-    hindsight = 0
-    """How many of the accesses that a pipe knows to be complete are looked at all the same."""
+    lookback = 0
+    """How many of the accesses that happen before an instruction are looked at all the same."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -52,7 +58,7 @@ class RaceDetector:
         self._lowered: dict[Flag, int] = {}
         self._locked: dict[int, SyncInstruction] = {}
         self._unlocked: dict[int, tuple[Clock, int]] = {}
-        self._ledgers: defaultdict[Memory, dict[tuple[Pipe, bool, bool], AccessHistory]] = defaultdict(dict)
+        self._histories: defaultdict[Memory, dict[tuple[Pipe, bool, bool], AccessHistory]] = defaultdict(dict)
         self._last_store: dict[Pipe, int] = {}
         self._uninvalidated: defaultdict[tuple[Memory, bool], AccessHistory] = defaultdict(dict)
         """Writes to global memory since the last cacheinvalid, through the cache or past it."""
@@ -60,47 +66,49 @@ class RaceDetector:
 
     def findings(self) -> list[Finding]:
         """The first of each kind between each pair of ops."""
-        for now, step in enumerate(self.run.instructions):
+        for now, instruction in enumerate(self.run.instructions):
             self.now = now
-            if type(step) is Work:
-                self._work(step)
-            elif type(step) is SyncInstruction:
-                self._sync(step)
-            elif type(step) is Invalidate:
-                self._invalidate(step)
+            if type(instruction) is Work:
+                self._work(instruction)
+            elif type(instruction) is SyncInstruction:
+                self._sync(instruction)
+            elif type(instruction) is Invalidate:
+                self._invalidate(instruction)
             if self._faults >= MAX_FINDINGS:
                 return list(self._findings.values())
         if not self.run.stopped:
             self.now += 1
             self._finish_stores(None, _S)
-            for step in [self.run.instructions[at] for at, _ in self._raised.values()] + list(self._locked.values()):
-                self._report(FindingKind.LEFT_SET, step)
+            for instruction in [self.run.instructions[at] for at, _ in self._raised.values()] + list(
+                self._locked.values()
+            ):
+                self._report(FindingKind.LEFT_SET, instruction)
         return list(self._findings.values())
 
     def _report(
         self,
         kind: FindingKind,
-        step: Issued | None,
+        instruction: Issued | None,
         earlier: Issued | None = None,
         pipes: tuple[Pipe, Pipe] = (Pipe.ALL, Pipe.ALL),
         clash: Clash | None = None,
     ) -> None:
-        key = kind, step and step.op, earlier and earlier.op
+        key = kind, instruction and instruction.op, earlier and earlier.op
         if key not in self._findings:
             self._faults += kind is not FindingKind.EARLY_REUSE
-            self._findings[key] = Finding(kind, step, earlier, *pipes, clash)
+            self._findings[key] = Finding(kind, instruction, earlier, *pipes, clash)
 
     # Clocks
 
-    def knows(self, pipe: Pipe, other: Pipe, moment: int) -> bool:
-        """Asked of each order that the run needs."""
+    def is_ordered(self, pipe: Pipe, other: Pipe, moment: int) -> bool:
+        """Whether `other`'s work up to the moment happens before `pipe`'s next. Asked of each dependence."""
         return self.clocks[pipe][other] >= moment
 
-    def learn(self, pipe: Pipe, news: Clock, teller: int | None = None) -> None:
-        """`teller` is the step that took the news from its own pipe's clock, if a flag or a mutex brings it."""
+    def join(self, pipe: Pipe, clock: Clock, sender: int | None = None) -> None:
+        """`sender` is the instruction that copied the clock from its own pipe's, if a flag or a mutex brings it."""
         # The scalar pipe issues everything, so all later work comes after what it waits for.
-        for learner in PIPES if pipe is _S else (pipe,):
-            self.clocks[learner] = list(map(max, self.clocks[learner], news))
+        for waiter in PIPES if pipe is _S else (pipe,):
+            self.clocks[waiter] = list(map(max, self.clocks[waiter], clock))
 
     def _done_on(self, pipe: Pipe) -> Clock:
         clock = self.clocks[pipe].copy()
@@ -108,190 +116,210 @@ class RaceDetector:
         return clock
 
     def _drain(self) -> None:
-        self.learn(_S, [self.now - 1] * len(PIPES))
+        self.join(_S, [self.now - 1] * len(PIPES))
 
     # Flags, barriers and mutexes
 
-    def _sync(self, step: SyncInstruction) -> None:
-        if not self._exists(step):
-            self._report(FindingKind.ILLEGAL, step)
-        elif step.verb is Verb.SET:
-            self._set(step)
-        elif step.verb is Verb.WAIT:
-            self._wait(step)
-        elif step.verb is not Verb.BARRIER:
-            self._mutex(step)
-        elif step.source is Pipe.ALL:
+    def _sync(self, instruction: SyncInstruction) -> None:
+        if not self._exists(instruction):
+            self._report(FindingKind.ILLEGAL, instruction)
+        elif instruction.verb is Verb.SET:
+            self._set(instruction)
+        elif instruction.verb is Verb.WAIT:
+            self._wait(instruction)
+        elif instruction.verb is not Verb.BARRIER:
+            self._mutex(instruction)
+        elif instruction.source is Pipe.ALL:
             self._drain()
         else:
-            self.learn(step.source, self._done_on(step.source))
+            self.join(instruction.source, self._done_on(instruction.source))
 
-    def _exists(self, step: SyncInstruction) -> bool:
-        if step.verb is Verb.BARRIER:
-            return has_barrier(self.run.arch, step.source)
-        if step.verb is Verb.SET or step.verb is Verb.WAIT:
+    def _exists(self, instruction: SyncInstruction) -> bool:
+        if instruction.verb is Verb.BARRIER:
+            return has_barrier(self.run.arch, instruction.source)
+        if instruction.verb is Verb.SET or instruction.verb is Verb.WAIT:
             cores = (self.run.core,) if self.run.core else Core
-            return 0 <= step.id < EVENT_IDS and any(has_flag(core, step.source, step.sink) for core in cores)
-        return self.run.arch is Arch.A5 and 0 <= step.id < MUTEX_IDS and step.source is not Pipe.ALL
+            return 0 <= instruction.id < EVENT_IDS and any(
+                has_flag(core, instruction.source, instruction.sink) for core in cores
+            )
+        return self.run.arch is Arch.A5 and 0 <= instruction.id < MUTEX_IDS and instruction.source is not Pipe.ALL
 
-    def _set(self, step: SyncInstruction) -> None:
-        flag = step.source, step.sink, step.id
+    def _set(self, instruction: SyncInstruction) -> None:
+        flag = instruction.source, instruction.sink, instruction.id
         if flag in self._raised:
-            self._report(FindingKind.DOUBLE_SET, step, self.run.instructions[self._raised[flag][0]])
-        elif flag in self._lowered and step.sink is not _S:
+            self._report(FindingKind.DOUBLE_SET, instruction, self.run.instructions[self._raised[flag][0]])
+        elif flag in self._lowered and instruction.sink is not _S:
             lowered = self._lowered[flag]
-            if not self.knows(step.source, step.sink, lowered):
-                self._report(FindingKind.EARLY_REUSE, step, self.run.instructions[lowered], (step.sink, step.source))
-        self._raised[flag] = self.now, self._done_on(step.source)
+            if not self.is_ordered(instruction.source, instruction.sink, lowered):
+                self._report(
+                    FindingKind.EARLY_REUSE,
+                    instruction,
+                    self.run.instructions[lowered],
+                    (instruction.sink, instruction.source),
+                )
+        self._raised[flag] = self.now, self._done_on(instruction.source)
 
-    def _wait(self, step: SyncInstruction) -> None:
-        flag = step.source, step.sink, step.id
+    def _wait(self, instruction: SyncInstruction) -> None:
+        flag = instruction.source, instruction.sink, instruction.id
         if flag not in self._raised:
             self._report(
-                FindingKind.HANG, step, self.run.instructions[self._lowered[flag]] if flag in self._lowered else None
+                FindingKind.HANG,
+                instruction,
+                self.run.instructions[self._lowered[flag]] if flag in self._lowered else None,
             )
             return
-        set_at, news = self._raised.pop(flag)
+        set_at, clock = self._raised.pop(flag)
         self._lowered[flag] = self.now
-        self.learn(step.sink, news, set_at)
+        self.join(instruction.sink, clock, set_at)
 
-    def _mutex(self, step: SyncInstruction) -> None:
-        holder = self._locked.pop(step.id, None)
-        if step.verb is Verb.LOCK:
-            if holder:
-                self._report(FindingKind.HANG, step, holder)
-            self._locked[step.id] = step
-            if step.id in self._unlocked:
-                self.learn(step.source, *self._unlocked[step.id])
+    def _mutex(self, instruction: SyncInstruction) -> None:
+        owner = self._locked.pop(instruction.id, None)
+        if instruction.verb is Verb.LOCK:
+            if owner:
+                self._report(FindingKind.HANG, instruction, owner)
+            self._locked[instruction.id] = instruction
+            if instruction.id in self._unlocked:
+                self.join(instruction.source, *self._unlocked[instruction.id])
         else:
-            if not holder or holder.source is not step.source:
-                self._report(FindingKind.HANG, step, holder)
-            self._unlocked[step.id] = self._done_on(step.source), self.now
+            if not owner or owner.source is not instruction.source:
+                self._report(FindingKind.HANG, instruction, owner)
+            self._unlocked[instruction.id] = self._done_on(instruction.source), self.now
 
     # Accesses
 
-    def _work(self, step: Work) -> None:
-        effects = step.effects
+    def _work(self, instruction: Work) -> None:
+        effects = instruction.effects
         if effects.drains:
             self._drain()
-        elif isinstance(step.op, FenceOp):
+        elif isinstance(instruction.op, FenceOp):
             self._last_store.clear()
             for pipe in (Pipe.MTE2, Pipe.MTE3, Pipe.FIX):
-                self.learn(pipe, self._done_on(pipe))
+                self.join(pipe, self._done_on(pipe))
         for flag in effects.inner_flags:
             if flag in self._raised:
-                self._report(FindingKind.LIBRARY_CLASH, step, self.run.instructions[self._raised[flag][0]])
+                self._report(FindingKind.LIBRARY_CLASH, instruction, self.run.instructions[self._raised[flag][0]])
         if effects.remote is not Remote.NONE and Remote.RELEASES in effects.remote:
-            self._finish_stores(step, effects.pipe)
+            self._finish_stores(instruction, effects.pipe)
         touched = [
-            (number, footprint)
-            for number, footprint in enumerate(step.touched)
-            if footprint.run and not (step.wild and footprint.memory.space is _GM)
+            (number, bytes)
+            for number, bytes in enumerate(instruction.touched)
+            if bytes.run and not (instruction.wild and bytes.memory.space is _GM)
         ]
-        conflicts: list[Conflict] = []
-        for number, footprint in touched:
-            memory = footprint.memory
+        hazards: list[Hazard] = []
+        for number, bytes in touched:
+            memory = bytes.memory
             if memory.space is _GM:
-                self._check_cache(step, number)
-            elif memory.placed and (footprint.begin < 0 or footprint.end > capacity(self.run.arch, memory.space)):
+                self._check_cache(instruction, number)
+            elif memory.placed and (bytes.begin < 0 or bytes.end > capacity(self.run.arch, memory.space)):
                 self._report(
-                    FindingKind.OUT_OF_RANGE, step, clash=Clash(number, number, (footprint.begin, footprint.end))
+                    FindingKind.OUT_OF_RANGE, instruction, clash=Clash(number, number, (bytes.begin, bytes.end))
                 )
             for pipe in effects.starts:
-                conflicts += self._conflicts(step, number, pipe)
-        if conflicts:
-            self._require(step, conflicts)
-        if isinstance(step.op, PushOp):
+                hazards += self._hazards(instruction, number, pipe)
+        if hazards:
+            self._require(instruction, hazards)
+        if isinstance(instruction.op, PushOp):
             self._last_store[effects.pipe] = self.now
         for pipe in effects.ends:
             if pipe not in effects.starts:
-                self.learn(pipe, self._done_on(effects.pipe))
-            for number, footprint in touched:
-                use = step.accesses[number]
-                ledger = self._ledgers[footprint.memory].setdefault((pipe, use.writes, use.role is _ATOMIC), {})
-                ledger.pop(footprint, None)
-                ledger[footprint] = self.now, step, number
-                if use.writes and footprint.memory.space is _GM and pipe is not _S:
+                self.join(pipe, self._done_on(effects.pipe))
+            for number, bytes in touched:
+                access = instruction.accesses[number]
+                history = self._histories[bytes.memory].setdefault((pipe, access.writes, access.role is _ATOMIC), {})
+                history.pop(bytes, None)
+                history[bytes] = self.now, instruction, number
+                if access.writes and bytes.memory.space is _GM and pipe is not _S:
                     self._last_store[pipe] = self.now
 
-    def _conflicts(self, step: Work, number: int, pipe: Pipe) -> Iterator[Conflict]:
+    def _hazards(self, instruction: Work, number: int, pipe: Pipe) -> Iterator[Hazard]:
         """The latest on each pipe."""
-        use, footprint = step.accesses[number], step.touched[number]
-        for (other, wrote, was_atomic), ledger in self._ledgers[footprint.memory].items():
-            if not (wrote or use.writes or (footprint.memory.space is _ACC and other is not pipe)):
+        access, bytes = instruction.accesses[number], instruction.touched[number]
+        for (other, wrote, was_atomic), history in self._histories[bytes.memory].items():
+            if not (wrote or access.writes or (bytes.memory.space is _ACC and other is not pipe)):
                 continue
-            if (was_atomic and use.role is _ATOMIC) or (other is pipe and not has_barrier(self.run.arch, pipe)):
+            if (was_atomic and access.role is _ATOMIC) or (other is pipe and not has_barrier(self.run.arch, pipe)):
                 continue
-            horizon, hindsight = self.clocks[pipe][other], self.hindsight
-            for touched, (moment, earlier, its_number) in reversed(ledger.items()):
-                if moment <= horizon and (hindsight := hindsight - 1) < 0:
-                    self.knows(pipe, other, moment)  # It stands for any conflict further back.
+            horizon, lookback = self.clocks[pipe][other], self.lookback
+            for touched, (moment, earlier, its_number) in reversed(history.items()):
+                if moment <= horizon and (lookback := lookback - 1) < 0:
+                    self.is_ordered(pipe, other, moment)  # It stands for any hazard further back.
                     break
-                shared = shared_bytes(touched, footprint)
-                if shared and not (other is pipe and is_chained(earlier, step, footprint, pipe)):
-                    yield Conflict(
-                        other is not pipe, moment, other, pipe, wrote and use.reads, Clash(its_number, number, shared)
+                shared = shared_bytes(touched, bytes)
+                if shared and not (other is pipe and pipe_orders(earlier, instruction, bytes, pipe)):
+                    yield Hazard(
+                        other is not pipe,
+                        moment,
+                        other,
+                        pipe,
+                        wrote and access.reads,
+                        Clash(its_number, number, shared),
                     )
                     break
 
-    def _require(self, step: Work, conflicts: list[Conflict]) -> None:
+    def _require(self, instruction: Work, hazards: list[Hazard]) -> None:
         """After a fault it goes on as if that were mended, and takes first those whose cure may cure the rest."""
-        for crosses, moment, other, pipe, _, clash in sorted(conflicts, reverse=True):
-            if not self.knows(pipe, other, moment):
+        for crosses, moment, other, pipe, _, clash in sorted(hazards, reverse=True):
+            if not self.is_ordered(pipe, other, moment):
                 kind = FindingKind.RACE if crosses else FindingKind.MISSING_BARRIER
-                self._report(kind, step, self.run.instructions[moment], (other, pipe), clash)
-                self.learn(pipe, [min(moment, known) for known in self._done_on(other)])
+                self._report(kind, instruction, self.run.instructions[moment], (other, pipe), clash)
+                self.join(pipe, [min(moment, known) for known in self._done_on(other)])
 
-    def _finish_stores(self, step: Work | None, pipe: Pipe) -> None:
+    def _finish_stores(self, instruction: Work | None, pipe: Pipe) -> None:
         for other, moment in self._last_store.items():
-            if other is not pipe and not self.knows(pipe, other, moment):
-                self._report(FindingKind.UNFINISHED, step, self.run.instructions[moment], (other, pipe))
+            if other is not pipe and not self.is_ordered(pipe, other, moment):
+                self._report(FindingKind.UNFINISHED, instruction, self.run.instructions[moment], (other, pipe))
 
     # The scalar cache
 
-    def _check_cache(self, step: Work, number: int) -> None:
+    def _check_cache(self, instruction: Work, number: int) -> None:
         """A write on one side of the cache reaches the other side only through a cacheinvalid."""
-        cached, footprint = step.effects.cached, step.touched[number]
-        if not cached and step.effects.pipe is _S:
+        cached, bytes = instruction.effects.cached, instruction.touched[number]
+        if not cached and instruction.effects.pipe is _S:
             return  # Signals invalidate their own line.
-        for touched, (moment, earlier, its_number) in self._uninvalidated[footprint.memory, not cached].items():
-            shared = shared_bytes(touched, footprint)
-            if shared and not any(_holds(line, footprint.memory, shared) for line in self._lines_since(moment)):
-                self._report(FindingKind.STALE_CACHE, step, earlier, clash=Clash(its_number, number, shared))
-        if step.accesses[number].writes:
-            self._uninvalidated[footprint.memory, cached][footprint] = self.now, step, number
+        for touched, (moment, earlier, its_number) in self._uninvalidated[bytes.memory, not cached].items():
+            shared = shared_bytes(touched, bytes)
+            if shared and not any(_covers(line, bytes.memory, shared) for line in self._lines_since(moment)):
+                self._report(FindingKind.STALE_CACHE, instruction, earlier, clash=Clash(its_number, number, shared))
+        if instruction.accesses[number].writes:
+            self._uninvalidated[bytes.memory, cached][bytes] = self.now, instruction, number
 
     def _lines_since(self, moment: int) -> Iterable[ByteSet]:
         return (line for line, dropped in self._invalidated.items() if dropped > moment)
 
-    def _invalidate(self, step: Invalidate) -> None:
-        if step.line:
-            self._invalidated[step.line] = self.now
+    def _invalidate(self, instruction: Invalidate) -> None:
+        if instruction.line:
+            self._invalidated[instruction.line] = self.now
         else:
             self._uninvalidated.clear()
             self._invalidated.clear()
 
 
-def _holds(line: ByteSet, memory: Memory, span: tuple[int, int]) -> bool:
+def _covers(line: ByteSet, memory: Memory, span: tuple[int, int]) -> bool:
     return line.memory is memory and line.begin <= span[0] and span[1] <= line.end
 
 
-def is_chained(earlier: Work, later: Work, footprint: ByteSet, pipe: Pipe) -> bool:
+def pipe_orders(earlier: Work, later: Work, bytes: ByteSet, pipe: Pipe) -> bool:
     """Whether the pipe itself orders an access after an earlier op of its own."""
     if pipe is Pipe.MTE1 and (earlier.effects.remote or later.effects.remote):
         return True  # A FIFO op on this pipe only waits or signals.
     result = earlier.touched[0]
-    if not earlier.accesses[0].writes or result.memory is not footprint.memory or result.begin != footprint.begin:
+    if pipe is Pipe.M and earlier.accesses[0].writes and result[:2] == bytes[:2]:
+        return later.effects.accumulates and min(result.size, bytes.size) >= ACCUMULATE_BOXES * _BOX_BYTES
+    if pipe is not Pipe.V or not is_vector_chain(earlier, later, bytes):
         return False
-    if pipe is Pipe.M:
-        return later.effects.accumulates and min(result.size, footprint.size) >= ACCUMULATE_BOXES * _BOX_BYTES
+    # No manual allows this, but ptoas relies on it, and only for a valid shape that the type states.
+    tile = earlier.effects.accesses[0].value.type
+    return isinstance(tile, TileType) and tile.valid_rows is not None and tile.valid_cols is not None
+
+
+def is_vector_chain(earlier: Work, later: Work, bytes: ByteSet) -> bool:
+    """Whether the later op reads exactly the large, contiguous result of the earlier, in the same iteration."""
+    iterations = zip(earlier.iterations, later.iterations, strict=False)
     return (
-        pipe is Pipe.V
-        and result == footprint
-        and not result.axes
-        and result.run >= CHAIN_BYTES
-        and any(use.reads and read == result for use, read in zip(later.accesses, later.touched, strict=True))
-        and all(
-            a.number == b.number for a, b in zip(earlier.iterations, later.iterations, strict=False) if a.loop is b.loop
-        )
+        earlier.touched[0] == bytes
+        and earlier.accesses[0].writes
+        and not bytes.axes
+        and bytes.run >= CHAIN_BYTES
+        and any(access.reads and read == bytes for access, read in zip(later.accesses, later.touched, strict=True))
+        and all(a.number == b.number for a, b in iterations if a.loop is b.loop)
     )

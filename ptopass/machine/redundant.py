@@ -1,7 +1,10 @@
 """Finds the flags that no order relies on.
 
-Each thing that a pipe learns comes with the flags that carried it. An order that the run needs relies on the flags
-that first established it, and the flags that are left can all go at once.
+    tload x; set MTE2->V; wait MTE2->V; set MTE3->V; wait MTE3->V; texp x
+
+Each advance of a pipe's clock is noted with the flags that carried it. `texp` needs the load to happen before it, and
+so relies on the flags that first established that: the first pair. The flags that are left, here the second pair, are
+redundant and can all go at once.
 """
 
 from bisect import bisect_left
@@ -24,7 +27,7 @@ class FlagUse:
         self.pairs: dict[tuple[Operation, Operation], None] = {}
         self.relied_on: set[Operation] = set()
 
-    def spare(self) -> list[list[Operation]]:
+    def redundant(self) -> list[list[Operation]]:
         """Groups of sets and waits that serve no purpose."""
         ops = list(dict.fromkeys(op for pair in self.pairs for op in pair))
         partners = DisjointSet(ops)
@@ -37,7 +40,7 @@ class FlagUse:
 
 
 class TracingRaceDetector(RaceDetector):
-    hindsight = 32
+    lookback = 32
 
     def __init__(self, run: Run, use: FlagUse) -> None:
         super().__init__(run)
@@ -45,27 +48,27 @@ class TracingRaceDetector(RaceDetector):
         self._moments: list[list[list[int]]] = [[[-1] for _ in PIPES] for _ in PIPES]
         self._carriers: list[list[list[Carriers]]] = [[[()] for _ in PIPES] for _ in PIPES]
 
-    def knows(self, pipe: Pipe, other: Pipe, moment: int) -> bool:
-        known = super().knows(pipe, other, moment)
+    def is_ordered(self, pipe: Pipe, other: Pipe, moment: int) -> bool:
+        known = super().is_ordered(pipe, other, moment)
         if known:
             self._use.relied_on.update(self._first_carriers(pipe, other, moment))
         return known
 
-    def learn(self, pipe: Pipe, news: Clock, teller: int | None = None) -> None:
-        told = None if teller is None else self.run.instructions[teller]
+    def join(self, pipe: Pipe, clock: Clock, sender: int | None = None) -> None:
+        sent = None if sender is None else self.run.instructions[sender]
         own: Carriers = ()
-        if isinstance(told, SyncInstruction) and told.verb is Verb.SET:
-            own = (told.op,)
-            self._use.pairs[told.op, self.run.instructions[self.now].op] = None
-        for learner in PIPES if pipe is Pipe.S else (pipe,):
-            for other, moment in zip(PIPES, news, strict=True):
-                if moment > self.clocks[learner][other]:
+        if isinstance(sent, SyncInstruction) and sent.verb is Verb.SET:
+            own = (sent.op,)
+            self._use.pairs[sent.op, self.run.instructions[self.now].op] = None
+        for waiter in PIPES if pipe is Pipe.S else (pipe,):
+            for other, moment in zip(PIPES, clock, strict=True):
+                if moment > self.clocks[waiter][other]:
                     carriers = own
-                    if isinstance(told, SyncInstruction) and told.source is not other:
-                        carriers += self._first_carriers(told.source, other, moment)
-                    self._moments[learner][other].append(moment)
-                    self._carriers[learner][other].append(carriers)
-        super().learn(pipe, news, teller)
+                    if isinstance(sent, SyncInstruction) and sent.source is not other:
+                        carriers += self._first_carriers(sent.source, other, moment)
+                    self._moments[waiter][other].append(moment)
+                    self._carriers[waiter][other].append(carriers)
+        super().join(pipe, clock, sender)
 
     def _first_carriers(self, pipe: Pipe, other: Pipe, moment: int) -> Carriers:
         return self._carriers[pipe][other][bisect_left(self._moments[pipe][other], moment)]

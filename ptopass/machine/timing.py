@@ -1,4 +1,9 @@
-"""Times a run, and notes when each pipe works and stalls."""
+"""Times a run, and notes when each pipe works and stalls. The costs and the rules of issue are the target's timer's.
+
+    tload; set MTE2->V; wait MTE2->V; texp
+
+gives MTE2 a `Busy`, and V a `Stall` that ends when the set's `Signal` arrives, after the load is done; then a `Busy`.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +15,7 @@ from ptopass.target.timer import Timer
 
 
 class Busy(NamedTuple):
-    step: Work
+    instruction: Work
     pipe: Pipe
     start: float
     end: float
@@ -21,7 +26,7 @@ class Busy(NamedTuple):
 class Stall(NamedTuple):
     """A pipe reaches a wait or a barrier at `start`, and goes on at `end`, which may be at once."""
 
-    step: SyncInstruction | Work
+    instruction: SyncInstruction | Work
     pipe: Pipe
     start: float
     end: float
@@ -29,7 +34,7 @@ class Stall(NamedTuple):
 
 
 class Signal(NamedTuple):
-    step: SyncInstruction
+    instruction: SyncInstruction
     time: float
     after: Busy | None
     """The last work of its pipe."""
@@ -42,42 +47,48 @@ class Schedule:
         self._arch, self._timer = run.arch, Timer(case)
         self._last: dict[Pipe, Busy] = {}
         self._signals: dict[object, Signal] = {}
-        for step in run.instructions:
-            if type(step) is Work:
-                self._work(step)
-            elif type(step) is SyncInstruction:
-                self._sync(step)
+        for instruction in run.instructions:
+            if type(instruction) is Work:
+                self._work(instruction)
+            elif type(instruction) is SyncInstruction:
+                self._sync(instruction)
         self.cycles = self._timer.cycles
 
-    def _work(self, step: Work) -> None:
-        effects, timer = step.effects, self._timer
+    def _work(self, instruction: Work) -> None:
+        effects, timer = instruction.effects, self._timer
         if effects.drains:
-            self._barrier(step, Pipe.ALL)
-        volumes = [Volume(each.run, each.run and each.size // each.run, each.begin) for each in step.touched]
-        cost, pipe = cost_of(step.op, self._arch, effects, volumes, timer.case), effects.pipe
-        timer.fetch(step.op)
+            self._barrier(instruction, Pipe.ALL)
+        volumes = [Volume(each.run, each.run and each.size // each.run, each.begin) for each in instruction.touched]
+        cost, pipe = cost_of(instruction.op, self._arch, effects, volumes, timer.case), effects.pipe
+        timer.fetch(instruction.op)
         done = timer.run(pipe, cost, after=max(map(timer.reached, effects.starts)))
-        self.busy.append(Busy(step, pipe, timer.free[pipe] - cost.busy, timer.free[pipe], done))
+        self.busy.append(Busy(instruction, pipe, timer.free[pipe] - cost.busy, timer.free[pipe], done))
         for other in effects.ends:
             self._last[other] = self.busy[-1]
             if other is not pipe:
                 timer.hold(other, done)
 
-    def _barrier(self, step: SyncInstruction | Work, pipe: Pipe) -> None:
+    def _barrier(self, instruction: SyncInstruction | Work, pipe: Pipe) -> None:
         held = Pipe.S if pipe is Pipe.ALL else pipe
         start = self._timer.reached(held)
         self._timer.barrier(pipe)
-        self.stalls.append(Stall(step, held, start, self._timer.reached(held)))
+        self.stalls.append(Stall(instruction, held, start, self._timer.reached(held)))
 
-    def _sync(self, step: SyncInstruction) -> None:
+    def _sync(self, instruction: SyncInstruction) -> None:
         timer = self._timer
-        if step.verb is Verb.BARRIER:
-            self._barrier(step, step.source)
-        elif Pipe.ALL not in (step.source, step.sink):
-            key = (step.source, step.sink, step.id) if step.verb in (Verb.SET, Verb.WAIT) else step.id
-            if step.verb in (Verb.SET, Verb.UNLOCK):
-                self._signals[key] = Signal(step, timer.set(step.source), self._last.get(step.source))
+        if instruction.verb is Verb.BARRIER:
+            self._barrier(instruction, instruction.source)
+        elif Pipe.ALL not in (instruction.source, instruction.sink):
+            key = (
+                (instruction.source, instruction.sink, instruction.id)
+                if instruction.verb in (Verb.SET, Verb.WAIT)
+                else instruction.id
+            )
+            if instruction.verb in (Verb.SET, Verb.UNLOCK):
+                self._signals[key] = Signal(
+                    instruction, timer.set(instruction.source), self._last.get(instruction.source)
+                )
             elif signal := self._signals.pop(key, None):
-                start = timer.reached(step.sink)
-                timer.wait(step.sink, signal.time)
-                self.stalls.append(Stall(step, step.sink, start, timer.reached(step.sink), signal))
+                start = timer.reached(instruction.sink)
+                timer.wait(instruction.sink, signal.time)
+                self.stalls.append(Stall(instruction, instruction.sink, start, timer.reached(instruction.sink), signal))

@@ -30,12 +30,10 @@ class TracedAccess(NamedTuple):
     role: Role
     reads: bool
     writes: bool
-    partial: bool
-    """It may leave some of its bytes as they were."""
 
     @classmethod
-    def of(cls, value: SSAValue | None, role: Role, partial: bool = False) -> "TracedAccess":
-        return cls(value, role, role.reads, role.writes, partial and role is Role.WRITE)
+    def of(cls, value: SSAValue | None, role: Role) -> "TracedAccess":
+        return cls(value, role, role.reads, role.writes)
 
 
 class Work(NamedTuple):
@@ -46,7 +44,7 @@ class Work(NamedTuple):
     effects: Effects
     accesses: tuple[TracedAccess, ...]
     touched: list[ByteSet]
-    """One for each use."""
+    """The bytes that each access may touch."""
     wild: bool = False
     """Its view leaves the tensor, so these inputs say nothing about its accesses to global memory."""
 

@@ -25,16 +25,16 @@ def mnemonic(op: Operation) -> str:
     return op.name.removeprefix("pto.")
 
 
-def sync_text(step: SyncInstruction) -> str:
-    if step.verb is Verb.BARRIER:
-        return f"barrier on {step.source.name}"
-    if step.verb in (Verb.LOCK, Verb.UNLOCK):
-        return f"buffer id {step.id}"
-    return f"flag {step.source.name}->{step.sink.name} id {step.id}"
+def sync_text(instruction: SyncInstruction) -> str:
+    if instruction.verb is Verb.BARRIER:
+        return f"barrier on {instruction.source.name}"
+    if instruction.verb in (Verb.LOCK, Verb.UNLOCK):
+        return f"buffer id {instruction.id}"
+    return f"flag {instruction.source.name}->{instruction.sink.name} id {instruction.id}"
 
 
-def operand_text(step: Work, number: int) -> str:
-    value, memory = step.accesses[number].value, step.touched[number].memory
+def operand_text(instruction: Work, number: int) -> str:
+    value, memory = instruction.accesses[number].value, instruction.touched[number].memory
     if value is None:
         return "the library's scratch"
     return memory.name if memory.space is Space.GM else f"%{name_of(value)}" if name_of(value) else "a tile"

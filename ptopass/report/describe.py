@@ -30,18 +30,14 @@ class Description:
     def kind(self) -> str:
         """`race` or `hang`, for all that comes to one."""
         kind = self.witness.finding.kind
-        return (
-            "race"
-            if kind in _RACES
-            else kind
-            if kind in (FindingKind.OUT_OF_RANGE, FindingKind.EARLY_REUSE)
-            else "hang"
-        )
+        if kind in (FindingKind.OUT_OF_RANGE, FindingKind.EARLY_REUSE):
+            return kind
+        return "race" if kind in _RACES else "hang"
 
     @property
     def op(self) -> Operation:
-        step, body = self.witness.finding.step, self.witness.run.function.body
-        return step.op if step else body.blocks[-1].last_op or self.witness.run.function
+        later, body = self.witness.finding.instruction, self.witness.run.function.body
+        return later.op if later else body.blocks[-1].last_op or self.witness.run.function
 
     def error(self) -> CompileError:
         notes: list[str | tuple[str, Operation]] = []
@@ -52,7 +48,9 @@ class Description:
         if rule := _rule(self.witness.finding):
             notes.append(rule)
         inputs = inputs_text(self.witness.run)
-        notes.append(f"seen {f'with {inputs}' if inputs else 'on every run'}{_during(self.witness.finding.step)}")
+        notes.append(
+            f"seen {f'with {inputs}' if inputs else 'on every run'}{_during(self.witness.finding.instruction)}"
+        )
         return error_at(self.op, f"{self.kind}: {self.message}", [*notes, f"to fix it, {self.fix}"])
 
     def json(self) -> dict[str, Any]:
@@ -61,8 +59,8 @@ class Description:
             "kind": self.kind,
             "cause": finding.kind,
             "message": self.message,
-            "at": place_json(self.op) | _trips_json(finding.step),
-            "other": self.other and place_json(self.other[1].op) | _trips_json(self.other[1]),
+            "at": place_json(self.op) | _iterations_json(finding.instruction),
+            "other": self.other and place_json(self.other[1].op) | _iterations_json(self.other[1]),
             "bytes": self.memory or None,
             "inputs": run.arguments,
             "loaded": [place_json(op) | {"value": value} for op, value in run.loaded[:LOADS_SHOWN]],
@@ -77,85 +75,79 @@ def place_json(op: Operation) -> dict[str, Any]:
     return {"op": op.name, "line": line_of(op), "column": location.column if location else 0} | origin
 
 
-def _during(step: Issued | None) -> str:
-    trips = (
-        [f"iteration {trip.number} of the loop at line {line_of(trip.loop)}" for trip in step.iterations]
-        if step
-        else []
-    )
-    return f", in {listed(trips, 'and')}" if trips else ""
+def _during(instruction: Issued | None) -> str:
+    iterations = instruction.iterations if instruction else ()
+    texts = [f"iteration {number} of the loop at line {line_of(loop)}" for loop, number in iterations]
+    return f", in {listed(texts, 'and')}" if texts else ""
 
 
-def _trips_json(step: Issued | None) -> dict[str, Any]:
-    return {"iterations": [{"loop": line_of(t.loop), "number": t.number} for t in (step.iterations if step else ())]}
+def _iterations_json(instruction: Issued | None) -> dict[str, Any]:
+    iterations = instruction.iterations if instruction else ()
+    return {"iterations": [{"loop": line_of(loop), "number": number} for loop, number in iterations]}
 
 
 def describe(witness: Witness) -> Description:
     finding = witness.finding
-    step, earlier = finding.step, finding.earlier
-    if isinstance(step, SyncInstruction):
-        return _sync_fault(witness, step)
-    if isinstance(step, Work) and isinstance(earlier, SyncInstruction):
-        message = f"{mnemonic(step.op)} uses {sync_text(earlier)} inside, while it is set"
+    later, earlier = finding.instruction, finding.earlier
+    if isinstance(later, SyncInstruction):
+        return _sync_fault(witness, later)
+    if isinstance(later, Work) and isinstance(earlier, SyncInstruction):
+        message = f"{mnemonic(later.op)} uses {sync_text(earlier)} inside, while it is set"
         return Description(witness, message, "give the flag another id", ("it was set here", earlier))
-    if isinstance(step, Work) and finding.clash:
-        return _access_fault(witness, step)
+    if isinstance(later, Work) and finding.clash:
+        return _access_fault(witness, later)
     assert earlier is not None
-    moment = f"{mnemonic(step.op)} lets another core go on" if step else "the kernel returns"
-    fix = _order_fix(witness) if step else "put pto.barrier <PIPE_ALL> before the return"
+    moment = f"{mnemonic(later.op)} lets another core go on" if later else "the kernel returns"
+    fix = _order_fix(witness) if later else "put pto.barrier <PIPE_ALL> before the return"
     message = f"{moment} while {mnemonic(earlier.op)} on {finding.source.name} may still be storing"
     return Description(witness, message, fix, ("the store is here", earlier))
 
 
-def _access_fault(witness: Witness, step: Work) -> Description:
+def _access_fault(witness: Witness, later: Work) -> Description:
     (kind, _, earlier, source, sink, clash), run = witness
     assert clash is not None
-    memory, mine = step.touched[clash.later].memory, operand_text(step, clash.later)
+    memory, mine = later.touched[clash.later].memory, operand_text(later, clash.later)
     where = memory.name if memory.placed or memory.space is Space.GM else f"{memory.name} in {memory.space}"
     bytes = {"hazard": "", "memory": where, "begin": clash.shared[0], "last": clash.shared[1] - 1}
     if not isinstance(earlier, Work):
         message = f"{mine} leaves {memory.space}, which has {capacity(run.arch, memory.space)} bytes"
         return Description(witness, message, "correct the tile's address", memory=bytes | {"hazard": "access"})
-    theirs, my_use, their_use = (
-        operand_text(earlier, clash.earlier),
-        step.accesses[clash.later],
-        earlier.accesses[clash.earlier],
-    )
-    bytes["hazard"] = hazard(their_use, my_use)
+    theirs, their_access = operand_text(earlier, clash.earlier), earlier.accesses[clash.earlier]
+    bytes["hazard"] = hazard(their_access, later.accesses[clash.later])
     does = f"{'reads' if bytes['hazard'].startswith('read') else 'writes'} {mine}"  # type: ignore[attr-defined]
     other = f"the earlier {mnemonic(earlier.op)} is here", earlier
     if kind is FindingKind.STALE_CACHE:
         message = (
-            f"{mnemonic(step.op)} {does} after {mnemonic(earlier.op)} wrote it, and only one uses the scalar cache"
+            f"{mnemonic(later.op)} {does} after {mnemonic(earlier.op)} wrote it, and only one uses the scalar cache"
         )
-        where = f"before line {line_of(step.op)}" if step.effects.cached else f"after line {line_of(earlier.op)}"
+        where = f"before line {line_of(later.op)}" if later.effects.cached else f"after line {line_of(earlier.op)}"
         return Description(
             witness, message, f"put pto.cmo.cacheinvalid all #pto.address_space<gm> {where}", other, bytes
         )
     doing = (
-        f"{'writing' if their_use.writes else 'reading'} {'it' if theirs == mine else f'the same bytes as {theirs}'}"
+        f"{'writing' if their_access.writes else 'reading'} {'it' if theirs == mine else f'the same bytes as {theirs}'}"
     )
     message = (
-        f"{mnemonic(step.op)} on {sink.name} {does} while {mnemonic(earlier.op)} on {source.name} may still be {doing}"
+        f"{mnemonic(later.op)} on {sink.name} {does} while {mnemonic(earlier.op)} on {source.name} may still be {doing}"
     )
     return Description(witness, message, _order_fix(witness), other, bytes)
 
 
 def _rule(finding: Finding) -> str | None:
     """What the hardware demands, where the two ops do not show it."""
-    kind, step, earlier, source, _, clash = finding
-    if not (clash and isinstance(step, Work) and isinstance(earlier, Work)):
+    kind, later, earlier, source, _, clash = finding
+    if not (clash and isinstance(later, Work) and isinstance(earlier, Work)):
         return None
-    uses = earlier.accesses[clash.earlier], step.accesses[clash.later]
+    accesses = earlier.accesses[clash.earlier], later.accesses[clash.later]
     if kind is FindingKind.STALE_CACHE:
         return "tile loads and stores bypass the scalar data cache, and flags do not make the two agree"
-    if any(use.value is None for use in uses):
+    if any(access.value is None for access in accesses):
         return "on A3, some pto-isa calls overwrite the last 8 KiB of the vector buffer"
-    if not any(use.writes for use in uses):
+    if not any(access.writes for access in accesses):
         return "two pipes may not read the same accumulator bytes at once"
     if source is not earlier.effects.pipe:
         return f"this {mnemonic(earlier.op)} finishes its work on {source.name}"
-    if kind is FindingKind.MISSING_BARRIER and step.effects.accumulates:
+    if kind is FindingKind.MISSING_BARRIER and later.effects.accumulates:
         return f"accumulating into a tile of fewer than {ACCUMULATE_BOXES} boxes of 16x16 needs a barrier on every chip"
     return (
         f"{source.name} starts its ops in order, but may overlap them" if kind is FindingKind.MISSING_BARRIER else None
@@ -163,9 +155,9 @@ def _rule(finding: Finding) -> str | None:
 
 
 def _order_fix(witness: Witness) -> str:
-    (_, step, earlier, source, sink, _), run = witness
-    assert step is not None and earlier is not None
-    before = f"before line {line_of(step.op)}"
+    (_, later, earlier, source, sink, _), run = witness
+    assert later is not None and earlier is not None
+    before = f"before line {line_of(later.op)}"
     if source is sink:
         return f"put pto.barrier <PIPE_{sink.name}> {before}"
     id = _free_id(run, source, sink)
@@ -173,9 +165,9 @@ def _order_fix(witness: Witness) -> str:
         return f"put pto.barrier <PIPE_ALL> {before}, since no flag from {source.name} to {sink.name} is to be had"
     flag = f"[<PIPE_{source.name}>, <PIPE_{sink.name}>, <EVENT_ID{id}>]"
     pair = f"pto.set_flag{flag} after line {line_of(earlier.op)} and pto.wait_flag{flag} {before}"
-    if earlier.op.parent is not step.op.parent:
+    if earlier.op.parent is not later.op.parent:
         return f"put pto.set_flag{flag} and then pto.wait_flag{flag} {before}"
-    for mine, theirs in zip(step.iterations, earlier.iterations, strict=False):
+    for mine, theirs in zip(later.iterations, earlier.iterations, strict=False):
         if mine != theirs:
             return (
                 f"put {pair}, with one more set before the loop at line {line_of(mine.loop)} and one more wait after it"
@@ -184,61 +176,60 @@ def _order_fix(witness: Witness) -> str:
 
 
 def _free_id(run: Run, source: Pipe, sink: Pipe) -> int | None:
-    taken = {(step.source, step.sink, step.id) for step in run.instructions if type(step) is SyncInstruction}
-    taken.update(flag for step in run.instructions if type(step) is Work for flag in step.effects.inner_flags)
+    taken = {(each.source, each.sink, each.id) for each in run.instructions if type(each) is SyncInstruction}
+    taken.update(flag for each in run.instructions if type(each) is Work for flag in each.effects.inner_flags)
     return next((id for id in range(Pipe.S in (source, sink), EVENT_IDS) if (source, sink, id) not in taken), None)
 
 
-def _sync_fault(witness: Witness, step: SyncInstruction) -> Description:
+def _sync_fault(witness: Witness, sync: SyncInstruction) -> Description:
     (kind, _, earlier, *_), run = witness
-    what, is_mutex = sync_text(step), step.verb in (Verb.LOCK, Verb.UNLOCK)
+    what, is_mutex = sync_text(sync), sync.verb in (Verb.LOCK, Verb.UNLOCK)
     if kind is FindingKind.ILLEGAL:
-        return Description(witness, *_illegal(step, run))
+        return Description(witness, *_illegal(sync, run))
     if is_mutex:
         state = "is never released" if kind is FindingKind.LEFT_SET else "is taken twice"
-        if step.verb is Verb.UNLOCK:
-            state = f"is released by {step.source.name}, which does not hold it"
+        if sync.verb is Verb.UNLOCK:
+            state = f"is released by {sync.source.name}, which does not hold it"
         other = ("it was taken here", earlier) if earlier else None
         return Description(witness, f"{what} {state}", "follow each get_buf with one rls_buf on the same pipe", other)
     if kind is FindingKind.LEFT_SET:
         message = f"{what} is still set at the return, where the next kernel finds it"
-        return Description(witness, message, f"put {_flag_op('wait', step)} before the return on this path")
+        return Description(witness, message, f"put {_flag_op('wait', sync)} before the return on this path")
     if kind is FindingKind.HANG:
-        other = ("the last set was used up here", earlier) if earlier else _next_set(witness.finding, run)
+        other = ("the last set was used up here", earlier) if earlier else _next_set(sync, run)
         where = (
-            f"the loop at line {line_of(step.iterations[0].loop)}"
-            if step.iterations and not earlier
+            f"the loop at line {line_of(sync.iterations[0].loop)}"
+            if sync.iterations and not earlier
             else "it on this path"
         )
-        message = f"{step.sink.name} waits for {what}, which is not set"
-        return Description(witness, message, f"put {_flag_op('set', step)} before {where}", other)
+        message = f"{sync.sink.name} waits for {what}, which is not set"
+        return Description(witness, message, f"put {_flag_op('set', sync)} before {where}", other)
     assert earlier is not None
     if kind is FindingKind.DOUBLE_SET:
-        fix = f"put {_flag_op('wait', step)} between the two, or give one another id"
+        fix = f"put {_flag_op('wait', sync)} between the two, or give one another id"
         return Description(
             witness, f"{what} is set twice with no wait between", fix, ("the first set is here", earlier)
         )
-    message = f"{step.source.name} may run ahead and set {what} again before {step.sink.name} has passed the last wait"
+    message = f"{sync.source.name} may run ahead and set {what} again before {sync.sink.name} has passed the last wait"
     return Description(witness, message, "give one of the two pairs another id", ("that wait is here", earlier))
 
 
-def _flag_op(verb: str, step: SyncInstruction) -> str:
-    return f"pto.{verb}_flag[<PIPE_{step.source.name}>, <PIPE_{step.sink.name}>, <EVENT_ID{step.id}>]"
+def _flag_op(verb: str, sync: SyncInstruction) -> str:
+    return f"pto.{verb}_flag[<PIPE_{sync.source.name}>, <PIPE_{sync.sink.name}>, <EVENT_ID{sync.id}>]"
 
 
-def _next_set(finding: Finding, run: Run) -> tuple[str, Issued] | None:
-    assert isinstance(finding.step, SyncInstruction)
-    sets = (step for step in run.instructions if type(step) is SyncInstruction and step.verb is Verb.SET)
-    return next((("its first set comes later", step) for step in sets if step[3:] == finding.step[3:]), None)
+def _next_set(wait: SyncInstruction, run: Run) -> tuple[str, Issued] | None:
+    sets = (each for each in run.instructions if type(each) is SyncInstruction and each.verb is Verb.SET)
+    return next((("its first set comes later", each) for each in sets if each[3:] == wait[3:]), None)
 
 
-def _illegal(step: SyncInstruction, run: Run) -> tuple[str, str]:
-    if step.verb is Verb.BARRIER:
-        return f"{run.arch.upper()} has no {sync_text(step)}", "remove it: that pipe orders its own work"
-    if step.verb in (Verb.LOCK, Verb.UNLOCK):
-        return f"{run.arch.upper()} has no {sync_text(step)}", f"use flags, or on A5 an id below {MUTEX_IDS}"
-    if not 0 <= step.id < EVENT_IDS:
-        return f"there is no {sync_text(step)}", f"keep the id within 0..{EVENT_IDS - 1}"
+def _illegal(sync: SyncInstruction, run: Run) -> tuple[str, str]:
+    if sync.verb is Verb.BARRIER:
+        return f"{run.arch.upper()} has no {sync_text(sync)}", "remove it: that pipe orders its own work"
+    if sync.verb in (Verb.LOCK, Verb.UNLOCK):
+        return f"{run.arch.upper()} has no {sync_text(sync)}", f"use flags, or on A5 an id below {MUTEX_IDS}"
+    if not 0 <= sync.id < EVENT_IDS:
+        return f"there is no {sync_text(sync)}", f"keep the id within 0..{EVENT_IDS - 1}"
     lacks = f"the {run.core} core has no" if run.core else "no core has a"
-    message = f"{lacks} flag from {step.source.name} to {step.sink.name}"
+    message = f"{lacks} flag from {sync.source.name} to {sync.sink.name}"
     return message, "relay through a third pipe, or use pto.barrier <PIPE_ALL>"

@@ -43,11 +43,11 @@ def _json(verdict: Verdict) -> dict[str, Any]:
         "core": verdict.core,
         "faults": [describe(witness).json() for witness in verdict.faults],
         "notes": [describe(w).json() for w in verdict.witnesses if w.finding.kind is FindingKind.EARLY_REUSE],
-        "unneeded_flags": [[place_json(op) for op in group] for group in verdict.spare_flags],
+        "unneeded_flags": [[place_json(op) for op in group] for group in verdict.redundant_flags],
         "other_result": verdict.difference,
         "explored": {
             "runs": verdict.runs,
-            "instructions": verdict.steps,
+            "instructions": verdict.instructions,
             "arguments": {name: sorted(values) for name, values in verdict.values.items()},
             "loaded_scalars": verdict.loads_scalars,
             "stopped": dict(verdict.stopped),
@@ -68,7 +68,7 @@ def _lines(verdict: Verdict) -> Iterator[str]:
         yield f"note: early reuse also at {_lines_text([describe(witness).op for witness in early[_NOTES_SHOWN:]])}"
     if early:
         yield "note: early reuse is no fault: ptoas's output has it too, and the chip's manual leaves it open"
-    for group in verdict.spare_flags:
+    for group in verdict.redundant_flags:
         first = group[0]
         assert isinstance(first, FlagOp)
         flag = f"the {first.source.name}->{first.sink.name} flag at {_lines_text(group)}"
@@ -84,7 +84,7 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     else:
         outcome = "no race or hang found"
     core = f" ({verdict.core} core)" if verdict.core else ""
-    effort = f"{_counted(verdict.runs, 'run')} of {_counted(verdict.steps, 'instruction')} in all"
+    effort = f"{_counted(verdict.runs, 'run')} of {_counted(verdict.instructions, 'instruction')} in all"
     yield f"{name}{core}: {outcome} in {effort}"
     yield from (f"  {line}" for line in _explored(verdict))
 

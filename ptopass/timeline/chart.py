@@ -18,7 +18,7 @@ from ptopass.machine.wording import inputs_text, line_of, mnemonic, operand_text
 from ptopass.target import Pipe, Space, capacity
 from ptopass.target.costs import Case
 
-_TRIPS, _TRIES, _OPS_TO_CHOOSE = 4, 20, 300_000
+_ITERATIONS, _TRIES, _OPS_TO_CHOOSE = 4, 20, 300_000
 _MAX_OPS = 1_000_000
 _DATA_ORDER = (Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.V, Pipe.FIX, Pipe.MTE3, Pipe.S)
 
@@ -84,10 +84,13 @@ def telling_inputs(kernel: Interpreter, pinned: Mapping[str, int | float]) -> In
     executed = 0
     for inputs in inputs_for(kernel, _TRIES):
         run = kernel.run(inputs := inputs._replace(pinned=pinned), _OPS_TO_CHOOSE // 10)
-        work = [step for step in run.instructions if type(step) is Work]
-        trips = {trip for step in work for trip in step.iterations if trip.number < _TRIPS}
+        work = [instruction for instruction in run.instructions if type(instruction) is Work]
+        iterations = {
+            iteration for instruction in work for iteration in instruction.iterations if iteration.number < _ITERATIONS
+        }
         merits.setdefault(
-            (len({step.op for step in work}), run.stopped in ("", TOO_LONG), len(trips), -len(work)), inputs
+            (len({instruction.op for instruction in work}), run.stopped in ("", TOO_LONG), len(iterations), -len(work)),
+            inputs,
         )
         if (executed := executed + run.executed) > _OPS_TO_CHOOSE:
             break
@@ -101,11 +104,15 @@ def timed_run(kernel: Interpreter, inputs: Inputs) -> Run:
 def chart_of(run: Run, title: str, reasons: Mapping[Operation, str], table: Case) -> Chart:
     schedule, line = Schedule(run, table), cache(line_of)
     work = []
-    for step, pipe, start, end, done in schedule.busy:
-        target = f" {operand_text(step, 0)}" if step.accesses else ""
-        iteration = f", iteration {'.'.join(str(trip.number) for trip in step.iterations)}" if step.iterations else ""
-        label = mnemonic(step.op) + target
-        work.append(Bar(pipe, start, end, label, f"{label} (line {line(step.op)}{iteration})", done))
+    for instruction, pipe, start, end, done in schedule.busy:
+        target = f" {operand_text(instruction, 0)}" if instruction.accesses else ""
+        iteration = (
+            f", iteration {'.'.join(str(iteration.number) for iteration in instruction.iterations)}"
+            if instruction.iterations
+            else ""
+        )
+        label = mnemonic(instruction.op) + target
+        work.append(Bar(pipe, start, end, label, f"{label} (line {line(instruction.op)}{iteration})", done))
     last_start = {bar.pipe: bar.start for bar in work}
     stalls, arrows = [], []
     for stall in schedule.stalls:
@@ -114,11 +121,11 @@ def chart_of(run: Run, title: str, reasons: Mapping[Operation, str], table: Case
             continue
         if stall.end > stall.start:
             label, detail = _cause(stall, line)
-            reason = reasons.get(stall.step.op)
+            reason = reasons.get(stall.instruction.op)
             stalls.append(Bar(stall.pipe, stall.start, stall.end, label, f"{label}: {reason}" if reason else detail))
         if (signal := stall.signal) and signal.after:
-            arrow = signal.step.source, signal.time, stall.pipe, stall.end
-            arrows.append(Arrow(*arrow, sync_text(signal.step), stall.end > stall.start, signal.after.start))
+            arrow = signal.instruction.source, signal.time, stall.pipe, stall.end
+            arrows.append(Arrow(*arrow, sync_text(signal.instruction), stall.end > stall.start, signal.after.start))
     cycles = max(schedule.cycles, 1)
     use = {
         p: sum(bar.end - bar.start for bar in work if bar.pipe is p) / cycles for p in _DATA_ORDER if p in last_start
@@ -130,27 +137,32 @@ def chart_of(run: Run, title: str, reasons: Mapping[Operation, str], table: Case
 
 
 def _cause(stall: Stall, line: Callable[[Operation], int]) -> tuple[str, str]:
-    step, signal = stall.step, stall.signal
-    if not isinstance(step, SyncInstruction):
-        label = f"{mnemonic(step.op)} waits for every pipe"
+    instruction, signal = stall.instruction, stall.signal
+    if not isinstance(instruction, SyncInstruction):
+        label = f"{mnemonic(instruction.op)} waits for every pipe"
     elif signal and signal.after:
-        label = f"waits for {mnemonic(signal.after.step.op)} (line {line(signal.after.step.op)})"
-        return label, f"{label}: {sync_text(step)} at line {line(step.op)}"
+        label = f"waits for {mnemonic(signal.after.instruction.op)} (line {line(signal.after.instruction.op)})"
+        return label, f"{label}: {sync_text(instruction)} at line {line(instruction.op)}"
     else:
-        label = sync_text(step) if step.verb is Verb.BARRIER else f"waits for {sync_text(step)}"
-    return label, f"{label} at line {line(step.op)}"
+        label = sync_text(instruction) if instruction.verb is Verb.BARRIER else f"waits for {sync_text(instruction)}"
+    return label, f"{label} at line {line(instruction.op)}"
 
 
 def _memories(run: Run) -> list[MemoryMap]:
     """The ranges that ops write, single elements aside."""
     names: dict[tuple[Space, int, int], dict[str, None]] = {}
     writers: dict[tuple[Space, int, int], Pipe] = {}
-    for step in run.instructions:
-        if type(step) is Work:
-            for number, (memory, begin, end, *_) in enumerate(step.touched):
-                if step.accesses[number].writes and memory.space is not Space.GM and memory.placed and end > begin + 8:
-                    names.setdefault((memory.space, begin, end), {})[operand_text(step, number)] = None
-                    writers.setdefault((memory.space, begin, end), step.effects.pipe)
+    for instruction in run.instructions:
+        if type(instruction) is Work:
+            for number, (memory, begin, end, *_) in enumerate(instruction.touched):
+                if (
+                    instruction.accesses[number].writes
+                    and memory.space is not Space.GM
+                    and memory.placed
+                    and end > begin + 8
+                ):
+                    names.setdefault((memory.space, begin, end), {})[operand_text(instruction, number)] = None
+                    writers.setdefault((memory.space, begin, end), instruction.effects.pipe)
     maps: dict[Space, MemoryMap] = {
         space: MemoryMap(space, capacity(run.arch, space), []) for space in Space if space is not Space.GM
     }

@@ -72,11 +72,11 @@ def test_deleting_all_flags_of_one_direction_is_a_race(name, request):
         assert FindingKind.RACE in faults_in(broken), direction
 
 
-def test_flags_that_are_called_spare_can_all_go():
+def test_flags_that_are_called_redundant_can_all_go():
     removed = 0
     for seed in range(25):
         module = synchronised(seed)
-        for op in [op for verdict in check(module, effort=BRIEF) for group in verdict.spare_flags for op in group]:
+        for op in [op for verdict in check(module, effort=BRIEF) for group in verdict.redundant_flags for op in group]:
             op.detach()
             removed += 1
         assert not faults_in(module), seed

@@ -1,13 +1,19 @@
 """Each rule of the hardware: a kernel that breaks it, and the least that mends it."""
 
 import pytest
-from sketch import SIGNAL, kinds, verdict
+from sketch import SIGNAL, kernel, kinds, verdict
 
+import ptopass
 from ptopass.report.describe import describe
 
 TILES = "tile %x: V @ 0\ntile %y: V @ 2048\n"
 BIG = "tile %x: BIG @ 0\ntile %y: BIG @ 4096\ntile %z: BIG @ 8192\n"
 LOOP = "scf.for %i = %c0 to %n step %c1 {\n"
+DYNAMIC_CHAIN = """%d = pto.alloc_tile addr = %at0 valid_row = %c16 valid_col = %c64 : $DYN
+name %d: DYN
+texp %d %d
+[barrier V]
+texp %d %d"""
 INVALIDATE = "pto.cmo.cacheinvalid all #pto.address_space<gm>"
 PUT = "pto.comm.tput(%out0, %in0, buf(%x) : $PART, $PART, $V)"
 
@@ -29,6 +35,7 @@ RULES = {
     "small vector chain": ("missing barrier", TILES + "texp %x %y\n[barrier V]\ntexp %y %y"),
     "large chain, rewritten source": ("missing barrier", BIG + "texp %x %y\n[barrier V]\ntexp %y %x"),
     "large chain over iterations": ("missing barrier", BIG + LOOP + "texp %x %x\n[barrier V]\n}"),
+    "large chain, valid shape not in the type": ("missing barrier", DYNAMIC_CHAIN),
     "library scratch": (
         "missing barrier",
         TILES + "tile %s: COL @ 8192\ntrowexpandmul %x %s %x\n[barrier V]\ntrowexpandmul %y %s %y",
@@ -172,9 +179,9 @@ def test_inputs_are_tried_around_the_constants_that_branches_compare_with():
     assert kinds("%is = arith.cmpi eq, %n, %c1000 : index\nscf.if %is {\nwait V MTE2 0\n}") == {"hang"}
 
 
-def test_only_flags_that_no_order_relies_on_are_spare():
+def test_only_flags_that_no_order_relies_on_are_redundant():
     found = verdict(TILES + "load %in0 %x\nsync MTE2 V\nsync MTE3 V\ntexp %x %y")
-    assert [[op.source.name for op in group] for group in found.spare_flags] == [["MTE3", "MTE3"]]
+    assert [[op.source.name for op in group] for group in found.redundant_flags] == [["MTE3", "MTE3"]]
 
 
 @pytest.mark.parametrize(
@@ -186,3 +193,10 @@ def test_only_flags_that_no_order_relies_on_are_spare():
 )
 def test_a_loop_that_counts_in_large_steps_goes_round(head):
     assert kinds(f"{TILES}{head}\nload %in0 %x\n}}") == {"missing barrier"}
+
+
+def test_compiling_adds_the_barrier_of_a_large_chain_and_of_no_other():
+    chain = with_cure(DYNAMIC_CHAIN, False) + "\ntexp %d %d\nsync V MTE3"
+    assert ptopass.compile(kernel(chain), level=3).cpp.count("pipe_barrier(PIPE_V)") == 2
+    with pytest.raises(ptopass.CompileError, match="race"):
+        ptopass.compile(kernel(chain.replace("valid_row = %c16", "valid_row = %c8")), level=3)
