@@ -122,7 +122,7 @@ class Scalar(Value):
         )
 
     @property
-    def _facts(self) -> pto.types.Scalar:
+    def _facts(self) -> pto.types.ScalarInfo:
         facts = pto.scalar_of(self.ssa.type)
         assert facts is not None
         return facts
