@@ -126,6 +126,8 @@ class Addresses(Scalars):
                     max(low, parent.low),
                     high if runs_on else min(high, parent.high + spills * parent.layout.fractal),
                 )
+            elif isinstance(op, pto.ReinterpretOp):
+                low, high = max(low, parent.low), min(high, parent.high)
         elif rebinders := self._rebinders.get(value, ()):
             places = [self._rebound(other) for other in rebinders] + [address] * isinstance(op, pto.AllocOp)
             lows, highs = zip(*(self._bounds(place, layout) for place in places), strict=True)
@@ -221,6 +223,8 @@ class Addresses(Scalars):
         if isinstance(op, pto.SubviewOp):
             row, col = map(self.of, op.offsets)
             return self.of(op.source).plus(self.offset_in(pto.physical_type_of(op.source), row, col))
+        if isinstance(op, pto.ReinterpretOp):
+            return self.of(op.src).plus(self.of(op.offset))
         if isinstance(op, pto.AliasOp | pto.PointerCastOp | pto.AssignOp):
             return self.of(op.operands[-1])
         if isinstance(op, pto.AddPtrOp):

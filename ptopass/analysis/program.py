@@ -38,6 +38,10 @@ from ptopass.dialects.pto.effects import Effects
 from ptopass.target import Core, Space
 
 
+SAME_TENSORS = "pto.same_tensors"
+"""On an `scf.if` whose first arm is the kernel as written, for callers that pass one tensor twice."""
+
+
 class Node:
     body: Body
     order = 0
@@ -187,7 +191,9 @@ class Loop(Node):
 
 
 class Program:
-    def __init__(self, function: func.FuncOp, core: Core | None = None) -> None:
+    def __init__(self, function: func.FuncOp, core: Core | None = None, as_written: bool = True) -> None:
+        """Without `as_written`, a branch on `SAME_TENSORS` stands for its second arm."""
+        self._as_written = as_written
         self.function, self.arch = function, arch_of(function)
         self.core = core or core_of(function) or Core.VECTOR
         self.instructions: list[Instruction] = []
@@ -218,6 +224,8 @@ class Program:
             kind = type(op)
             if kind is scf.ForOp or kind is scf.WhileOp:
                 self._loop(body, op, guards)
+            elif kind is scf.IfOp and not self._as_written and SAME_TENSORS in op.attributes:
+                self._fill(body, op.regions[1].block, guards)
             elif kind is scf.IfOp:
                 self._branch(body, op, [arm.first_block for arm in op.regions], guards)
             elif kind is scf.ConditionOp:

@@ -143,6 +143,14 @@ def _alias(frame: Frame, op: pto.AliasOp) -> Action:
     return frame.computing(op, alias, op.src)
 
 
+@_executes("reinterpret_tile")
+def _reinterpret(frame: Frame, op: pto.ReinterpretOp) -> Action:
+    def place(tile: TileHandle, offset: int, rows: int | None, cols: int | None) -> TileHandle:
+        return new_tile(op.result.type, tile.memory, _aligned(tile.address + offset), rows, cols)
+
+    return frame.computing(op, place, op.src, op.offset, op.valid_row, op.valid_col)
+
+
 @_executes("copy_tile_descriptor")
 def _copy(frame: Frame, op: pto.PtoOp) -> Action:
     return frame.computing(op, TileHandle.copy, op.operands[0])

@@ -156,6 +156,9 @@ def physical_type_of(tile: SSAValue) -> TileType:
 def _place(tile: SSAValue) -> tuple[object, int]:
     """What the tile's address is counted from, and its offset from there."""
     op = tile.owner
+    if isinstance(op, ReinterpretOp):
+        (base, start), offset = _place(op.src), constant_of(op.offset)
+        return (tile, 0) if offset is None else (base, start + offset)
     if isinstance(op, AliasOp):
         return _place(op.src)
     if isinstance(op, SubviewOp):
@@ -180,7 +183,7 @@ def valid_of(tile: SSAValue[Any]) -> tuple[int | None, int | None]:
     """A tile's valid extents, as far as its type or the constants that it is declared with give them for good."""
     rows, cols, op = tile.type.valid_rows, tile.type.valid_cols, tile.owner
     op = op.source.owner if isinstance(op, MultiTileGetOp) else op
-    if None not in (rows, cols) or not isinstance(op, AllocOp):
+    if None not in (rows, cols) or not isinstance(op, AllocOp | ReinterpretOp):
         return rows, cols
     uses = list(islice(tile.uses, _MAX_USES_SEARCHED))
     if len(uses) == _MAX_USES_SEARCHED or any(isinstance(use.operation, SetValidShapeOp | AssignOp) for use in uses):
@@ -219,6 +222,21 @@ class BitcastOp(AliasOp):
         pure=True,
         rules=memory_rules.bitcast,
     )
+
+
+class ReinterpretOp(AliasOp):
+    definition = Definition(
+        "reinterpret_tile",
+        "A tile of any type, `offset` bytes into a declared tile or a slot. It goes wherever that is placed.",
+        "src:none offset:index valid_row?:index valid_col?:index",
+        ("$src[$offset] <<valid_row = $valid_row>> <<valid_col = $valid_col>> {} : ^src -> ^",),
+        results=(TileType,),
+        pure=True,
+        rules=memory_rules.reinterpret,
+    )
+    offset: SSAValue
+    valid_row: SSAValue | None
+    valid_col: SSAValue | None
 
 
 class CopyDescriptorOp(AliasOp):

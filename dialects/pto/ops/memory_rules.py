@@ -88,6 +88,23 @@ def tile() -> list[Rule]:
     return [_well_formed(), *(given_where_dynamic(operand, field) for operand, field, _ in _DIMS), _aligned()]
 
 
+def reinterpret() -> list[Rule]:
+    def fits(op: Any) -> bool:
+        offset = op.constant("offset") or 0
+        return 0 <= offset <= op.src.nbytes - op.result.nbytes and offset % alignment(op.src.space) == 0
+
+    def is_declared(op: Any) -> bool:
+        return getattr(op.op.src.owner, "name", "") in ("pto.alloc_tile", "pto.multi_tile_get")
+
+    return [
+        r.needs("src straight from alloc_tile or multi_tile_get", is_declared, contextual=True),
+        r.needs("src and the result in one space", lambda op: op.src.space is op.result.space),
+        r.elements("offset", "i64"),
+        r.needs("an aligned offset at which the result lies within src", fits, contextual=True),
+        *tile(),
+    ]
+
+
 def slots() -> list[Rule]:
     return [
         r.needs(f"a count of 2 to {MAX_SLOTS} slots", lambda op: 2 <= op.result.count <= MAX_SLOTS),
