@@ -37,7 +37,6 @@ from ptopass.dialects.pto import (
 from ptopass.dialects.pto.effects import Effects
 from ptopass.target import Core, Space
 
-
 SAME_TENSORS = "pto.same_tensors"
 """On an `scf.if` whose first arm is the kernel as written, for callers that pass one tensor twice."""
 
