@@ -31,7 +31,7 @@ class InsertSync(ModulePass):
     mutexes: bool = False
     """Use A5's buffer mutexes in place of flags."""
     event_ids: int = EVENT_IDS
-    chain_barriers: bool = False
+    chain_barriers: bool = True
     """Keep A3's vector barrier even between a large write and the read of exactly those bytes."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:

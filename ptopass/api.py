@@ -55,7 +55,7 @@ def compile(
     sync: str = Sync.AUTO,
     check: bool = True,
     event_ids: int = EVENT_IDS,
-    strict_vector_barriers: bool = False,
+    strict_vector_barriers: bool = True,
     annotate: bool = False,
     passes: Sequence[ModulePass] = (),
     filename: str = "<input>",

@@ -35,5 +35,6 @@ class Options:
     check: bool = True
     """Whether a race or hang found in a hand-synchronised function, which is left as written, is an error."""
     event_ids: int = EVENT_IDS
-    strict_vector_barriers: bool = False
+    strict_vector_barriers: bool = True
+    """False leaves out the A3 vector barriers that ptoas leaves out."""
     annotate: bool = False

@@ -192,7 +192,9 @@ def _same_bytes(dependence: Dependence) -> bool:
 
 
 def _is_result_beside(source: MemoryAccess | None, sink: MemoryAccess) -> bool:
-    """Whether the use is its op's result, made on the same trip of the same loop as the sink."""
+    """Whether it is its op's result, of a valid shape that its type states, made on the same trip of the same loop as the sink."""
     if source is None or source.role is Role.SCRATCH or source is not source.instruction.accesses[0]:
         return False
-    return source.instruction.body.loop is sink.instruction.body.loop
+    tile = source.declared and source.declared.value.type
+    static = isinstance(tile, pto.TileType) and None not in (tile.valid_rows, tile.valid_cols)
+    return static and source.instruction.body.loop is sink.instruction.body.loop

@@ -20,7 +20,7 @@ from ptopass.target import EVENT_IDS, PIPES, Pipe, has_flag
 _MAX_ROUNDS = 16
 
 
-def plan_sync(ssa: Dependences, event_ids: int = EVENT_IDS, chain_barriers: bool = False) -> Plan:
+def plan_sync(ssa: Dependences, event_ids: int = EVENT_IDS, chain_barriers: bool = True) -> Plan:
     program, footprints = ssa.program, ssa.program.footprints
     instructions = StepNeeds(program, ssa, chain_barriers)
     limits = Limits(

@@ -89,7 +89,12 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     ):
         add(flag, dest="sync", action="store_const", const=sync, default=Sync.AUTO, help=purpose)
     add("--no-check", dest="check", action="store_false", help="do not check hand-written sync")
-    add("--strict-vector-barriers", action="store_true", help="a barrier between all dependent A3 vector ops")
+    add(
+        "--strict-vector-barriers",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="a barrier between all dependent A3 vector ops (the default), or only those that ptoas keeps",
+    )
     add(
         "--graph-sync-solver-event-id-max",
         dest="event_ids",
