@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint
 
 from ptopass.analysis.dependences import Dependences
-from ptopass.analysis.memory_ssa import Purpose
+from ptopass.analysis.memory_ssa import Purpose, Route, route_of
 from ptopass.analysis.program import Instruction, Program, cores_of
 from ptopass.dialects import pto
 from ptopass.passes.sync.materialise import insert_for
@@ -29,18 +29,14 @@ def flush_caches(ssa: Dependences) -> list[Reason]:
     flushes: dict[tuple[Instruction, bool], Instruction] = {}
     seen = set()
     for instruction in ssa.program.instructions:
-        dependences = ssa.of(instruction)
-        for source, sink, *_ in dependences:
-            if sink.space is not Space.GM or not source.writes or (source.pipe is Pipe.S) == sink.effects.cached:
+        for source, sink, *_ in ssa.of(instruction):
+            if sink.space is not Space.GM or not source.writes:
                 continue
-            if sink.effects.cached:
-                flushes.setdefault(
-                    (instruction, False), next(each.access.instruction for each in source.leaves() if each.access)
-                )
-            elif source not in seen:
+            if Route.DIRECT in source.route and Route.CACHED in route_of(sink):
+                flushes.setdefault((instruction, False), next(source.instructions()))
+            if Route.CACHED in source.route and Route.DIRECT in route_of(sink) and source not in seen:
                 seen.add(source)
-                stores = [each.access for each in source.leaves() if each.access and each.access.effects.cached]
-                flushes.update(((access.instruction, True), instruction) for access in stores if access.role.writes)
+                flushes.update(((store, True), instruction) for store in source.instructions())
     reasons = []
     for (instruction, after), other in flushes.items():
         if not isinstance(instruction.op, pto.CacheInvalidOp):

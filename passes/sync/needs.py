@@ -192,7 +192,7 @@ def _same_bytes(dependence: Dependence) -> bool:
 
 
 def _is_result_beside(source: MemoryAccess | None, sink: MemoryAccess) -> bool:
-    """Whether it is its op's result, of a valid shape that its type states, made on the same trip of the same loop as the sink."""
+    """Whether it is its op's result, with a static valid shape, made on the same iteration as the sink."""
     if source is None or source.role is Role.SCRATCH or source is not source.instruction.accesses[0]:
         return False
     tile = source.declared and source.declared.value.type

@@ -18,12 +18,14 @@ The one query is `MemorySSA.conflicts[access]`, which `dependences.py` refines.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from enum import Enum, auto
+from enum import Enum, Flag, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from xdsl.dialects.func import CallOp
+
 from ptopass.analysis.linear import ZERO
-from ptopass.analysis.overlap import Footprint, may_overlap
+from ptopass.analysis.overlap import FAR, Footprint, may_overlap
 from ptopass.analysis.program import Body, Branch, Instruction, Loop, MemoryAccess, Program
 from ptopass.analysis.regions import Region, clusters
 from ptopass.analysis.state import StateAccess, state_accesses
@@ -33,6 +35,22 @@ from ptopass.target import Pipe, Space, has_barrier
 _BLOCK = 32
 _MAX_ENTRIES = 32
 """An area's oldest accesses are lumped together beyond this many, which keeps the analysis linear."""
+
+
+class Route(Flag):
+    """How an access reaches its memory."""
+
+    DIRECT = auto()
+    CACHED = auto()
+    """Through the scalar data cache, which no flag keeps coherent with direct accesses to global memory."""
+    EITHER = DIRECT | CACHED
+
+
+def route_of(access: MemoryAccess) -> Route:
+    if not (access.effects.cached and access.space is Space.GM):
+        return Route.DIRECT
+    general_call = isinstance(access.instruction.op, CallOp) and len(access.effects.starts) > 1
+    return Route.EITHER if general_call else Route.CACHED
 
 
 class MemoryDefinition:
@@ -49,6 +67,7 @@ class MemoryDefinition:
     ) -> None:
         self.footprint, self.pipe, self.role, self.access, self.inputs = footprint, pipe, role, access, inputs
         self.writes = role.writes
+        self.route: Route = route_of(access) if access else inputs[0].route if inputs else Route.DIRECT
         self.body = body
         """The innermost body that holds all its accesses."""
         self.last_order: int = (
@@ -64,6 +83,9 @@ class MemoryDefinition:
                 yield definition
             pending += [other for other in definition.inputs if other not in seen]
             seen.update(definition.inputs)
+
+    def instructions(self) -> Iterator[Instruction]:
+        return (each.access.instruction for each in self.leaves() if each.access)
 
 
 class Reaching(NamedTuple):
@@ -154,7 +176,8 @@ class MemorySSA:
         if self.purpose is not Purpose.SYNC:
             return written or self.values
         pipes = {pipe for access in members for pipe in (*access.effects.starts, *access.effects.ends)}
-        return (written or members[0].space is Space.ACC) and (len(pipes) > 1 or pipes <= self._barriers)
+        unordered = len(pipes) > 1 or pipes <= self._barriers or len(set(map(route_of, members))) > 1
+        return (written or members[0].space is Space.ACC) and unordered
 
     def _add(self, access: MemoryAccess, area: Hashable, pipes: tuple[Pipe, ...]) -> None:
         self._area[access.footprint], body = area, access.instruction.body
@@ -230,7 +253,7 @@ class MemorySSA:
                     live[definition, loop] = live.get((definition, loop), 0) | blocks
             groups: dict[Hashable, list[Reaching]] = {}
             for (definition, loop), blocks in live.items():
-                key = (definition.footprint, definition.pipe, _kind(definition.role), loop, blocks)
+                key = (definition.footprint, definition.pipe, definition.route, _kind(definition.role), loop, blocks)
                 groups.setdefault(key, []).append(Reaching(definition, blocks, loop))
             self._set(area, tuple(_phi(group, group[0].definition.footprint) for group in groups.values()))
 
@@ -238,7 +261,8 @@ class MemorySSA:
         keep = _MAX_ENTRIES // 2
         groups: dict[Hashable, list[Reaching]] = {}
         for entry in entries[:-keep]:
-            groups.setdefault((entry.definition.pipe, entry.definition.writes, entry.loop), []).append(entry)
+            definition = entry.definition
+            groups.setdefault((definition.pipe, definition.route, definition.writes, entry.loop), []).append(entry)
         lumps = []
         for group in groups.values():
             hull = self.footprints.hull([entry.definition.footprint for entry in group])
@@ -259,14 +283,16 @@ class MemorySSA:
         if not replaces and (part := access.overwritten) and part.exact:
             self._origin.setdefault(part, self._origin[footprint])
             killed = self._blocks_of(part)[1]
-        kept = []
+        kept, route = [], definitions[0].route
         for entry in self._state.get(area := self._area[footprint], ()):
             earlier = entry.definition
             # A scalar store refreshes only its own line of what a transfer has left stale in the cache.
-            if (writes and not access.effects.cached) or (
+            if (writes and route is Route.DIRECT) or (
                 (on_pipes or writes)
                 and _kind(earlier.role) is _kind(access.role)
                 and earlier.pipe in access.effects.ends
+                and earlier.route is route
+                and (route is Route.DIRECT or not writes or footprint.region.run < FAR)
             ):
                 if (
                     earlier.footprint is footprint
@@ -303,10 +329,10 @@ class MemorySSA:
         footprint, role, starts = access.footprint, access.role, access.effects.starts
         may, writes, on_pipes = self._blocks_of(footprint)[0], role.writes, self.purpose is Purpose.SYNC
         unordered = starts[0] if on_pipes and len(starts) == 1 and starts[0] not in self._barriers else None
-        found = []
+        found, route = [], route_of(access)
         for entry in self._state.get(self._area[footprint], ()):
             source = entry.definition
-            if source.pipe is unordered or not entry.live & may:
+            if (source.pipe is unordered and source.route is route) or not entry.live & may:
                 continue
             if not (
                 writes or source.writes or (on_pipes and footprint.space is Space.ACC and (source.pipe,) != starts)
