@@ -5,13 +5,7 @@ They are attached from outside, as MLIR's external models are, since the verifie
 
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.irdl import traits_def
-from xdsl.traits import (
-    AlwaysSpeculatable,
-    EffectInstance,
-    MemoryEffect,
-    MemoryEffectKind,
-    NoTerminator,
-)
+from xdsl.traits import AlwaysSpeculatable, EffectInstance, MemoryEffect, MemoryEffectKind, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ptopass.diagnostics import CompileError

@@ -1,6 +1,8 @@
 """What orders the ops of two lines, read off runs of the compiled kernel."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,10 +15,10 @@ from ptopass.machine.byte_sets import Span, shared_bytes
 from ptopass.machine.explore import QUICK
 from ptopass.machine.input_search import inputs_for
 from ptopass.machine.interpreter import Interpreter, interpreters_of
-from ptopass.machine.races import pipe_orders
+from ptopass.machine.races import must_be_ordered, pipe_orders
 from ptopass.machine.trace import Issued, Run, SyncInstruction, Verb, Work
 from ptopass.machine.wording import inputs_text, line_of, mnemonic, operand_text
-from ptopass.target import PIPES, Pipe, Space, has_barrier
+from ptopass.target import PIPES, Pipe, has_barrier
 
 _REMEMBERED = 32
 """How many of a line's earlier runs each op is compared with."""
@@ -87,21 +89,18 @@ def _explain(
 
 
 def _first_conflict(run: Run, sources: set[Operation], sinks: set[Operation]) -> _Dependence | None:
-    earlier: list[tuple[int, Work]] = []
-    for number, instruction in enumerate(run.instructions):
-        if type(instruction) is not Work:
+    earlier: deque[tuple[int, Work]] = deque(maxlen=_REMEMBERED)
+    for number, work in enumerate(run.instructions):
+        if type(work) is not Work:
             continue
-        for at, source in reversed(earlier[-_REMEMBERED:]) if instruction.op in sinks else ():
-            for i, (first, a) in enumerate(zip(source.accesses, source.touched, strict=True)):
-                for j, (second, b) in enumerate(zip(instruction.accesses, instruction.touched, strict=True)):
-                    two_readers = a.memory.space is Space.ACC and source.effects.pipe is not instruction.effects.pipe
-                    conflicts = (
-                        a.memory is b.memory and a.run and b.run and (first.writes or second.writes or two_readers)
-                    )
-                    if conflicts and (shared := shared_bytes(a, b)):
-                        return _Dependence(run, at, number, (i, j), shared)
-        if instruction.op in sources:
-            earlier.append((number, instruction))
+        for at, source in earlier if work.op in sinks else ():
+            for (i, a), (j, b) in product(enumerate(source.touched), enumerate(work.touched)):
+                writes = source.accesses[i].writes or work.accesses[j].writes
+                shared = shared_bytes(a, b) if a.memory is b.memory and a.run and b.run else None
+                if shared and must_be_ordered(writes, a.memory, source.effects.pipe, work.effects.pipe):
+                    return _Dependence(run, at, number, (i, j), shared)
+        if work.op in sources:
+            earlier.appendleft((number, work))
     return None
 
 
@@ -121,21 +120,17 @@ def _describe(conflict: _Dependence, reasons: Mapping[Operation, str]) -> Iterat
         yield f"  No barrier is needed: {pipe.name} orders an op that goes on from a result this large."
     elif chain is None:
         yield "  Nothing orders them; 'ptopass check' says what is missing."
-    for instruction in chain or ():
-        text = sync_text(instruction.op) + (
-            f" = {instruction.id}" if type(instruction) is SyncInstruction and instruction.op.operands else ""
-        )
-        where = reasons[instruction.op] if instruction.op in reasons else f"written at line {line_of(instruction.op)}"
+    for link in chain or ():
+        text = sync_text(link.op) + (f" = {link.id}" if type(link) is SyncInstruction and link.op.operands else "")
+        where = reasons[link.op] if link.op in reasons else f"written at line {line_of(link.op)}"
         yield f"  {text:<28}  // {where}"
 
 
-def _work(instruction: Work, access: int) -> str:
-    iterations = ", ".join(str(iteration.number) for iteration in instruction.iterations)
-    verb = "writes" if instruction.accesses[access].writes else "reads"
-    place = f"line {line_of(instruction.op)}, {instruction.effects.pipe.name}" + (
-        f", iteration {iterations}" if iterations else ""
-    )
-    return f"{mnemonic(instruction.op)} ({place}) {verb} {operand_text(instruction, access)}"
+def _work(work: Work, access: int) -> str:
+    iterations = ", ".join(str(iteration.number) for iteration in work.iterations)
+    verb = "writes" if work.accesses[access].writes else "reads"
+    place = f"line {line_of(work.op)}, {work.effects.pipe.name}" + (f", iteration {iterations}" if iterations else "")
+    return f"{mnemonic(work.op)} ({place}) {verb} {operand_text(work, access)}"
 
 
 def _chain(run: Run, earlier: int, later: int) -> Chain | None:
@@ -145,25 +140,18 @@ def _chain(run: Run, earlier: int, later: int) -> Chain | None:
     own = source.effects.ends[-1]
     ordered: dict[Pipe, Chain] = {}
     raised: dict[object, Chain] = {}
-    for instruction in run.instructions[earlier + 1 : later + 1]:
+    for link in run.instructions[earlier + 1 : later + 1]:
         waiter: Pipe | None = None
         chain: Chain = ()
-        if type(instruction) is Work and instruction.effects.drains:
-            waiter, chain = Pipe.S, (instruction,)
-        elif type(instruction) is SyncInstruction:
-            key = (
-                instruction.id
-                if instruction.verb in (Verb.LOCK, Verb.UNLOCK)
-                else (instruction.source, instruction.sink, instruction.id)
-            )
-            if instruction.verb in (Verb.SET, Verb.UNLOCK) and (
-                instruction.source is own or instruction.source in ordered
-            ):
-                raised[key] = (*(() if instruction.source is own else ordered[instruction.source]), instruction)
-            elif instruction.verb in (Verb.WAIT, Verb.LOCK) and key in raised:
-                waiter, chain = instruction.sink, (*raised.pop(key), instruction)
-            elif instruction.verb is Verb.BARRIER and instruction.source in (own, Pipe.ALL):
-                waiter, chain = (own if instruction.source is own else Pipe.S), (instruction,)
+        if type(link) is Work and link.effects.drains:
+            waiter, chain = Pipe.S, (link,)
+        elif type(link) is SyncInstruction:
+            if link.verb in (Verb.SET, Verb.UNLOCK) and (link.source is own or link.source in ordered):
+                raised[link.key] = (*(() if link.source is own else ordered[link.source]), link)
+            elif link.verb in (Verb.WAIT, Verb.LOCK) and link.key in raised:
+                waiter, chain = link.sink, (*raised.pop(link.key), link)
+            elif link.verb is Verb.BARRIER and link.source in (own, Pipe.ALL):
+                waiter, chain = (own if link.source is own else Pipe.S), (link,)
         if chain:
             assert waiter is not None
             for pipe in PIPES if waiter is Pipe.S else (waiter,):

@@ -75,24 +75,24 @@ class Dataflow:
     def forget(self, memory: Memory) -> None:
         self._contents.pop(memory, None)
 
-    def execute(self, instruction: Work, overwritten: Mapping[int, ByteSet], signature: int) -> int:
+    def execute(self, work: Work, overwritten: Mapping[int, ByteSet], signature: int) -> int:
         """Returns the name of the op's result. The signature tells the op, its modes, scalars and shapes.
 
         `overwritten` gives, by the number of the access, what a write surely covers if that is less than it may.
         """
-        effects, touched, name = instruction.effects, instruction.touched, signature
+        effects, touched, name = work.effects, work.touched, signature
         if effects.copies and overwritten.get(0, touched[0]).size == touched[1].size:
             self._overwrite(touched[0], overwritten.get(0, touched[0]), self._read(touched[1]), name)
             return name
-        for access, bytes in zip(instruction.accesses, touched, strict=True):
+        for access, bytes in zip(work.accesses, touched, strict=True):
             if access.reads and name != UNDEFINED:
                 name = self._derive(name, bytes)
-        if effects.remote is not Remote.NONE and not isinstance(instruction.op, FenceOp):
-            self.remote.append((instruction, name, self.snapshot() if Remote.RELEASES in effects.remote else {}))
+        if effects.remote is not Remote.NONE and not isinstance(work.op, FenceOp):
+            self.remote.append((work, name, self.snapshot() if Remote.RELEASES in effects.remote else {}))
             self._acquired += Remote.ACQUIRES in effects.remote
-            if name != UNDEFINED and not any(access.reads for access in instruction.accesses):
+            if name != UNDEFINED and not any(access.reads for access in work.accesses):
                 name = hash((name, len(self.remote)))  # What is popped depends on when.
-        for number, (access, may) in enumerate(zip(instruction.accesses, touched, strict=True)):
+        for number, (access, may) in enumerate(zip(work.accesses, touched, strict=True)):
             if access.writes:
                 left = name if access.role is not Role.SCRATCH else _blank(may.memory)
                 must = overwritten.get(number, may)

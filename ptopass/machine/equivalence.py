@@ -43,13 +43,13 @@ def _difference(original: Behaviour, changed: Behaviour) -> str | None:
     if changed.run.stopped:
         return f"it {changed.run.stopped}"
     before, after = original.dataflow.remote, changed.dataflow.remote
-    if [instruction.op.name for instruction, _, _ in before] != [instruction.op.name for instruction, _, _ in after]:
+    if [work.op.name for work, _, _ in before] != [work.op.name for work, _, _ in after]:
         return "it deals with other cores in another order"
-    for (_, name, released), (instruction, new_name, new_released) in zip(before, after, strict=True):
+    for (_, name, released), (work, new_name, new_released) in zip(before, after, strict=True):
         if name not in (UNDEFINED, new_name):
-            return f"{_place(instruction)} passes on something else"
+            return f"{_place(work)} passes on something else"
         if text := _other_result(released, new_released):
-            return f"at {_place(instruction)}, {text}"
+            return f"at {_place(work)}, {text}"
     return _other_result(original.dataflow.snapshot(), changed.dataflow.snapshot()) or _stray(original.run, changed.run)
 
 
@@ -63,22 +63,22 @@ def _stray(original: Run, changed: Run) -> str | None:
     for key, accesses in _global_accesses(changed).items():
         new = [access for access in accesses.items() if access[0] not in allowed[key]]
         cover = [span for bytes, _ in allowed[key].values() for span in bytes.spans()] if new else []
-        for _, (bytes, instruction) in new:
+        for _, (bytes, work) in new:
             if span := uncovered(bytes.spans(), cover):
-                return f"{_place(instruction)} touches byte {span[0]} of argument {key[0]}, which the original does not"
+                return f"{_place(work)} touches byte {span[0]} of argument {key[0]}, which the original does not"
     return None
 
 
 def _global_accesses(run: Run) -> defaultdict[tuple[int, bool], dict[object, tuple[ByteSet, Work]]]:
     """By argument and by whether they write."""
     found = defaultdict[tuple[int, bool], dict[object, tuple[ByteSet, Work]]](dict)
-    for instruction in run.instructions:
-        if type(instruction) is Work:
-            for access, bytes in zip(instruction.accesses, instruction.touched, strict=True):
+    for work in run.instructions:
+        if type(work) is Work:
+            for access, bytes in zip(work.accesses, work.touched, strict=True):
                 if bytes.memory.space is Space.GM:
-                    found[bytes.memory.argument, access.writes][bytes[1:]] = bytes, instruction
+                    found[bytes.memory.argument, access.writes][bytes[1:]] = bytes, work
     return found
 
 
-def _place(instruction: Work) -> str:
-    return f"{mnemonic(instruction.op)} at line {line_of(instruction.op)}"
+def _place(work: Work) -> str:
+    return f"{mnemonic(work.op)} at line {line_of(work.op)}"

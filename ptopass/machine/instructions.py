@@ -102,19 +102,19 @@ class Issuer:
     def __call__(self) -> None:
         frame = self.frame
         wild = bool(self.views) and any(frame.values[slot].wild for slot in self.views)
-        instruction = Work(
+        work = Work(
             self.op, frame.iterations, self.effects, self.accesses, [measure() for measure in self.measures], wild
         )
-        frame.run.instructions.append(instruction)
-        name = self._follow(instruction, frame.dataflow) if frame.dataflow else None
+        frame.run.instructions.append(work)
+        name = self._follow(work, frame.dataflow) if frame.dataflow else None
         if self.stored:
-            frame.stored[instruction.touched[0]] = frame.values[self.stored]
+            frame.stored[work.touched[0]] = frame.values[self.stored]
         for slot, result in self.results:
-            frame.values[slot] = self._read(instruction, result, name)
+            frame.values[slot] = self._read(work, result, name)
 
-    def _follow(self, instruction: Work, dataflow: Dataflow) -> int:
+    def _follow(self, work: Work, dataflow: Dataflow) -> int:
         overwritten = {number: measure() for number, measure in self._partial_writes.items()}
-        return dataflow.execute(instruction, overwritten, self._signature())
+        return dataflow.execute(work, overwritten, self._signature())
 
     @cached_property
     def _partial_writes(self) -> dict[int, Callable[[], ByteSet]]:
@@ -126,9 +126,9 @@ class Issuer:
             if access.role is Role.WRITE and access.must != access.may
         }
 
-    def _read(self, instruction: Work, result: SSAValue, name: int | None) -> int | float:
+    def _read(self, work: Work, result: SSAValue, name: int | None) -> int | float:
         """A scalar that is the same whenever the same data is read."""
-        frame, place = self.frame, instruction.touched[0] if instruction.touched else None
+        frame, place = self.frame, work.touched[0] if work.touched else None
         if frame.dataflow and name == UNDEFINED:
             frame.dataflow.undefined_scalar = True
         if name is None:

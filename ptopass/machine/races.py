@@ -79,10 +79,9 @@ class RaceDetector:
         if not self.run.stopped:
             self.now += 1
             self._finish_stores(None, _S)
-            for instruction in [self.run.instructions[at] for at, _ in self._raised.values()] + list(
-                self._locked.values()
-            ):
-                self._report(FindingKind.LEFT_SET, instruction)
+            raised = [self.run.instructions[at] for at, _ in self._raised.values()]
+            for sync in (*raised, *self._locked.values()):
+                self._report(FindingKind.LEFT_SET, sync)
         return list(self._findings.values())
 
     def _report(
@@ -120,122 +119,110 @@ class RaceDetector:
 
     # Flags, barriers and mutexes
 
-    def _sync(self, instruction: SyncInstruction) -> None:
-        if not self._exists(instruction):
-            self._report(FindingKind.ILLEGAL, instruction)
-        elif instruction.verb is Verb.SET:
-            self._set(instruction)
-        elif instruction.verb is Verb.WAIT:
-            self._wait(instruction)
-        elif instruction.verb is not Verb.BARRIER:
-            self._mutex(instruction)
-        elif instruction.source is Pipe.ALL:
+    def _sync(self, sync: SyncInstruction) -> None:
+        if not self._exists(sync):
+            self._report(FindingKind.ILLEGAL, sync)
+        elif sync.verb is Verb.SET:
+            self._set(sync)
+        elif sync.verb is Verb.WAIT:
+            self._wait(sync)
+        elif sync.verb is not Verb.BARRIER:
+            self._mutex(sync)
+        elif sync.source is Pipe.ALL:
             self._drain()
         else:
-            self.join(instruction.source, self._done_on(instruction.source))
+            self.join(sync.source, self._done_on(sync.source))
 
-    def _exists(self, instruction: SyncInstruction) -> bool:
-        if instruction.verb is Verb.BARRIER:
-            return has_barrier(self.run.arch, instruction.source)
-        if instruction.verb is Verb.SET or instruction.verb is Verb.WAIT:
+    def _exists(self, sync: SyncInstruction) -> bool:
+        if sync.verb is Verb.BARRIER:
+            return has_barrier(self.run.arch, sync.source)
+        if sync.verb is Verb.SET or sync.verb is Verb.WAIT:
             cores = (self.run.core,) if self.run.core else Core
-            return 0 <= instruction.id < EVENT_IDS and any(
-                has_flag(core, instruction.source, instruction.sink) for core in cores
-            )
-        return self.run.arch is Arch.A5 and 0 <= instruction.id < MUTEX_IDS and instruction.source is not Pipe.ALL
+            return 0 <= sync.id < EVENT_IDS and any(has_flag(core, sync.source, sync.sink) for core in cores)
+        return self.run.arch is Arch.A5 and 0 <= sync.id < MUTEX_IDS and sync.source is not Pipe.ALL
 
-    def _set(self, instruction: SyncInstruction) -> None:
-        flag = instruction.source, instruction.sink, instruction.id
+    def _set(self, sync: SyncInstruction) -> None:
+        flag = sync.source, sync.sink, sync.id
         if flag in self._raised:
-            self._report(FindingKind.DOUBLE_SET, instruction, self.run.instructions[self._raised[flag][0]])
-        elif flag in self._lowered and instruction.sink is not _S:
+            self._report(FindingKind.DOUBLE_SET, sync, self.run.instructions[self._raised[flag][0]])
+        elif flag in self._lowered and sync.sink is not _S:
             lowered = self._lowered[flag]
-            if not self.is_ordered(instruction.source, instruction.sink, lowered):
-                self._report(
-                    FindingKind.EARLY_REUSE,
-                    instruction,
-                    self.run.instructions[lowered],
-                    (instruction.sink, instruction.source),
-                )
-        self._raised[flag] = self.now, self._done_on(instruction.source)
+            if not self.is_ordered(sync.source, sync.sink, lowered):
+                self._report(FindingKind.EARLY_REUSE, sync, self.run.instructions[lowered], (sync.sink, sync.source))
+        self._raised[flag] = self.now, self._done_on(sync.source)
 
-    def _wait(self, instruction: SyncInstruction) -> None:
-        flag = instruction.source, instruction.sink, instruction.id
+    def _wait(self, sync: SyncInstruction) -> None:
+        flag = sync.source, sync.sink, sync.id
         if flag not in self._raised:
-            self._report(
-                FindingKind.HANG,
-                instruction,
-                self.run.instructions[self._lowered[flag]] if flag in self._lowered else None,
-            )
+            last_wait = self.run.instructions[self._lowered[flag]] if flag in self._lowered else None
+            self._report(FindingKind.HANG, sync, last_wait)
             return
         set_at, clock = self._raised.pop(flag)
         self._lowered[flag] = self.now
-        self.join(instruction.sink, clock, set_at)
+        self.join(sync.sink, clock, set_at)
 
-    def _mutex(self, instruction: SyncInstruction) -> None:
-        owner = self._locked.pop(instruction.id, None)
-        if instruction.verb is Verb.LOCK:
+    def _mutex(self, sync: SyncInstruction) -> None:
+        owner = self._locked.pop(sync.id, None)
+        if sync.verb is Verb.LOCK:
             if owner:
-                self._report(FindingKind.HANG, instruction, owner)
-            self._locked[instruction.id] = instruction
-            if instruction.id in self._unlocked:
-                self.join(instruction.source, *self._unlocked[instruction.id])
+                self._report(FindingKind.HANG, sync, owner)
+            self._locked[sync.id] = sync
+            if sync.id in self._unlocked:
+                self.join(sync.source, *self._unlocked[sync.id])
         else:
-            if not owner or owner.source is not instruction.source:
-                self._report(FindingKind.HANG, instruction, owner)
-            self._unlocked[instruction.id] = self._done_on(instruction.source), self.now
+            if not owner or owner.source is not sync.source:
+                self._report(FindingKind.HANG, sync, owner)
+            self._unlocked[sync.id] = self._done_on(sync.source), self.now
 
     # Accesses
 
-    def _work(self, instruction: Work) -> None:
-        effects = instruction.effects
+    def _work(self, work: Work) -> None:
+        effects = work.effects
         if effects.drains:
             self._drain()
-        elif isinstance(instruction.op, FenceOp):
+        elif isinstance(work.op, FenceOp):
             self._last_store.clear()
             for pipe in (Pipe.MTE2, Pipe.MTE3, Pipe.FIX):
                 self.join(pipe, self._done_on(pipe))
         for flag in effects.inner_flags:
             if flag in self._raised:
-                self._report(FindingKind.LIBRARY_CLASH, instruction, self.run.instructions[self._raised[flag][0]])
+                self._report(FindingKind.LIBRARY_CLASH, work, self.run.instructions[self._raised[flag][0]])
         if effects.remote is not Remote.NONE and Remote.RELEASES in effects.remote:
-            self._finish_stores(instruction, effects.pipe)
+            self._finish_stores(work, effects.pipe)
         touched = [
             (number, bytes)
-            for number, bytes in enumerate(instruction.touched)
-            if bytes.run and not (instruction.wild and bytes.memory.space is _GM)
+            for number, bytes in enumerate(work.touched)
+            if bytes.run and not (work.wild and bytes.memory.space is _GM)
         ]
         hazards: list[Hazard] = []
         for number, bytes in touched:
             memory = bytes.memory
             if memory.space is _GM:
-                self._check_cache(instruction, number)
+                self._check_cache(work, number)
             elif memory.placed and (bytes.begin < 0 or bytes.end > capacity(self.run.arch, memory.space)):
-                self._report(
-                    FindingKind.OUT_OF_RANGE, instruction, clash=Clash(number, number, (bytes.begin, bytes.end))
-                )
+                self._report(FindingKind.OUT_OF_RANGE, work, clash=Clash(number, number, (bytes.begin, bytes.end)))
             for pipe in effects.starts:
-                hazards += self._hazards(instruction, number, pipe)
+                hazards += self._hazards(work, number, pipe)
         if hazards:
-            self._require(instruction, hazards)
-        if isinstance(instruction.op, PushOp):
+            self._require(work, hazards)
+        if isinstance(work.op, PushOp):
             self._last_store[effects.pipe] = self.now
         for pipe in effects.ends:
             if pipe not in effects.starts:
                 self.join(pipe, self._done_on(effects.pipe))
             for number, bytes in touched:
-                access = instruction.accesses[number]
+                access = work.accesses[number]
                 history = self._histories[bytes.memory].setdefault((pipe, access.writes, access.role is _ATOMIC), {})
                 history.pop(bytes, None)
-                history[bytes] = self.now, instruction, number
+                history[bytes] = self.now, work, number
                 if access.writes and bytes.memory.space is _GM and pipe is not _S:
                     self._last_store[pipe] = self.now
 
-    def _hazards(self, instruction: Work, number: int, pipe: Pipe) -> Iterator[Hazard]:
+    def _hazards(self, work: Work, number: int, pipe: Pipe) -> Iterator[Hazard]:
         """The latest on each pipe."""
-        access, bytes = instruction.accesses[number], instruction.touched[number]
+        access, bytes = work.accesses[number], work.touched[number]
         for (other, wrote, was_atomic), history in self._histories[bytes.memory].items():
-            if not (wrote or access.writes or (bytes.memory.space is _ACC and other is not pipe)):
+            if not must_be_ordered(wrote or access.writes, bytes.memory, other, pipe):
                 continue
             if (was_atomic and access.role is _ATOMIC) or (other is pipe and not has_barrier(self.run.arch, pipe)):
                 continue
@@ -245,43 +232,37 @@ class RaceDetector:
                     self.is_ordered(pipe, other, moment)  # It stands for any hazard further back.
                     break
                 shared = shared_bytes(touched, bytes)
-                if shared and not (other is pipe and pipe_orders(earlier, instruction, bytes, pipe)):
-                    yield Hazard(
-                        other is not pipe,
-                        moment,
-                        other,
-                        pipe,
-                        wrote and access.reads,
-                        Clash(its_number, number, shared),
-                    )
+                if shared and not (other is pipe and pipe_orders(earlier, work, bytes, pipe)):
+                    clash = Clash(its_number, number, shared)
+                    yield Hazard(other is not pipe, moment, other, pipe, wrote and access.reads, clash)
                     break
 
-    def _require(self, instruction: Work, hazards: list[Hazard]) -> None:
+    def _require(self, work: Work, hazards: list[Hazard]) -> None:
         """After a fault it goes on as if that were mended, and takes first those whose cure may cure the rest."""
         for crosses, moment, other, pipe, _, clash in sorted(hazards, reverse=True):
             if not self.is_ordered(pipe, other, moment):
                 kind = FindingKind.RACE if crosses else FindingKind.MISSING_BARRIER
-                self._report(kind, instruction, self.run.instructions[moment], (other, pipe), clash)
+                self._report(kind, work, self.run.instructions[moment], (other, pipe), clash)
                 self.join(pipe, [min(moment, known) for known in self._done_on(other)])
 
-    def _finish_stores(self, instruction: Work | None, pipe: Pipe) -> None:
+    def _finish_stores(self, work: Work | None, pipe: Pipe) -> None:
         for other, moment in self._last_store.items():
             if other is not pipe and not self.is_ordered(pipe, other, moment):
-                self._report(FindingKind.UNFINISHED, instruction, self.run.instructions[moment], (other, pipe))
+                self._report(FindingKind.UNFINISHED, work, self.run.instructions[moment], (other, pipe))
 
     # The scalar cache
 
-    def _check_cache(self, instruction: Work, number: int) -> None:
+    def _check_cache(self, work: Work, number: int) -> None:
         """A write on one side of the cache reaches the other side only through a cacheinvalid."""
-        cached, bytes = instruction.effects.cached, instruction.touched[number]
-        if not cached and instruction.effects.pipe is _S:
+        cached, bytes = work.effects.cached, work.touched[number]
+        if not cached and work.effects.pipe is _S:
             return  # Signals invalidate their own line.
         for touched, (moment, earlier, its_number) in self._uninvalidated[bytes.memory, not cached].items():
             shared = shared_bytes(touched, bytes)
             if shared and not any(_covers(line, bytes.memory, shared) for line in self._lines_since(moment)):
-                self._report(FindingKind.STALE_CACHE, instruction, earlier, clash=Clash(its_number, number, shared))
-        if instruction.accesses[number].writes:
-            self._uninvalidated[bytes.memory, cached][bytes] = self.now, instruction, number
+                self._report(FindingKind.STALE_CACHE, work, earlier, clash=Clash(its_number, number, shared))
+        if work.accesses[number].writes:
+            self._uninvalidated[bytes.memory, cached][bytes] = self.now, work, number
 
     def _lines_since(self, moment: int) -> Iterable[ByteSet]:
         return (line for line, dropped in self._invalidated.items() if dropped > moment)
@@ -292,6 +273,11 @@ class RaceDetector:
         else:
             self._uninvalidated.clear()
             self._invalidated.clear()
+
+
+def must_be_ordered(one_writes: bool, memory: Memory, first: Pipe, second: Pipe) -> bool:
+    """Of two accesses that overlap. In an accumulator, so must two reads on different pipes."""
+    return one_writes or (memory.space is _ACC and first is not second)
 
 
 def _covers(line: ByteSet, memory: Memory, span: tuple[int, int]) -> bool:

@@ -54,15 +54,15 @@ class Schedule:
                 self._sync(instruction)
         self.cycles = self._timer.cycles
 
-    def _work(self, instruction: Work) -> None:
-        effects, timer = instruction.effects, self._timer
+    def _work(self, work: Work) -> None:
+        effects, timer = work.effects, self._timer
         if effects.drains:
-            self._barrier(instruction, Pipe.ALL)
-        volumes = [Volume(each.run, each.run and each.size // each.run, each.begin) for each in instruction.touched]
-        cost, pipe = cost_of(instruction.op, self._arch, effects, volumes, timer.case), effects.pipe
-        timer.fetch(instruction.op)
+            self._barrier(work, Pipe.ALL)
+        volumes = [Volume(each.run, each.run and each.size // each.run, each.begin) for each in work.touched]
+        cost, pipe = cost_of(work.op, self._arch, effects, volumes, timer.case), effects.pipe
+        timer.fetch(work.op)
         done = timer.run(pipe, cost, after=max(map(timer.reached, effects.starts)))
-        self.busy.append(Busy(instruction, pipe, timer.free[pipe] - cost.busy, timer.free[pipe], done))
+        self.busy.append(Busy(work, pipe, timer.free[pipe] - cost.busy, timer.free[pipe], done))
         for other in effects.ends:
             self._last[other] = self.busy[-1]
             if other is not pipe:
@@ -74,21 +74,14 @@ class Schedule:
         self._timer.barrier(pipe)
         self.stalls.append(Stall(instruction, held, start, self._timer.reached(held)))
 
-    def _sync(self, instruction: SyncInstruction) -> None:
+    def _sync(self, sync: SyncInstruction) -> None:
         timer = self._timer
-        if instruction.verb is Verb.BARRIER:
-            self._barrier(instruction, instruction.source)
-        elif Pipe.ALL not in (instruction.source, instruction.sink):
-            key = (
-                (instruction.source, instruction.sink, instruction.id)
-                if instruction.verb in (Verb.SET, Verb.WAIT)
-                else instruction.id
-            )
-            if instruction.verb in (Verb.SET, Verb.UNLOCK):
-                self._signals[key] = Signal(
-                    instruction, timer.set(instruction.source), self._last.get(instruction.source)
-                )
-            elif signal := self._signals.pop(key, None):
-                start = timer.reached(instruction.sink)
-                timer.wait(instruction.sink, signal.time)
-                self.stalls.append(Stall(instruction, instruction.sink, start, timer.reached(instruction.sink), signal))
+        if sync.verb is Verb.BARRIER:
+            self._barrier(sync, sync.source)
+        elif Pipe.ALL not in (sync.source, sync.sink):
+            if sync.verb in (Verb.SET, Verb.UNLOCK):
+                self._signals[sync.key] = Signal(sync, timer.set(sync.source), self._last.get(sync.source))
+            elif signal := self._signals.pop(sync.key, None):
+                start = timer.reached(sync.sink)
+                timer.wait(sync.sink, signal.time)
+                self.stalls.append(Stall(sync, sync.sink, start, timer.reached(sync.sink), signal))

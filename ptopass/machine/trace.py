@@ -67,6 +67,11 @@ class SyncInstruction(NamedTuple):
     sink: Pipe
     id: int = 0
 
+    @property
+    def key(self) -> tuple[Pipe, Pipe, int] | int:
+        """What a set shares with its wait, or a release with the next to take the mutex."""
+        return self.id if self.verb in (Verb.LOCK, Verb.UNLOCK) else (self.source, self.sink, self.id)
+
 
 class Invalidate(NamedTuple):
     """The scalar cache is written back and dropped."""

@@ -25,16 +25,16 @@ def mnemonic(op: Operation) -> str:
     return op.name.removeprefix("pto.")
 
 
-def sync_text(instruction: SyncInstruction) -> str:
-    if instruction.verb is Verb.BARRIER:
-        return f"barrier on {instruction.source.name}"
-    if instruction.verb in (Verb.LOCK, Verb.UNLOCK):
-        return f"buffer id {instruction.id}"
-    return f"flag {instruction.source.name}->{instruction.sink.name} id {instruction.id}"
+def sync_text(sync: SyncInstruction) -> str:
+    if sync.verb is Verb.BARRIER:
+        return f"barrier on {sync.source.name}"
+    if sync.verb in (Verb.LOCK, Verb.UNLOCK):
+        return f"buffer id {sync.id}"
+    return f"flag {sync.source.name}->{sync.sink.name} id {sync.id}"
 
 
-def operand_text(instruction: Work, number: int) -> str:
-    value, memory = instruction.accesses[number].value, instruction.touched[number].memory
+def operand_text(work: Work, number: int) -> str:
+    value, memory = work.accesses[number].value, work.touched[number].memory
     if value is None:
         return "the library's scratch"
     return memory.name if memory.space is Space.GM else f"%{name_of(value)}" if name_of(value) else "a tile"

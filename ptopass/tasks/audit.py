@@ -1,4 +1,7 @@
-"""Finds the conflicts that a dump's edges leave unordered, and the fewest edges that order them."""
+"""Finds the conflicts that a dump's edges leave unordered, and the fewest edges that order them.
+
+Tasks 0, 1 and 2 each write x, and the dump has no edge. All three pairs conflict, and 0 -> 1 and 1 -> 2 order them.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

@@ -1,8 +1,10 @@
-"""Every access so far, indexed to find those that conflict with a new task and are not yet ordered before it.
+"""The access history, indexed to find those that conflict with a new task and are not yet ordered before it.
 
 Nothing is forgotten when a write covers it: a graph with missing edges may leave any old access unordered. Instead,
 the distinct regions of a buffer are the leaves of a B-tree by position, and each node knows where its regions lie and
 which tasks touched them. A search skips a node whose bytes lie elsewhere, or whose tasks are all ancestors already.
+
+Tasks 0 to 99 each write one row of x, and task 100 reads row 7. Its search goes down one path, to the leaf of task 7.
 """
 
 from bisect import bisect_right

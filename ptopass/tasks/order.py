@@ -1,4 +1,4 @@
-"""Which tasks come before which.
+"""Which tasks happen before which. With the edges 0 -> 2, 1 -> 2 and 2 -> 4, task 4's ancestors are 0b00111.
 
 Tasks are numbered in submission order, and a set of them is a bit mask cut into blocks. One whole mask per task would
 be quadratic in time and memory. But tasks that are close in number mostly have the same distant ancestors, so each

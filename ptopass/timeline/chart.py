@@ -152,17 +152,12 @@ def _memories(run: Run) -> list[MemoryMap]:
     """The ranges that ops write, single elements aside."""
     names: dict[tuple[Space, int, int], dict[str, None]] = {}
     writers: dict[tuple[Space, int, int], Pipe] = {}
-    for instruction in run.instructions:
-        if type(instruction) is Work:
-            for number, (memory, begin, end, *_) in enumerate(instruction.touched):
-                if (
-                    instruction.accesses[number].writes
-                    and memory.space is not Space.GM
-                    and memory.placed
-                    and end > begin + 8
-                ):
-                    names.setdefault((memory.space, begin, end), {})[operand_text(instruction, number)] = None
-                    writers.setdefault((memory.space, begin, end), instruction.effects.pipe)
+    for work in run.instructions:
+        if type(work) is Work:
+            for number, (memory, begin, end, *_) in enumerate(work.touched):
+                if work.accesses[number].writes and memory.space is not Space.GM and memory.placed and end > begin + 8:
+                    names.setdefault((memory.space, begin, end), {})[operand_text(work, number)] = None
+                    writers.setdefault((memory.space, begin, end), work.effects.pipe)
     maps: dict[Space, MemoryMap] = {
         space: MemoryMap(space, capacity(run.arch, space), []) for space in Space if space is not Space.GM
     }
