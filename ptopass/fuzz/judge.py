@@ -43,8 +43,7 @@ class Failure(NamedTuple):
 
 
 def options_for(text: str, optimize: int = 0) -> Options:
-    level = 3 if "level3" in text.partition("\n")[0] else 2
-    return Options(level=level, sync=Sync.INSERT, optimize=optimize, strict_vector_barriers=True)
+    return Options(level=3 if "level3" in text.partition("\n")[0] else 2, sync=Sync.INSERT, optimize=optimize)
 
 
 def judge(text: str, options: Options) -> Failure | None:
