@@ -371,7 +371,7 @@ class PtoOp(Operation, metaclass=PlainMeta):
 def _defining_module() -> str:
     """The nearest caller outside the helpers that define ops, found as `namedtuple` finds its own."""
     frame: Any = sys._getframe()
-    while frame.f_globals["__name__"] in (__name__, f"{__package__}.families"):
+    while frame.f_globals["__name__"] in (__name__, f"{__package__}.families", f"{__package__}.ops.vector_effects"):
         frame = frame.f_back
     return str(frame.f_globals["__name__"])
 

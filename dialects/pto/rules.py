@@ -202,13 +202,16 @@ def holds_bytes(name: str, text: str, least: Callable[[Subject], int]) -> Rule:
     return Rule(f"{name} of at least {text}", check)
 
 
-def converts(pairs: dict[str, str], source: str = "src", to: str = "dst") -> Rule:
-    """From each group of element types, to those that it may become."""
+def converts(pairs: dict[str, str], source: str = "src", to: str = "dst", exact: bool = False) -> Rule:
+    """From each group of element types, to those that it may become. If `exact`, `i8` does not stand for `ui8`."""
+
+    def is_among(type: Any, dtypes: str) -> bool:
+        return dtype_of(type) in dtypes.split() if exact else is_one_of(type, dtypes)
 
     def check(op: Subject) -> str | None:
         old, new = op.op.type_of(source), op.op.type_of(to)
-        allowed = " ".join(results for sources, results in pairs.items() if is_one_of(old, sources))
-        if is_one_of(new, allowed):
+        allowed = " ".join(results for sources, results in pairs.items() if is_among(old, sources))
+        if is_among(new, allowed):
             return None
         others = f"only to {listed(allowed.split())}" if allowed else f"only from {listed(' '.join(pairs).split())}"
         return f"cannot convert {dtype_of(old)} to {dtype_of(new)}, {others}"

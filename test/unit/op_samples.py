@@ -73,7 +73,7 @@ _TEXTS = [
     *_each(BOTH, "tcolsum tcolprod tcolmax tcolmin", f"src={F} dst={ROW}"),
     *_each(BOTH, "tcolargmax tcolargmin", f"src={F} dst=i32:1x64"),
     f"{BOTH} tcolsum src={F} dst={ROW} {{isBinary = true}}",
-    f"{BOTH} trowexpand src=f32:16x8 dst={F}",
+    f"{BOTH} trowexpand src=f32:16x8:ND:16x1 dst={F}",
     f"{BOTH} tcolexpand src={ROW} dst={F}",
     *(
         f"{BOTH} trowexpand{n} src0={F} src1={COLUMN} dst={F}"

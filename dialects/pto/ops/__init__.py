@@ -1,6 +1,7 @@
 """The definitions of the ops, a family to a file. Importing this registers them in `OPS`."""
 
 from ptopass.dialects.pto.ops import (  # noqa: F401
+    broadcasts,
     comm,
     conversion,
     elementwise,
@@ -13,5 +14,6 @@ from ptopass.dialects.pto.ops import (  # noqa: F401
     rearranging,
     reductions,
     scalars,
+    selection,
     sync,
 )

@@ -7,23 +7,71 @@ from xdsl.dialects.builtin import i8
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import GroupAxisAttr, enum
 from ptopass.dialects.pto.definition import Option, Rule
-from ptopass.dialects.pto.effects import Effects
-from ptopass.dialects.pto.families import ceil_div, overwriting, scalar_steps_on_a3, scratch_like, scratch_tile, tile_op
+from ptopass.dialects.pto.effects import Effects, Permit
+from ptopass.dialects.pto.extents import Part
+from ptopass.dialects.pto.families import (
+    ceil_div,
+    overwriting,
+    scalar_steps_on_a3,
+    scratch_like,
+    scratch_tile,
+    tile_op,
+    with_access,
+)
+from ptopass.dialects.pto.ops import vector_rules as v
 from ptopass.dialects.pto.ops.matrix import MX_GROUP
-from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP4, FP8, LOW_PRECISION
+from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
+from ptopass.dialects.pto.ops.vector_effects import (
+    REPEAT_BYTES,
+    follows_dst,
+    is_window,
+    per_repeat,
+    row_bytes,
+    vector_op,
+    writes_in_steps,
+)
+from ptopass.dialects.pto.ops.vector_operands import by_rows
+from ptopass.dialects.pto.rules import A3, A5, FP4, FP8
 from ptopass.dialects.pto.tiles import TileType
 from ptopass.target import Arch
 
 _ROUNDING = enum("round_mode", "NONE RINT ROUND FLOOR CEIL TRUNC ODD CAST_RINT=RINT", "RoundMode::CAST_", str)
 _SATURATION = enum("saturation_mode", "ON OFF", "SaturationMode::", str)
+_CASTS = {
+    A3: {
+        "f32": "f16 bf16 f32 i16 i32 i64",
+        "f16": "f32 i8 ui8 i16 i32",
+        "bf16": "f32 i32",
+        "i8 ui8": "f16",
+        "i16": "f16 f32",
+        "i32": "f16 f32 i16 i64",
+        "i64": "f32 i32",
+    },
+    A5: {
+        "f32": f"f16 bf16 f32 i16 i32 i64 {FP8} hif8",
+        "f16": "f32 i8 ui8 i16 i32 hif8",
+        "bf16": f"f16 f32 i32 {FP4}",
+        "i8": "f16 i16 i32",
+        "ui8": "f16 ui16",
+        "i16": "f16 f32 ui8 i32 ui32",
+        "i32": "f32 ui8 i16 ui16 i64",
+        "ui32": "ui8 i16 ui16",
+        "i64": "f32 i32",
+        f"{FP8} hif8": "f32",
+        FP4: "bf16",
+    },
+}
+"""For any other pair a2a3/TCvt.hpp does nothing, and a5/TCvt.hpp does not build."""
 
 
 def _wrapping_bytes(op: Any, arch: Arch) -> int:
     """The scratch in which A3 narrows a float to an integer without saturating; 0 for any other cast."""
-    src, dst = op.type_of("src"), op.type_of("dst")
+    src, dst = physical_type_of(op.src), op.dst.type
     narrow = {"f32": "i16", "f16": "i8 i16"}.get(src.dtype, "")
-    if arch is A5 or op.option("satmode") == "ON" or not r.is_one_of(dst, narrow):
+    if arch is A5 or op.option("satmode") == "ON" or dst.dtype not in narrow.split():
         return 0
+    if not src.row_major:
+        src, dst = (scratch_tile(tile.element, tile.cols, tile.rows) for tile in (src, dst))
     rows, cols = dst.valid_rows or dst.rows, dst.valid_cols or dst.cols
     if src.dtype == "f16":
         width = min(cols, 64)
@@ -33,9 +81,50 @@ def _wrapping_bytes(op: Any, arch: Arch) -> int:
 
 
 def _cast_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
-    narrows = op.dst.type.element_bits <= op.src.type.element_bits and not r.is_one_of(op.src.type, FP4)
-    in_library = op.tmp is None and _wrapping_bytes(op, arch) > 0
-    return effects._replace(in_place=(op.src,) * narrows, library_scratch=in_library)
+    src, dst = op.src.type, op.dst.type
+    if r.is_one_of(dst, FP4):
+        # Unless all columns are valid, it starts by zeroing whole rows (a5/TCvt.hpp).
+        return effects if v.is_dense(src) and v.is_dense(dst) else with_access(effects, 0, may=Part.WHOLE)
+    if r.is_one_of(src, FP4):
+        return effects
+    effects = follows_dst(op, arch, effects)
+    if dst.element_bits > src.element_bits:
+        return effects._replace(clobbers=(op.src,) * _outruns_source(op))
+    if arch is A5 or dst.element_bits == src.element_bits:
+        return effects._replace(in_place=(op.src,))
+    return _narrowing_effects(op, effects)
+
+
+def _outruns_source(op: Any) -> bool:
+    """Whether a widening cast in place writes over later rows of the source, several repeats before it reads them."""
+    src, dst, (rows, cols) = physical_type_of(op.src), op.dst.type, valid_of(op.dst)
+    size = (cols or 0) * dst.element_bits // 8
+    return bool(src.layout == "ND" and (rows or 0) > 1 and size > max(row_bytes(src), REPEAT_BYTES))
+
+
+def _narrowing_effects(op: Any, effects: Effects) -> Effects:
+    """A3 converts the whole repeats of all rows, and only then their tails (a2a3/TCvt.hpp)."""
+    src, dst, (rows, cols) = physical_type_of(op.src), physical_type_of(op.dst), valid_of(op.dst)
+    if not dst.row_major:
+        return effects
+    step = per_repeat(src)
+    has_one_part = dst.cols <= step if cols is None else cols < step or not cols % step
+    if has_one_part or (dst.rows if rows is None else rows) <= 1:
+        return effects._replace(in_place=(op.src,))
+    if rows is None or cols is None:
+        return effects
+    head, size, pitch = cols - cols % step, src.element_bits // 8, row_bytes(dst)
+    tails = ((row * row_bytes(src) + head * size, (cols - head) * size) for row in range(rows))
+    hit = any(
+        row < rows and row * pitch < start + length and start < row * pitch + head * dst.element_bits // 8
+        for start, length in tails
+        for row in (start // pitch, start // pitch + 1)
+    )
+    return effects._replace(clobbers=(op.src,) * hit)
+
+
+def _cast_rule(arch: Arch) -> Rule:
+    return r.on(arch, r.converts(_CASTS[arch], exact=True))
 
 
 def _logical(tile: TileType, extents: tuple[int | None, int | None]) -> list[int | None]:
@@ -56,33 +145,28 @@ def _same_room(op: Any) -> bool:
     )
 
 
-tile_op(
+vector_op(
     "tcvt",
     "Converts each element to the type of `dst`.",
     "src tmp? dst",
+    _cast_effects,
     forms=("ins($src <<, $tmp>> {} : *) outs($dst : *)",),
     options=(Option("rmode", _ROUNDING, "CAST_RINT"), Option("satmode", _SATURATION, "OFF", aliases=("sat_mode",))),
-    refine=_cast_effects,
-    # Frontends that leave out satmode know nothing of the scratch tile, and get the library's own.
+    # Frontends that leave out satmode know nothing of the scratch tile, and get the cast that needs none.
     scratch=lambda op, arch: (
         scratch_tile(i8, 1, size) if "satmode" in op.properties and (size := _wrapping_bytes(op, arch)) else None
     ),
-    cpp="TCVT($dst, $src, $tmp, @rmode, @satmode)",
+    cpp=by_rows("TCVT($dst, $src, $tmp, @rmode, @satmode)", dense_on=(A5,)),
     rules=lambda: [
         *(r.in_space("src tmp dst", "vec"), r.row_major("tmp")),
         r.needs("src and dst to have the same shape", _same_room, contextual=True),
         r.needs("src and dst to have the same valid shape", _same_elements),
-        r.elements("src dst", f"{ALL_NUMBERS} i64", LOW_PRECISION),
-        r.when(
-            "with 8-bit or 4-bit floats",
-            lambda op: r.is_one_of(op.src, LOW_PRECISION) or r.is_one_of(op.dst, LOW_PRECISION),
-            r.converts({"f32": f"{FP8} hif8", "f16": "hif8", "bf16": FP4, FP4: "bf16", f"{FP8} hif8": "f32"}),
-        ),
+        *(_cast_rule(A3), _cast_rule(A5), v.one_layout("src dst")),
         r.when(
             "with known valid extents",
-            lambda op: None not in r.valid(op.dst),
-            r.holds_bytes(
-                "tmp", "what A3 needs to wrap a float into a narrow integer", lambda op: _wrapping_bytes(op.op, op.arch)
+            lambda op: op.tmp and None not in r.valid(op.dst),
+            v.scratch_holds(
+                "what A3 needs to wrap a float into a narrow integer", lambda op: _wrapping_bytes(op.op, op.arch)
             ),
         ),
     ],
@@ -100,13 +184,39 @@ def _is_column_for(op: Any) -> bool:
     )
 
 
-tile_op(
+def _quantisation_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """A3 scales `src` where it lies, and then keeps f16 values in its first bytes (a2a3/TQuant.hpp)."""
+    effects = follows_dst(op, arch, effects)
+    if arch is A5:
+        return effects
+    effects = overwriting(effects, op.src)._replace(permits=Permit.ALL & ~Permit.REPEAT)
+    return with_access(effects, 1, may=Part.WHOLE) if is_window(op.src) else effects
+
+
+def _same_type(first: str, second: str) -> Rule:
+    """The call has one template parameter for both."""
+    return v.in_context(
+        f"{first} and {second} to have the same type",
+        lambda op: getattr(op, second) is None or v.physical(op, first) == v.physical(op, second),
+    )
+
+
+def _holds_spread_scales(op: Any) -> bool:
+    """They are spread over `tmp`, which has the shape of `src`."""
+    return bool(op.src.nbytes >= ceil_div(min(op.src.valid_rows or 1, 256), 8) * REPEAT_BYTES)
+
+
+def _has_sign_of_scheme(op: Any) -> bool:
+    return bool(op.dst.dtype == ("i8" if op.option("quant_type") == "INT8_SYM" else "ui8"))
+
+
+vector_op(
     "tquant",
     "`dst = round(src * fp + offset)` in 8 bits, with one `fp` and `offset` for each row. A3 destroys `src`.",
     "src fp:some offset?:some tmp? dst",
+    _quantisation_effects,
     forms=("ins($src, $fp <<, $offset>> : *) outs($dst <<, $tmp>> : *)",),
     options=(_QUANT_TYPE,),
-    refine=lambda op, arch, effects: overwriting(effects, op.src) if arch is A3 else effects,
     scratch=lambda op, arch: scratch_like(op.src.type) if arch is A3 else None,
     cpp="TQUANT<@quant_type, ^dst, ^src, ^fp, ^tmp>($dst, $src, $fp, $tmp, $offset:address)",
     rules=lambda: [
@@ -116,28 +226,42 @@ tile_op(
             lambda op: (op.offset is None) == (op.option("quant_type") == "INT8_SYM"),
         ),
         *(r.in_space("src fp offset tmp dst", "vec"), r.elements("src offset tmp", "f32"), r.elements("dst", "i8")),
-        r.same_valid("src dst"),
+        r.needs("dst of i8 for INT8_SYM, and of ui8 for INT8_ASYM", _has_sign_of_scheme),
+        *(r.same_valid("src dst"), r.laid_out("src dst", "ND"), _same_type("fp", "offset")),
         r.on(
             A3,
             r.needs("a tmp if src has a run-time valid shape", lambda op: op.tmp or None not in r.valid(op.src)),
-            *(r.row_major("src tmp dst"), r.same_shape("src tmp"), r.same_valid("src tmp")),
+            *(r.row_major("tmp"), r.same_shape("src tmp"), r.same_valid("src tmp")),
+            v.in_context("src not to be a window of some columns", lambda op: not is_window(op.op.src)),
+            r.needs("src to have 32 bytes for each of a multiple of 8 rows", _holds_spread_scales),
             r.needs("fp and offset to be column-major, with one value for each row", _is_column_for),
         ),
     ],
 )
-tile_op(
+
+
+def _dequantisation_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """A5 stores each repeat of a row under the mask of the first (a5/TDeQuant.hpp)."""
+    step = per_repeat(op.dst.type)
+    is_short = (valid_of(op.dst)[1] or op.dst.type.cols) <= step
+    return effects if arch is A3 or is_short else writes_in_steps(effects, step)
+
+
+def _holds_whole_repeats(op: Any) -> bool:
+    cols, step = v.largest(op, "dst")[1], per_repeat(op.dst)
+    return bool(cols <= step or ceil_div(cols, step) * step <= op.dst.cols)
+
+
+vector_op(
     "tdequant",
     "`dst = (src - offset) * scale`, with one `scale` and `offset` for each row.",
     "src scale:some offset:some dst",
-    refine=scalar_steps_on_a3,
+    *(follows_dst, scalar_steps_on_a3, _dequantisation_effects),
     cpp="TDEQUANT<^dst, ^src, ^scale>($dst, $src, $scale, $offset)",
     rules=lambda: [
-        *(
-            r.in_space("src scale offset dst", "vec"),
-            r.elements("src", "i8 i16"),
-            r.elements("scale offset dst", "f32"),
-        ),
-        r.on(A3, r.row_major("src dst")),
+        *(r.in_space("src scale offset dst", "vec"), r.elements("src", "i8 i16"), v.signed("src")),
+        *(r.elements("scale offset dst", "f32"), r.laid_out("src dst", "ND"), _same_type("scale", "offset")),
+        r.on(A5, v.in_context("dst to have room for its valid columns in multiples of 64", _holds_whole_repeats)),
     ],
 )
 
@@ -236,6 +360,8 @@ tile_op(
         Option("interleave", bool, False),
     ),
     refine=_mx_effects,
+    # The call overwrites the control register, which later casts and divisions go by (a5/TQuant.hpp).
+    permits=Permit.RELOCATE,
     cpp=_mx_cpp,
     rules=_mx_rules,
 )

@@ -1,43 +1,78 @@
-"""Ops along rows or columns: reductions, and their opposite, broadcasts."""
+"""Ops that reduce each row, or each column, to one element."""
 
 from typing import Any
+
+from xdsl.ir import SSAValue
 
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.definition import Option, Rule
 from ptopass.dialects.pto.effects import Effects
+from ptopass.dialects.pto.extents import Window, cols_of, least, most, rows_of
 from ptopass.dialects.pto.families import (
     ceil_div,
-    partly_written,
     placeholder_on_a5,
     scalar_steps_on_a3,
     scratch_like,
     scratch_tile,
-    tile_op,
+    with_access,
 )
-from ptopass.dialects.pto.rules import A3, ALL_NUMBERS, FLOATS, NUMBERS
-from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
+from ptopass.dialects.pto.ops import vector_rules as v
+from ptopass.dialects.pto.ops.memory import valid_of
+from ptopass.dialects.pto.ops.vector_effects import (
+    REPEAT_BYTES,
+    per_block,
+    per_repeat,
+    reading,
+    rounded_up,
+    row_bytes,
+    vector_op,
+)
+from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, NUMBERS
+from ptopass.dialects.pto.tiles import TileType
 from ptopass.target import Arch
 
-_REPEAT_BYTES = 256
 _LIKE_SOURCE = placeholder_on_a5(lambda op: scratch_like(op.src.type))
+_HALVED_AT_ONCE = ((64, 128), (32, 256), (16, 512), (8, 1024))
+"""The f32 shapes that A3 reduces block by block, in an eighth of their size (a2a3/TRowReduceOps.hpp)."""
 
 
 def _into_column(op: Any, arch: Arch, effects: Effects) -> Effects:
-    """Only the first column is written, whatever the destination's valid shape."""
-    dst = op.dst.type
-    effects = effects if 1 in (dst.cols, dst.valid_cols) else partly_written(effects)
-    return effects if op.name == "pto.trowsum" and dst.scalar.is_float else scalar_steps_on_a3(op, arch, effects)
+    """The first column is written, for each valid row of the source, whatever the destination's valid shape."""
+    src, dst = op.src, op.dst
+    rows, cols = valid_of(src)
+    if not cols or rows is None or valid_of(dst) != (rows, 1):
+        may = Window(most(rows_of(src), rows_of(dst)), 1)
+        effects = with_access(effects, 0, may=may, must=Window(rows_of(src), least(cols_of(src), 1)))
+    is_vector_work = op.name in ("pto.trowsum", "pto.trowmax", "pto.trowmin") and dst.type.scalar.is_float
+    return effects if is_vector_work else scalar_steps_on_a3(op, arch, effects)
 
 
 def _into_row(op: Any, arch: Arch, effects: Effects) -> Effects:
-    return effects if 1 in (op.dst.type.rows, op.dst.type.valid_rows) else partly_written(effects)
+    """The first row is written as far as the source is valid. A3 starts with a copy of whole blocks."""
+    src, dst = op.src, op.dst
+    step, (rows, cols) = per_block(src.type) if arch is A3 else 1, valid_of(src)
+    if rows and cols is not None and cols % step == 0 and valid_of(dst) == (1, cols):
+        return effects
+
+    def copied(tile: SSAValue) -> Window:
+        return Window(most(rows_of(tile), 1), rounded_up(cols_of(tile), step))
+
+    may = Window(1, rounded_up(most(cols_of(src), cols_of(dst)), step))
+    return reading(with_access(effects, 0, may=may, must=Window(least(rows_of(src), 1), cols_of(src))), copied)
 
 
 def _does_work(op: Any) -> bool:
     return not r.is_empty(op.dst)
 
 
-def _row_rules(*more: Rule, finds_index: bool = False) -> list[Rule]:
+def _has_room(op: Any, axis: int) -> bool:
+    return r.at_least((op.dst.rows, op.dst.cols)[axis], v.known(op, "src")[axis])
+
+
+def _row_rules(on_a5: str, *more: Rule, finds_index: bool = False) -> list[Rule]:
+    def signs_matter(op: Any) -> bool:
+        return bool(op.arch is A3 if finds_index else op.src.element_bits > 8)
+
     extents = (
         r.not_empty("src"),
         r.same_rows("src dst"),
@@ -47,8 +82,10 @@ def _row_rules(*more: Rule, finds_index: bool = False) -> list[Rule]:
         *(r.in_space("src tmp dst", "vec"), r.laid_out("src", "ND"), r.laid_out("dst", "ND DN")),
         r.needs("a column-major dst to have one column", lambda op: op.dst.row_major or op.dst.cols == 1),
         *(extents if finds_index else [r.when("with a dst that is not valid 0x0", _does_work, *extents)]),
-        r.elements("src", NUMBERS, "bf16" if finds_index else "i8"),
+        r.elements("src", NUMBERS, on_a5),
+        r.when("on A3" if finds_index else "beyond 8 bits", signs_matter, v.signed("src")),
         r.on(A3, r.same_element("src tmp")),
+        v.in_context("dst to have a row for each valid row of src", lambda op: _has_room(op, 0)),
         *more,
     ]
 
@@ -56,9 +93,32 @@ def _row_rules(*more: Rule, finds_index: bool = False) -> list[Rule]:
 def _column_rules(*more: Rule) -> list[Rule]:
     return [
         *(r.in_space("src tmp dst", "vec"), r.laid_out("src dst", "ND")),
-        r.when("with a dst that is not valid 0x0", _does_work, r.same_cols("src dst"), r.on(r.A5, r.not_empty("src"))),
+        r.when("with a dst that is not valid 0x0", _does_work, r.same_cols("src dst"), r.on(A5, r.not_empty("src"))),
+        v.in_context("dst to have a column for each valid column of src", lambda op: _has_room(op, 1)),
         *more,
     ]
+
+
+def _holds_partial_results(op: Any) -> bool:
+    """A3 folds each long row of floats into one repeat in `tmp`, and does nothing if that is too narrow."""
+    (rows, cols), src, tmp = v.known(op, "src"), op.src, op.tmp
+    repeats = (cols or 0) // per_repeat(src)
+    if (cols or 0) <= per_repeat(src):
+        return True
+    whole, is_column = v.physical(op, "src"), op.dst.layout == "DN" and op.dst.valid_cols == 1
+    if src.dtype == "f32" and r.valid(src) == (whole.rows, whole.cols) in _HALVED_AT_ONCE and is_column:
+        return bool(tmp.nbytes * 8 >= src.nbytes)
+    width = REPEAT_BYTES * (max(repeats // 2, 1) if op.op.name == "pto.trowsum" else 1)
+    return row_bytes(op.tmp) >= width and r.at_least(op.tmp.rows, rows)
+
+
+def _fold_rule() -> Rule:
+    text = "tmp to have, for each valid row of src, a row of 256 bytes, or for a sum of half that row if that is more"
+    return r.when(
+        "for floats on A3",
+        lambda op: op.arch is A3 and op.tmp and op.src.scalar.is_float,
+        v.in_context(text, _holds_partial_results),
+    )
 
 
 def _has_own_scratch_shape(op: Any) -> bool:
@@ -69,14 +129,24 @@ def _holds_stages(op: Any) -> bool:
     """An arg reduction keeps a value and an index for each repeat of a row, then the winners of those."""
     if op.src.valid_cols is None:
         return True
-    per_block = BLOCK_BYTES * 8 // op.src.element_bits
-    repeats = ceil_div(op.src.valid_cols * op.src.element_bits, _REPEAT_BYTES * 8)
-    return r.at_least(op.tmp.valid_cols, (ceil_div(2 * repeats, per_block) + ceil_div(repeats, per_block)) * per_block)
+    return r.at_least(op.tmp.valid_cols, _stage_cols(op.src, op.src.valid_cols))
+
+
+def _stage_cols(src: TileType, cols: int) -> int:
+    block, repeats = per_block(src), ceil_div(cols, per_repeat(src))
+    return (ceil_div(2 * repeats, block) + ceil_div(repeats, block)) * block
+
+
+def _holds_declared_stages(op: Any) -> bool:
+    rows, cols = v.known(op, "src")
+    if cols is None or cols <= per_repeat(op.src):
+        return True
+    return bool(op.tmp.row_major and op.tmp.cols >= _stage_cols(op.src, cols) and r.at_least(op.tmp.rows, rows))
 
 
 def _fits_row_arg_scratch(op: Any) -> bool:
     src, tmp = op.src, op.tmp
-    if src.valid_cols is None or src.valid_cols * src.element_bits > _REPEAT_BYTES * 8:
+    if src.valid_cols is None or src.valid_cols * src.element_bits > REPEAT_BYTES * 8:
         return tmp.row_major and r.at_least(tmp.valid_rows, src.valid_rows) and _holds_stages(op)
     if tmp.layout == "DN":
         return tmp.cols == 1 and r.at_least(tmp.valid_rows, 2 * (src.valid_rows or 0))
@@ -88,43 +158,80 @@ def _arg_scratch_rule(fits: r.Test) -> Rule:
     return r.when("on A3", _has_own_scratch_shape, r.needs(text, fits))
 
 
-for _name, _what in (("sum", "sum"), ("prod", "product"), ("max", "maximum"), ("min", "minimum")):
-    tile_op(
-        f"trow{_name}",
-        f"The {_what} of each row.",
+def _column_arg_cols(src: TileType, cols: int) -> int:
+    """A3 keeps a counter and the best values for one repeat, and 16-bit indices too (a2a3/TColReduceIdx.hpp)."""
+    width = min(ceil_div(cols, per_block(src)) * per_block(src), per_repeat(src))
+    return width * (3 if src.element_bits == 16 else 2)
+
+
+def _column_arg_scratch(op: Any) -> TileType:
+    src = op.src.type
+    least_cols = _column_arg_cols(src, src.cols)
+    like = scratch_like(src)
+    return like if like.rows * like.cols >= least_cols else scratch_tile(src.element, 1, least_cols)
+
+
+def _column_arg_bytes(op: Any) -> int:
+    return int(_column_arg_cols(op.src, v.known(op, "src")[1] or 0) * op.src.element_bits // 8)
+
+
+def _reduction(name: str, what: str) -> None:
+    wider = "i8" * (name in ("max", "min"))
+    vector_op(
+        f"trow{name}",
+        f"The {what} of each row.",
         "src tmp? dst",
-        refine=_into_column,
+        _into_column,
         scratch=_LIKE_SOURCE,
-        rules=lambda: _row_rules(r.same_element("src dst")),
+        rules=lambda: _row_rules(wider, r.same_element("src dst"), *[_fold_rule()] * (name != "prod")),
     )
-    if _name != "sum":
-        tile_op(
-            f"tcol{_name}",
-            f"The {_what} of each column.",
+    if name != "sum":
+        vector_op(
+            f"tcol{name}",
+            f"The {what} of each column.",
             "src dst",
-            refine=_into_row,
-            rules=lambda: _column_rules(r.same_element("src dst"), r.elements("src", NUMBERS, "i8 bf16")),
+            _into_row,
+            rules=lambda: _column_rules(
+                r.same_element("src dst"), r.elements("src", NUMBERS, f"{wider} bf16"), r.on(A3, v.signed("src"))
+            ),
         )
 
+
+for _name, _what in (("sum", "sum"), ("prod", "product"), ("max", "maximum"), ("min", "minimum")):
+    _reduction(_name, _what)
+
 for _name, _what in (("max", "maximum"), ("min", "minimum")):
-    tile_op(
+    vector_op(
         f"trowarg{_name}",
         f"The column of each row's {_what}.",
         "src tmp? dst",
-        refine=_into_column,
+        _into_column,
         scratch=_LIKE_SOURCE,
-        rules=lambda: _row_rules(r.elements("dst", "i32"), _arg_scratch_rule(_fits_row_arg_scratch), finds_index=True),
+        rules=lambda: _row_rules(
+            "bf16",
+            *(r.elements("dst", "i32"), _arg_scratch_rule(_fits_row_arg_scratch)),
+            r.when(
+                "with a tmp on A3",
+                lambda op: op.tmp and op.arch is A3,
+                v.in_context("tmp to hold a value and an index for each 256 bytes of a row", _holds_declared_stages),
+            ),
+            finds_index=True,
+        ),
     )
-    tile_op(
+    vector_op(
         f"tcolarg{_name}",
         f"The row of each column's {_what}.",
         "src tmp? dst",
-        refine=_into_row,
-        scratch=_LIKE_SOURCE,
+        _into_row,
+        scratch=placeholder_on_a5(_column_arg_scratch),
         rules=lambda: _column_rules(
             *(r.elements("src", ALL_NUMBERS), r.elements("dst", "i32"), r.row_major("tmp"), r.not_empty("src")),
             r.needs("dst to have one valid row", lambda op: r.agree(op.dst.valid_rows, 1)),
-            r.on(A3, r.same_element("src tmp")),
+            r.on(
+                A3,
+                *(r.elements("src", "ui16 ui32 f16 f32"), r.same_element("src tmp")),
+                v.scratch_holds("two repeats of a row, or three of 16-bit elements", _column_arg_bytes),
+            ),
             _arg_scratch_rule(_holds_stages),
         ),
     )
@@ -135,138 +242,28 @@ def _half_the_rows(src: TileType) -> TileType:
 
 
 def _holds_half_the_rows(op: Any) -> bool:
-    rows, cols = op.src.valid_rows or 0, op.src.valid_cols or 0
-    return bool(op.tmp.cols >= cols and op.tmp.rows * op.tmp.cols >= ceil_div(rows, 2) * cols)
+    rows, cols = (extent or 0 for extent in v.known(op, "src"))
+    fits = op.tmp.cols >= cols and op.tmp.rows >= rows // 2
+    return bool(fits and op.tmp.rows * op.tmp.cols >= ceil_div(rows, 2) * cols)
 
 
-tile_op(
+vector_op(
     "tcolsum",
     "The sum of each column; with `isBinary`, by a tree of additions.",
     "src tmp? dst",
+    _into_row,
     forms=("ins($src : *) outs($dst : *)", "ins($src, $tmp {} : *) outs($dst : *)"),
     options=(Option("isBinary", bool, False),),
-    refine=_into_row,
     scratch_on_a5=True,
     scratch=lambda op, arch: _half_the_rows(op.src.type) if op.option("isBinary") else None,
     cpp=lambda op, arch: "TCOLSUM($dst, $src, $tmp, @isBinary)" if op.tmp else "TCOLSUM($dst, $src)",
     rules=lambda: _column_rules(
         *(r.same_element("src tmp dst"), r.elements("src", NUMBERS, "i8 bf16"), r.laid_out("tmp", "ND")),
+        r.on(A3, v.signed("src")),
         r.when(
             "with isBinary",
             lambda op: op.tmp and op.option("isBinary"),
-            r.needs("tmp to hold half the valid rows of src", _holds_half_the_rows),
+            v.in_context("tmp to hold half the valid rows of src", _holds_half_the_rows),
         ),
     ),
 )
-
-tile_op(
-    "trowexpand",
-    "Fills each row with the first element of that row of `src`.",
-    "src dst",
-    refine=scalar_steps_on_a3,
-    rules=lambda: [
-        *(r.in_space("src dst", "vec"), r.laid_out("src", "ND DN"), r.laid_out("dst", "ND")),
-        *(r.same_element("src dst"), r.elements("dst", ALL_NUMBERS)),
-        r.when("with a dst that is not valid 0x0", _does_work, r.same_rows("src dst"), r.not_empty("src dst")),
-    ],
-)
-tile_op(
-    "tcolexpand",
-    "Fills each row with the first row of `src`.",
-    "src dst",
-    rules=lambda: [
-        *(r.in_space("src dst", "vec"), r.laid_out("src dst", "ND"), r.same_cols("src dst")),
-        *(r.same_element("src dst"), r.elements("dst", ALL_NUMBERS)),
-    ],
-)
-
-
-def _sides(op: Any) -> tuple[str, str]:
-    """Which source of a row broadcast has the destination's shape, and which is broadcast."""
-    src0, src1, dst = (op.type_of(name) for name in ("src0", "src1", "dst"))
-    swapped = (
-        not src0.row_major or not all(map(r.agree, r.valid(src0), r.valid(dst))) or src0.cols < min(src1.cols, dst.cols)
-    )
-    return ("src1", "src0") if swapped and src1.row_major else ("src0", "src1")
-
-
-def _spreads_column(op: Any, arch: Arch) -> bool:
-    """A3 first spreads a column-major source over blocks, in `tmp` or else in the library's scratch."""
-    return arch is A3 and not op.type_of(_sides(op)[1]).row_major
-
-
-def _spread_bytes(rows: int) -> int:
-    return ceil_div(rows, 8) * _REPEAT_BYTES if rows < 256 else 30 * _REPEAT_BYTES
-
-
-def _spread_scratch(op: Any, arch: Arch) -> TileType | None:
-    dst = op.dst.type
-    size = min(ceil_div(dst.valid_rows or dst.rows, 8) * _REPEAT_BYTES, 8192)
-    return scratch_tile(dst.element, 1, size * 8 // dst.element_bits) if _spreads_column(op, arch) else None
-
-
-def _row_broadcast_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
-    in_library = op.tmp is None and _spreads_column(op, arch)
-    return effects._replace(in_place=(op.operand(_sides(op)[0]),), library_scratch=in_library)
-
-
-def _is_row_broadcast(op: Any) -> bool:
-    whole, line = map(op.op.type_of, _sides(op.op))
-    width = BLOCK_BYTES * 8 // line.element_bits if line.row_major else 1
-    is_line = r.agree(line.valid_rows, op.dst.valid_rows) and r.agree(line.valid_cols, width)
-    return whole.row_major and all(map(r.agree, r.valid(whole), r.valid(op.dst))) and is_line
-
-
-def _broadcast(name: str, formula: str, dtypes: str, on_a5: str) -> None:
-    tiles, precision = "src0 src1 dst", "div" * (name == "div")
-
-    def shared() -> list[Rule]:
-        return [r.in_space(tiles, "vec"), r.same_element(tiles), r.elements("dst", dtypes, on_a5), r.row_major("dst")]
-
-    def row_rules() -> list[Rule]:
-        shapes = r.needs(
-            "one source with the valid shape of dst, and one with a column-major column or a row-major 32 bytes a row",
-            _is_row_broadcast,
-        )
-        scratch = r.when(
-            "with a tmp on A3",
-            lambda op: op.tmp and op.arch is A3,
-            r.needs("the broadcast source to be column-major", lambda op: _spreads_column(op.op, A3)),
-            *(r.in_space("tmp", "vec"), r.same_element("tmp dst")),
-            r.holds_bytes("tmp", "32 bytes a row", lambda op: _spread_bytes(op.dst.valid_rows or 1)),
-        )
-        # ptoas checks the shapes of the other four only in C++, and its own tests rely on that.
-        checked = name in ("add", "max", "min", "expdif")
-        return [
-            *shared(),
-            *[r.when("with a dst that is not valid 0x0", _does_work, r.not_empty("dst"), shapes)] * checked,
-            scratch,
-        ]
-
-    tile_op(
-        f"trowexpand{name}",
-        f"`dst = {formula}`, with one value of `src1` for each row.",
-        "src0 src1 tmp? dst",
-        precision,
-        refine=_row_broadcast_effects,
-        scratch=None if name == "expdif" else _spread_scratch,
-        scratch_is_optional=True,
-        rules=row_rules,
-    )
-    tile_op(
-        f"tcolexpand{name}",
-        f"`dst = {formula}`, with one value of `src1` for each column.",
-        "src0 src1 dst",
-        precision,
-        in_place="src0",
-        rules=lambda: [*shared(), r.row_major("src0 src1"), r.same_valid("src0 dst"), r.same_cols("src1 dst")],
-    )
-
-
-_broadcast("add", "src0 + src1", NUMBERS, "i8 bf16")
-_broadcast("sub", "src0 - src1", NUMBERS, "i8 bf16")
-_broadcast("mul", "src0 * src1", NUMBERS, "i8 bf16")
-_broadcast("div", "src0 / src1", FLOATS, "i8 i16 i32 bf16")
-_broadcast("max", "max(src0, src1)", NUMBERS, "i8 bf16")
-_broadcast("min", "min(src0, src1)", NUMBERS, "i8 bf16")
-_broadcast("expdif", "exp(src0 - src1)", FLOATS, "")

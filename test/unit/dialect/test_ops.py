@@ -101,7 +101,7 @@ def test_library_scratch():
     assert effects(f"a3 trowexpandexpdif src0={F} src1={COLUMN} dst={F}").library_scratch
     assert not effects(f"a3 trowexpandexpdif src0={F} src1=f32:16x8 dst={F}").library_scratch
     assert not effects(f"a5 trowexpandexpdif src0={F} src1={COLUMN} dst={F}").library_scratch
-    assert effects("a3 tcvt src=f16:16x64 dst=i8:16x64").library_scratch
+    assert not effects("a3 tcvt src=f16:16x64 dst=i8:16x64").library_scratch
     assert not effects("a3 tcvt src=f16:16x64 dst=i8:16x64 {satmode = #pto<saturation_mode OFF>}").library_scratch
 
 
@@ -148,7 +148,6 @@ def test_in_place(text, names):
     ("text", "part"),
     [
         (f"a3 trowsum src={F} dst={COLUMN}", Part.VALID),
-        (f"a3 tcolsum src={F} dst={F}", Part.NOTHING),
         (f"a3 tcmp src0={F} src1={F} dst=ui8:16x32", Part.NOTHING),
         (f"a3 tfillpad src={F}:ND:9x50 dst={F}:ND:16x64:padded", Part.WHOLE),
     ],
