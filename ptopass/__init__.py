@@ -10,7 +10,7 @@ from ptopass.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from ptopass.api import Result, compile
-    from ptopass.diagnostics import CompileError, Location
+    from ptopass.diagnostics import CompileError, CompileWarning, Location
     from ptopass.syntax import parse, print_ir
 else:
 
@@ -20,9 +20,10 @@ else:
         return getattr(importlib.import_module(f"ptopass.{_HOMES[name]}"), name)
 
 
-__all__ = ["CompileError", "Location", "Result", "__version__", "compile", "parse", "print_ir"]
+__all__ = ["CompileError", "CompileWarning", "Location", "Result", "__version__", "compile", "parse", "print_ir"]
 _HOMES = {
     "CompileError": "diagnostics",
+    "CompileWarning": "diagnostics",
     "Location": "diagnostics",
     "Result": "api",
     "compile": "api",

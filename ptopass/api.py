@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ptopass import pipeline
-from ptopass.diagnostics import CompileError, listed
+from ptopass.diagnostics import CompileError, CompileWarning, listed
 from ptopass.dialects.pto import name_of, set_name
 from ptopass.options import ARCHS, LEVELS, Options, Sync
 from ptopass.syntax import print_ir
@@ -32,6 +32,7 @@ class Result:
     """Why each inserted flag and barrier is there."""
     report: Report | None
     """What `optimize=2` did; None without it."""
+    warnings: Sequence[CompileWarning] = ()
 
     @property
     def ir(self) -> str:
@@ -84,7 +85,8 @@ def compile(
     )
     module = pipeline.read(kernel, filename, options.arch) if isinstance(kernel, str) else _copy(kernel)
     lowered = pipeline.run(module, options, passes)
-    return Result(pipeline.emit(module, options, lowered), module, tuple(lowered.reasons), lowered.report)
+    cpp = pipeline.emit(module, options, lowered)
+    return Result(cpp, module, tuple(lowered.reasons), lowered.report, tuple(lowered.warnings))
 
 
 def _require(name: str, given: object, choices: Collection[object]) -> None:

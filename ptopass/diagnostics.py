@@ -1,4 +1,4 @@
-"""Places in the input, and the one exception type. Importing this does not import xDSL."""
+"""Places in the input, the one exception type, and warnings. Importing this does not import xDSL."""
 
 from __future__ import annotations
 
@@ -53,10 +53,25 @@ class CompileError(Exception):
         super().__init__(message, location, self.notes)
 
     def __str__(self) -> str:
-        lines = _report("error", self.message, self.location)
-        for note in self.notes:
-            lines += _report("note", *note)
-        return "\n".join(lines)
+        return _with_notes("error", self)
+
+
+class CompileWarning(NamedTuple):
+    """Something in the input that is likely a mistake, but may be harmless. `str()` gives the whole report."""
+
+    message: str
+    location: Location | None
+    notes: tuple[Note, ...]
+
+    def __str__(self) -> str:
+        return _with_notes("warning", self)
+
+
+def _with_notes(severity: str, diagnostic: CompileError | CompileWarning) -> str:
+    lines = _report(severity, diagnostic.message, diagnostic.location)
+    for note in diagnostic.notes:
+        lines += _report("note", *note)
+    return "\n".join(lines)
 
 
 def _report(severity: str, message: str, location: Location | None) -> list[str]:
@@ -91,6 +106,11 @@ def error_at(op: Operation, message: str, notes: Iterable[Note | str | tuple[str
         return note if isinstance(note, Note | str) else Note(note[0], location_of(note[1]))
 
     return CompileError(message, location_of(op), map(located, notes))
+
+
+def warning_at(op: Operation, message: str, notes: Iterable[Note | str | tuple[str, Operation]] = ()) -> CompileWarning:
+    error = error_at(op, message, notes)
+    return CompileWarning(message, error.location, error.notes)
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.7) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from xdsl.context import Context
@@ -13,12 +13,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ptopass.diagnostics import CompileError, Location, error_at
+from ptopass.diagnostics import CompileError, CompileWarning, Location, error_at
 from ptopass.dialects.pto import BarrierOp, arch_of, ops_in
 from ptopass.options import Options, Sync
+from ptopass.passes.check_accesses import CheckAccesses, check_accesses
 from ptopass.passes.check_fifos import CheckFifos
 from ptopass.passes.legalise import Legalise
 from ptopass.passes.level_rules import LevelRules
+from ptopass.passes.rotate_carried_tiles import RotateCarriedTiles
 from ptopass.passes.set_target import SetTarget
 from ptopass.passes.verify import Verify
 from ptopass.syntax import parse
@@ -38,6 +40,7 @@ class Lowered:
 
     reasons: list[Reason] = field(default_factory=list)
     report: Report | None = None
+    warnings: list[CompileWarning] = field(default_factory=list)
 
 
 def unobserved(name: str, module: ModuleOp) -> AbstractContextManager[object]:
@@ -55,7 +58,7 @@ def read(text: str, filename: str = "<input>", arch: Arch | None = None) -> Modu
 def load(text: str, filename: str = "<input>", arch: Arch | None = None) -> ModuleOp:
     """A verified, legal module of any level, for the tools that look at a kernel as it is written."""
     module = read(text, filename, arch)
-    _apply([SetTarget(arch), Verify(), Legalise()], module, unobserved)
+    _apply([SetTarget(arch), Verify(), Legalise(), RotateCarriedTiles()], module, unobserved)
     return module
 
 
@@ -66,8 +69,13 @@ def run(
     front = [SetTarget(options.arch), Verify(), LevelRules(options.level, options.plan_memory), Legalise()]
     # What a user's pass leaves is input like any other.
     again = [*extra, Verify(), Legalise()] if extra else []
-    _apply([*front, *again, *([CheckFifos()] if options.check else [])], module, observe)
-    return lower(module, options, observe)
+    _apply([*front, *again, RotateCarriedTiles()], module, observe)
+    warnings = []
+    if options.check:
+        _apply([CheckFifos()], module, observe)
+        with observe(CheckAccesses.name, module):
+            warnings = check_accesses(module)
+    return replace(lower(module, options, observe), warnings=warnings)
 
 
 def lower(module: ModuleOp, options: Options, observe: Observer = unobserved) -> Lowered:

@@ -116,10 +116,10 @@ def _outcomes(work: list[tuple[Job, Path, Path]], processes: int) -> Iterator[Ou
 def _compile(job: Job, source: Path, output: Path) -> Outcome:
     try:
         make_folder(str(output.parent))
-        report = job.run(str(source), str(output))
+        warnings, report = job.run(str(source), str(output))
     except Exception as error:
         return Outcome(source, True, describe(error, str(source)) + "\n")
-    return Outcome(source, False, report and f"{source}:\n{report}")
+    return Outcome(source, False, warnings + (report and f"{source}:\n{report}"))
 
 
 def _show(message: str, done: int, total: int) -> None:

@@ -14,8 +14,8 @@ class Job:
     report: bool = False
     dumps: Dumps | None = None
 
-    def run(self, source: str, output: str) -> str:
-        """Compile, and return what there is to tell the user."""
+    def run(self, source: str, output: str) -> tuple[str, str]:
+        """Compile, and return what there is to tell the user: the warnings, and the report if it is asked for."""
         refuse_to_overwrite(source, output)
         text = read_kernel(source)
 
@@ -27,6 +27,5 @@ class Job:
         observe = self.dumps.observer() if self.dumps else pipeline.unobserved
         lowered = pipeline.run(module, self.options, observe=observe)
         write_output(output, print_ir(module) if self.emit_ir else pipeline.emit(module, self.options, lowered))
-        if not self.report:
-            return ""
-        return "nothing was optimised: -O2 was not given\n" if lowered.report is None else f"{lowered.report}\n"
+        report = "nothing was optimised: -O2 was not given" if lowered.report is None else lowered.report
+        return "".join(f"{warning}\n" for warning in lowered.warnings), f"{report}\n" if self.report else ""

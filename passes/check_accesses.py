@@ -1,0 +1,241 @@
+"""Refuses accesses that are certain to go wrong, and warns of those that may be harmless."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ptopass.analysis.addresses import Tile, declaration_of
+from ptopass.analysis.ages import Ages
+from ptopass.analysis.linear import Atom, Linear, tabulate
+from ptopass.analysis.program import Instruction, Loop, MemoryAccess, Program, cores_of
+from ptopass.analysis.regions import overlaps
+from ptopass.diagnostics import CompileWarning, error_at, warning_at
+from ptopass.dialects import pto
+from ptopass.dialects.pto import Role
+from ptopass.dialects.pto.effects import Remote
+from ptopass.dialects.pto.tiles import BLOCK_BYTES
+from ptopass.target import Pipe, Space
+
+_REPEAT_BYTES = 256
+"""A vector op reads this much before it writes any of it."""
+
+
+@dataclass(frozen=True)
+class CheckAccesses(ModulePass):
+    """Refuse misaligned and overwritten operands; warn of windows past their tensor and of unwritten tiles."""
+
+    name = "check-accesses"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for warning in check_accesses(op):
+            print(warning, file=sys.stderr)
+
+
+def check_accesses(module: ModuleOp) -> list[CompileWarning]:
+    warnings: list[CompileWarning] = []
+    for function in pto.functions_of(module):
+        for core in cores_of(function):
+            program = Program(function, core)
+            for instruction in program.instructions:
+                for access in instruction.accesses:
+                    if access.tile:
+                        _check_alignment(access, access.tile)
+                        _check_overlap(access, access.tile)
+                    elif warning := _past_tensor(program, access):
+                        warnings.append(warning)
+            warnings += [*_unwritten_reads(program), *_reused_slots(program)]
+    return list(dict.fromkeys(warnings))
+
+
+def _name(access: MemoryAccess) -> str:
+    assert access.declared is not None
+    return f"%{pto.name_of(access.declared.value)}"
+
+
+def _unconditional_loops(instruction: Instruction) -> dict[Atom, Loop]:
+    """The loops on each of whose iterations it runs, by their induction variables."""
+    loops, owner = {}, instruction.body.owner
+    while isinstance(owner, Loop) and owner.induction:
+        loops[owner.induction] = owner
+        if not owner.min_trip_count:
+            break
+        owner = owner.body.owner
+    return loops
+
+
+def _check_alignment(access: MemoryAccess, tile: Tile) -> None:
+    address = tile.address
+    if address is None or not (address.constant % BLOCK_BYTES or address.terms):
+        return
+    if (
+        access.space is not Space.VEC
+        or access.effects.pipe is Pipe.S
+        or not isinstance(access.instruction.op, pto.PtoOp)
+    ):
+        return
+    digits, loops = address.digits_modulo(BLOCK_BYTES), _unconditional_loops(access.instruction)
+    counted = all(digit in loops for digit in digits)
+    if counted:
+        digits = {digit: int(min(modulus, digit.high + 1)) for digit, modulus in digits.items()}
+    offsets = (tabulate(digits, lambda residues: address.at(residues) % BLOCK_BYTES) or {(): 0}).values()
+    if (any if counted else all)(offsets):
+        op, offset = access.instruction.op, next(filter(None, offsets))
+        when = "" if len(set(offsets)) == 1 else ", for one," if all(offsets) else ", on some iterations,"
+        raise error_at(
+            op,
+            f"{op.name} needs vec tiles that start on {BLOCK_BYTES} bytes, and {_name(access)} starts{when} "
+            f"{offset} bytes past that",
+            ["start the window on a whole block, or load those elements into a tile of their own"],
+        )
+
+
+def _check_overlap(access: MemoryAccess, tile: Tile) -> None:
+    """Of what an op writes with its other operands. An op works through its tiles from their first bytes on."""
+    op = access.instruction.op
+    if not access.role.writes or tile.address is None or not isinstance(op, pto.PtoOp):
+        return
+    for other in access.instruction.accesses:
+        theirs = other.tile
+        if other is access or not theirs or theirs.high <= tile.low or tile.high <= theirs.low:
+            continue
+        if other.space is not access.space or theirs.address is None or theirs.address.terms != tile.address.terms:
+            continue
+        assert other.declared is not None
+        if access.role is Role.SCRATCH:
+            if other.role is not Role.SCRATCH and _surely_overlap(access, other):
+                message = f"the scratch tile {_name(access)} of {op.name} lies on its operand {_name(other)}"
+                raise error_at(op, message, ["give the scratch tile bytes of its own"])
+        elif other.role is Role.READ and (
+            (tile.address == theirs.address and other.declared.value in access.effects.clobbers)
+            or _overtakes(access, tile, other, theirs)
+        ):
+            message = f"{op.name} overwrites its source {_name(other)} through {_name(access)} before it has read it"
+            raise error_at(op, message, ["give the result bytes of its own"])
+
+
+def _surely_overlap(first: MemoryAccess, second: MemoryAccess) -> bool:
+    """Bytes that only a run-time valid shape spares count, since the op is wrong once the tiles are full."""
+    a, b = first.footprint, second.footprint
+    return all(each.exact or each.extent for each in (a, b)) and a.base == b.base and overlaps(a.region, b.region)
+
+
+def _overtakes(write: MemoryAccess, result: Tile, read: MemoryAccess, source: Tile) -> bool:
+    """Whether the result starts within the source, or starts no later and yet ends after it."""
+    if result.address == source.address and (
+        result.layout.strides == source.layout.strides or (result.rows, result.cols) != (source.rows, source.cols)
+    ):
+        return False  # In place: only the op's definition can tell.
+    written, needed = write.footprint.region, read.footprint.region
+    is_ahead = written.start > needed.start or written.end > needed.end
+    return is_ahead and written.end - written.start > _REPEAT_BYTES and _surely_overlap(write, read)
+
+
+def _past_tensor(program: Program, access: MemoryAccess) -> CompileWarning | None:
+    window = access.declared and access.declared.value.owner
+    whole = window.source.owner if isinstance(window, pto.PartitionViewOp) else None
+    if not isinstance(whole, pto.MakeTensorViewOp | pto.PartitionViewOp):
+        return None
+    assert isinstance(window, pto.PartitionViewOp)
+    of, op = program.footprints.of, access.instruction.op
+    shape = whole.shape if isinstance(whole, pto.MakeTensorViewOp) else whole.sizes
+    for axis, (offset, size, extent) in enumerate(zip(window.offsets, window.sizes, shape, strict=True)):
+        start = of(offset)
+        for side, excess in (
+            ("before the start", start.times(-1)),
+            ("past the end", start.plus(of(size)).plus(of(extent), -1)),
+        ):
+            if (most := _surely_reaches(excess, access.instruction)) > 0 and of(size).low > 0:
+                when = " on some iteration" * bool(excess.terms and excess.low <= 0)
+                message = (
+                    f"{op.name} {'writes' if access.role.writes else 'reads'} {side} of %{pto.name_of(window.source)}: "
+                    f"{_name(access)} leaves dimension {axis} by {int(most)}{when}"
+                )
+                return warning_at(op, message, [("the window is cut here; pto-isa checks no bounds", window)])
+    return None
+
+
+def _surely_reaches(value: Linear, instruction: Instruction) -> float:
+    """A number that the value is at least, on some run of the instruction."""
+    reached = value.low
+    if any(atom.counts for atom, _ in value.terms):
+        loops = _unconditional_loops(instruction)
+        reached = value.constant
+        for atom, factor in value.terms:
+            last = max(loops[atom].min_trip_count - 1, 0) if atom in loops else None
+            reached += factor * (atom.low if factor > 0 else atom.high) if last is None else max(factor, 0) * last
+    return reached
+
+
+def _unwritten_reads(program: Program) -> Iterator[CompileWarning]:
+    """Reads of a buffer of which no byte can have been written."""
+    written: dict[Space, set[tuple[int, int]]] = {space: set() for space in Space}
+    for instruction in program.instructions if not program.in_sections else ():
+        assert instruction.effects is not None
+        if instruction.effects.remote and Remote.ACQUIRES in instruction.effects.remote:
+            return
+        for access in instruction.accesses:
+            if (tile := access.tile) and access.role.reads and (tile.low, tile.high) not in written[access.space]:
+                fresh = not any(low < tile.high and tile.low < high for low, high in written[access.space])
+                if fresh and _needs_value(access) and not _written_on_earlier_iteration(program, access, tile):
+                    written[access.space].add((tile.low, tile.high))
+                    op = instruction.op
+                    yield warning_at(op, f"{op.name} reads {_name(access)}, which nothing has written")
+        for access in instruction.accesses:
+            if access.tile and access.role.writes:
+                written[access.space].add((access.tile.low, access.tile.high))
+
+
+def _needs_value(access: MemoryAccess) -> bool:
+    """An update of only a part, or by a callee, need not look at what was there."""
+    declared = access.declared
+    assert declared is not None
+    is_read = access.role is Role.READ or declared.must == declared.may
+    is_local = isinstance(declaration_of(declared.value).owner, pto.AllocOp)
+    return is_read and is_local and not access.footprint.region.is_empty
+
+
+def _written_on_earlier_iteration(program: Program, read: MemoryAccess, tile: Tile) -> bool:
+    """Whether a loop that may skip the read at first may write the tile."""
+    loop = read.instruction.body.loop
+    if loop is None:
+        return False
+    loop = loop.outermost
+    if read.footprint.exact and read.footprint.fixed and loop in _unconditional_loops(read.instruction).values():
+        return False
+    return any(
+        access.role.writes
+        and access.space is read.space
+        and access.tile.low < tile.high
+        and tile.low < access.tile.high
+        for instruction in program.instructions
+        if instruction.order <= loop.last_order
+        for access in instruction.accesses
+        if access.tile
+    )
+
+
+def _reused_slots(program: Program) -> Iterator[CompileWarning]:
+    """Uses of a popped tile after a later pop has landed in its slot."""
+    pops: dict[pto.Fifo, set[pto.PopOp]] = {}
+    for instruction in program.instructions:
+        if isinstance(op := instruction.op, pto.PopOp) and instruction.accesses[0].tile:
+            pops.setdefault(pto.fifo_of(op), set()).add(op)
+    for fifo, makers in pops.items():
+        slots = fifo.local_slots
+        # What only a loop of some length overwrites is right if the inputs keep that loop short.
+        stale = [
+            [use for use, age in Ages(program.function, makers, slots, length).uses.items() if age.runs == slots]
+            for length in (2, None)
+        ]
+        for user, tile in (stale[0] or stale[1])[:1]:
+            message = f"{user.name} uses %{pto.name_of(tile)} after a later pop has reused its slot"
+            fix = f"the FIFO has {slots} slot{'s' * (slots > 1)} here: give it more, or copy the tile out first"
+            if stale[0]:
+                raise error_at(user, message, [(fix, fifo.init)])
+            yield warning_at(user, f"{message}, if the loop that pops runs long enough", [(fix, fifo.init)])
