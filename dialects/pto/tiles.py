@@ -99,11 +99,17 @@ class TileType(MemoryType):
         super().__init__(text, **(fields | element_fields(element)), _fields=fields)
         self.__dict__.update(row_major=blayout == Order.ROW_MAJOR, boxed=slayout != Order.NONE_BOX)
         self.__dict__["box"] = self._box()
-        self.__dict__["nbytes"] = self._lines(rows, cols) * self._pitch()
+        self.__dict__["nbytes"] = self._lines(rows, cols) * self.pitch
 
     def replace(self, **changes: Any) -> TileType:
         """The same type but for the given constructor arguments."""
         return TileType(**(self.__dict__["_fields"] | changes))
+
+    def transposed(self) -> TileType:
+        """The type that reads the same bytes with rows and columns exchanged."""
+        other = {Order.ROW_MAJOR: Order.COL_MAJOR, Order.COL_MAJOR: Order.ROW_MAJOR, Order.NONE_BOX: Order.NONE_BOX}
+        shape = {"rows": self.cols, "cols": self.rows, "valid_rows": self.valid_cols, "valid_cols": self.valid_rows}
+        return self.replace(**shape, blayout=other[self.blayout], slayout=other[self.slayout])
 
     @property
     def layout(self) -> str:
@@ -122,7 +128,12 @@ class TileType(MemoryType):
         """The rows of boxes in that extent, or the columns if the tile is column-major."""
         return _ceil_div(rows, self.box[0]) if self.row_major else _ceil_div(cols, self.box[1])
 
-    def _pitch(self) -> int:
+    @property
+    def lines(self) -> int:
+        return self._lines(self.rows, self.cols)
+
+    @property
+    def pitch(self) -> int:
         """The bytes from one line to the next."""
         length, box_length, box_depth = (self.cols, *self.box[::-1]) if self.row_major else (self.rows, *self.box)
         padded = _ceil_div(length, box_length) * box_length + (self.compact is Compact.RowPlusOne)
@@ -132,7 +143,20 @@ class TileType(MemoryType):
     def strides(self) -> tuple[int, int]:
         """The bytes from one box to the next, down and across."""
         box_bytes = self.box[0] * self.box[1] * self.element_bits // 8
-        return (self._pitch(), box_bytes) if self.row_major else (box_bytes, self._pitch())
+        return (self.pitch, box_bytes) if self.row_major else (box_bytes, self.pitch)
+
+    def is_packed(self, rows: int | None, cols: int | None, length: int | None = None) -> bool | None:
+        """Whether the boxes of so many rows and columns follow each other with no gaps; None if that is not known.
+
+        `length` is that of the tile's lines in elements, where it is not the physical one.
+        """
+        sides = [(rows, self.rows, self.box[0]), (cols, self.cols, self.box[1])]
+        (lines, most_lines, depth), (used, whole, step) = sides if self.row_major else sides[::-1]
+        if whole <= step or (most_lines if lines is None else lines) <= depth or used == 0:
+            return True
+        if used is not None and _ceil_div(used, step) == _ceil_div(length or whole, step):
+            return True
+        return None if used is None or lines is None else False
 
     def offset_of(self, row: int, col: int) -> int:
         """The byte offset of an element."""

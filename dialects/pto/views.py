@@ -32,6 +32,14 @@ def extents_of(view: SSAValue[Any]) -> Extents:
     return [constant_of(v) if extent is None else extent for extent, v in zip(view.type.shape, given, strict=True)]
 
 
+def strides_of(view: SSAValue[Any]) -> Extents:
+    """In elements, as far as they are constants."""
+    maker = root_of(view).owner
+    if isinstance(maker, MakeTensorViewOp):
+        return [constant_of(stride) for stride in maker.strides]
+    return [None] * len(extents_of(view))
+
+
 def slot_view_of(entry: SSAValue) -> SSAValue | None:
     """For an entry of a FIFO in global memory, the view that describes the FIFO's slots."""
     owner = entry.owner
@@ -54,9 +62,9 @@ def layout_of(view: SSAValue) -> str:
         if "layout" in user.properties:
             return str(python_value(user.properties["layout"]))
     tiles = (value.type for user in users for value in user.operands if isinstance(value.type, TileType))
-    preferred = "dn" if any(tile.layout == "DN" for tile in tiles) else "nd"
+    preferred = "dn" if any(tile.layout in ("DN", "ZN") for tile in tiles) else "nd"
     if not isinstance(maker, MakeTensorViewOp):
-        return preferred if 1 in extents_of(view)[-2:] else "nd"
+        return preferred
     shape, strides = extents_of(root), [constant_of(stride) for stride in maker.strides]
     return _layout_by_strides(shape, strides, maker.ptr.type.element_bits, preferred)
 
@@ -88,6 +96,8 @@ def _layout_by_strides(shape: Extents, strides: Extents, element_bits: int, pref
     (rows, cols), (down, across) = shape[-2:], strides[-2:]
     if (cols == 1 and down == 1) or (rows == 1 and across == 1):
         return preferred  # a dense vector reads the same either way
+    if down is None and across is None:
+        return preferred
     return "dn" if down == 1 and across != 1 else "nd"
 
 

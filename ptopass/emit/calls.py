@@ -5,12 +5,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from xdsl.ir import SSAValue
-
 from ptopass.dialects import pto
-from ptopass.dialects.pto.views import layout_of
 from ptopass.emit.expressions import ATOM, ONE, PREFIX, Expr, cast, integer, scaled
-from ptopass.emit.types import packing, tile_type
+from ptopass.emit.stand_ins import StandIn, at_full_pitch, flipped, transferred_view, valid_in_both
+from ptopass.emit.types import packing
 from ptopass.emit.values import Values, View
 from ptopass.target import EVENT_IDS
 
@@ -26,11 +24,16 @@ def _pieces(template: str) -> tuple[str, tuple[tuple[Any, ...], ...]]:
 
 def render(values: Values, op: pto.PtoOp, template: str) -> str:
     text, placeholders = _pieces(template)
+    stand_ins: dict[str, StandIn] = {}
     for comma, sigil, name, how, after in placeholders:
         if sigil == "@":
             piece = _option(op, name, skip_default=how == "?")
         elif (value := op.result if name == "result" else op.operand(name)) is None:
             piece = ""
+        elif how and how[1:] in _STAND_INS:
+            if name not in stand_ins:
+                stand_ins[name] = _STAND_INS[how[1:]](values, op, name)
+            piece = stand_ins[name].type if sigil == "^" else stand_ins[name].name
         elif sigil == "^":
             piece = values.type_of(value)
         elif how:
@@ -78,44 +81,8 @@ def _workspace(values: Values, op: pto.PtoOp, name: str) -> str:
     return variable
 
 
-def _unpacked(values: Values, op: pto.PtoOp, name: str) -> str:
-    """A view that counts elements as the op's tile does."""
-    value, tile = op.operand(name), op.type_of("src" if name == "dst" else "dst")
-    if packing(tile) == (1, 1):
-        return values.exprs[value].text
-    base, shape, strides = values.view(value)
-    packed = max(len(shape) - 2 + tile.row_major, 0)
-    shape = [scaled(extent, 1 + (dim == packed)) for dim, extent in enumerate(shape)]
-    strides = [scaled(stride, 1 + (dim != packed)) for dim, stride in enumerate(strides)]
-    variable = values.code.name(f"{values.exprs[value].text}_unpacked")
-    values.tensor(variable, value.type, View(base, shape, strides), layout_of(value))
-    return variable
-
-
 def _valid_extent(values: Values, op: pto.PtoOp, name: str) -> str:
     return scaled(values.exprs[op.operand(name)], packing(op.type_of("source"))[name == "valid_col"]).text
-
-
-def _flipped(values: Values, op: pto.PtoOp, name: str) -> str:
-    """A column-major tile as the row-major one with the same bytes."""
-    value: SSAValue[Any] = op.operand(name)
-    tile, type = values.exprs[value].text, pto.physical_type_of(value)
-    flipped = type.replace(
-        rows=type.cols,
-        cols=type.rows,
-        valid_rows=type.valid_cols,
-        valid_cols=type.valid_rows,
-        blayout=pto.Order.ROW_MAJOR,
-    )
-    extents = [
-        f"{tile}.GetValid{what}()"
-        for what, known in (("Col", type.valid_cols), ("Row", type.valid_rows))
-        if known is None
-    ]
-    variable, arguments = values.code.name(f"{tile}_flipped"), f"({', '.join(extents)})" if extents else ""
-    values.code.line(f"{values.code.alias(*tile_type(flipped))} {variable}{arguments};")
-    values.code.line(f"TRESHAPE({variable}, {tile});")
-    return variable
 
 
 def _group(values: Values, op: pto.PtoOp, name: str) -> str:
@@ -150,6 +117,14 @@ def _joined(separator: str) -> Callable[[Values, pto.PtoOp, str], str]:
     return lambda values, op, name: separator.join(values.exprs[value].text for value in op.group(name))
 
 
+_STAND_INS: dict[str, Callable[[Values, pto.PtoOp, str], StandIn]] = {
+    "bursts": transferred_view,
+    "flipped": flipped,
+    "common": valid_in_both,
+    "full": at_full_pitch,
+}
+"""The forms that declare another descriptor for the operand. `^operand:form` gives its type."""
+
 _FORMS: dict[str, Callable[[Values, pto.PtoOp, str], str]] = {
     "list": _joined(", "),
     "subscripts": _joined("]["),
@@ -158,9 +133,7 @@ _FORMS: dict[str, Callable[[Values, pto.PtoOp, str], str]] = {
     "address": lambda values, op, name: f"&{values.exprs[op.operand(name)].text}",
     "bytes": lambda values, op, name: cast("__gm__ uint8_t*", values.exprs[op.operand(name)]).text,
     "workspace": _workspace,
-    "unpacked": _unpacked,
     "extent": _valid_extent,
-    "flipped": _flipped,
     "group": _group,
     "key": _array("TRandomKey"),
     "counter": _array("TRandomCounter"),

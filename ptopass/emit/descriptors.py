@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto.ops import fifo
-from ptopass.dialects.pto.rules import valid
+from ptopass.dialects.pto.ops.memory_rules import LOST_GAPS
 from ptopass.dialects.pto.views import extents_of, layout_of, root_of, slot_view_of
 from ptopass.emit.calls import render
 from ptopass.emit.expressions import ONE, ZERO, Expr, add, binary, cast, choice, integer, offset
@@ -76,9 +76,11 @@ def _at_most(extent: Expr | None, size: int) -> Expr | None:
 
 
 def _alias(values: Values, op: pto.AliasOp) -> None:
-    source, old, new = values.exprs[op.src].text, pto.physical_type_of(op.src), op.result.type
+    source, old, new = values.exprs[op.src].text, pto.physical_type_of(op.src), pto.physical_type_of(op.result)
+    if op.loses_gaps():  # Inlining may have shown more of the source than the verifier saw.
+        raise error_at(op, f"{op.name} {LOST_GAPS}")
     if isinstance(op, pto.BitcastOp):
-        values.place_tile(op.result, values.address(op.src), _valid_extents(values, op.src))
+        values.place_tile(op.result, values.address(op.src), values.valid_extents(op.src))
     elif old.nbytes != new.nbytes or packing(old) != packing(new):
         values.place_tile(op.result, values.address(op.src))
     else:
@@ -91,18 +93,8 @@ def _assign(values: Values, op: pto.AssignOp) -> None:
     values.exprs[op.result], values.types[op.result] = values.exprs[op.tile], values.type_of(op.tile)
 
 
-def _valid_extents(values: Values, tile: SSAValue[Any]) -> list[Expr]:
-    extents = []
-    for known, getter, packed in zip(valid(tile.type), ("Row", "Col"), packing(tile.type), strict=True):
-        asked = Expr(f"{values.exprs[tile].text}.GetValid{getter}()", low=0)
-        extents.append(
-            integer(known) if known is not None else asked if packed == 1 else binary(asked, "/", integer(packed))
-        )
-    return extents
-
-
 def _valid_shape(values: Values, op: pto.PtoOp) -> None:
-    extents = _valid_extents(values, op.operands[0])
+    extents = values.valid_extents(op.operands[0])
     for result, extent in zip(op.results, extents[op.name.endswith("cols") :], strict=False):
         values.bind(result, extent)
 

@@ -60,7 +60,8 @@ def tile_type(tile: TileType, role: str = "") -> tuple[str, str]:
     role = role or tile.space.capitalize()
     down, across = packing(tile)
     shape = _extents((tile.rows * down, tile.cols * across))
-    valid = _extents((tile.valid_rows and tile.valid_rows * down, tile.valid_cols and tile.valid_cols * across))
+    # A tile with a static extent of 0 has no GetValidRow or GetValidCol (common/pto_tile.hpp).
+    valid = _extents(((tile.valid_rows or 0) * down or None, (tile.valid_cols or 0) * across or None))
     full = (
         f"Tile<TileType::{role}, {tile.scalar.cpp}, {shape}, BLayout::{camel(tile.blayout)}, {valid}, "
         f"SLayout::{camel(tile.slayout)}, {tile.fractal}, PadValue::{tile.pad.name}, CompactMode::{tile.compact.name}>"

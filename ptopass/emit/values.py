@@ -12,7 +12,7 @@ from ptopass.dialects import pto
 from ptopass.dialects.pto.peers import channels_of
 from ptopass.dialects.pto.views import MAX_RANK, layout_of
 from ptopass.emit.code import Code
-from ptopass.emit.expressions import ONE, PREFIX, Expr, integer, multiply, scaled
+from ptopass.emit.expressions import ONE, PREFIX, Expr, binary, integer, multiply, scaled
 from ptopass.emit.mx_scales import holds_scales, stored
 from ptopass.emit.types import packing, plain_type, tile_type, view_type
 from ptopass.target import Arch, Space
@@ -153,13 +153,21 @@ class Values:
     def address(self, tile: SSAValue) -> Expr:
         return self.addresses.get(tile) or Expr(f"(uint64_t){self.exprs[tile].text}.data()", PREFIX)
 
+    def valid_extents(self, tile: SSAValue[Any]) -> list[Expr]:
+        extents, type = [], tile.type
+        for known, getter, packed in zip(
+            (type.valid_rows, type.valid_cols), ("Row", "Col"), packing(type), strict=True
+        ):
+            asked = Expr(f"{self.exprs[tile].text}.GetValid{getter}()", low=0)
+            extents.append(
+                integer(known) if known is not None else asked if packed == 1 else binary(asked, "/", integer(packed))
+            )
+        return extents
+
     def declare_tile(self, tile: SSAValue[Any], valid: Sequence[Expr | None] = (None, None)) -> str:
         """Run-time valid extents that are not given are those of the whole tile."""
-        type, name = tile.type, self.name(tile)
-        static, whole = (type.valid_rows, type.valid_cols), (type.rows, type.cols)
-        extents = [scaled(valid[n] or integer(whole[n]), packing(type)[n]).text for n in (0, 1) if static[n] is None]
-        arguments = f"({', '.join(extents)})" if extents else ""
-        self.code.line(f"{self.type_of(tile)} {name}{arguments};", name)
+        name = self.name(tile)
+        self.code.line(f"{self.type_of(tile)} {name}{tile_arguments(tile.type, valid)};", name)
         return name
 
     def place_tile(self, tile: SSAValue, address: Expr, valid: Sequence[Expr | None] = (None, None)) -> None:
@@ -167,6 +175,14 @@ class Values:
         self.code.line(f"TASSIGN({name}, {address.text});", name)
         if not any(_rebinds(use.operation, tile) for use in tile.uses):
             self.addresses[tile] = address
+
+
+def tile_arguments(type: pto.TileType, valid: Sequence[Expr | None]) -> str:
+    """For the constructor: the valid extents that the C++ type leaves open."""
+    static, whole = (type.valid_rows, type.valid_cols), (type.rows, type.cols)
+    given = [integer(0) if static[n] == 0 else valid[n] or integer(whole[n]) for n in (0, 1)]
+    extents = [scaled(given[n], packing(type)[n]).text for n in (0, 1) if not static[n]]
+    return f"({', '.join(extents)})" if extents else ""
 
 
 def _source_op(value: SSAValue) -> Operation:

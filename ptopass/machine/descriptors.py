@@ -110,6 +110,7 @@ def _slot(frame: Frame, op: pto.MultiTileGetOp) -> Action:
 def _subview(frame: Frame, op: pto.SubviewOp) -> Action:
     type: TileType = op.result.type
     rows, cols = op.option("sizes")
+    packed = Geometry.of(op.physical_type()).packed
 
     def cut(parent: TileHandle, row: int, col: int, valid_rows: int | None, valid_cols: int | None) -> TileHandle:
         geometry = parent.geometry
@@ -121,6 +122,7 @@ def _subview(frame: Frame, op: pto.SubviewOp) -> Action:
             cols=min(cols, geometry.cols - col),
             top=(geometry.top + row) % geometry.box_rows,
             left=(geometry.left + col) % geometry.box_cols,
+            packed=packed,
         )
         if tile.valid_rows > 0 and tile.valid_cols > 0:
             if tile.valid_rows > tile.geometry.rows or tile.valid_cols > tile.geometry.cols:
@@ -135,10 +137,13 @@ def _subview(frame: Frame, op: pto.SubviewOp) -> Action:
 def _alias(frame: Frame, op: pto.AliasOp) -> Action:
     type: TileType = op.result.type
     keeps_valid = isinstance(op, pto.BitcastOp)
+    geometry = Geometry.of(op.physical_type())._replace(rows=type.rows, cols=type.cols)
 
     def alias(tile: TileHandle) -> TileHandle:
         valid = (tile.valid_rows, tile.valid_cols) if keeps_valid and type.valid_rows is None else ()
-        return new_tile(type, tile.memory, tile.address, *valid)
+        same_bytes = new_tile(type, tile.memory, tile.address, *valid)
+        same_bytes.geometry = geometry
+        return same_bytes
 
     return frame.computing(op, alias, op.src)
 

@@ -1,6 +1,7 @@
 """The cube core's products of a matrix with a matrix or a vector."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -10,40 +11,99 @@ from ptopass.dialects.pto.definition import Option, Rule, define
 from ptopass.dialects.pto.effects import Effects, Permit, exactly
 from ptopass.dialects.pto.extents import Part, Window, cols_of, rows_of
 from ptopass.dialects.pto.families import ceil_div, tile_op
-from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
-from ptopass.dialects.pto.ops.movement_effects import pinned_by_unit_flags
+from ptopass.dialects.pto.ops.memory import has_gaps, physical_type_of, valid_of
+from ptopass.dialects.pto.ops.movement_effects import packs_by_valid_shape, pinned_by_unit_flags
 from ptopass.dialects.pto.rules import A5, FP4, FP8
 from ptopass.dialects.pto.tiles import Compact
-from ptopass.target import Arch, Pipe
+from ptopass.target import Arch, Pipe, Space
 
 MAX_EXTENT = 4095
 MX_GROUP = 32
 """The elements along K that share a scale."""
 
+_PRODUCTS = ("pto.tmatmul", "pto.tgemv")
 _PHASE = (Option("accPhase", enum("acc_phase", "unspecified partial final", "AccPhase::"), "unspecified"),)
 
 
-def _has_pitch_of(tile: SSAValue, rows: int | None, cols: int | None) -> bool | None:
-    """Whether the boxes of so many rows and columns lie side by side in the tile. None if that is not known.
+def _is_packed(tile: SSAValue[Any], rows: int | None, cols: int | None) -> bool | None:
+    """Whether so many of its rows and columns lie where the cube core looks for them; None if that is not known.
 
     The cube core knows no strides: it takes each operand to be packed by M, K and N (TMatmul.hpp).
     """
     layout = physical_type_of(tile)
-    sides = [(rows, layout.rows, layout.box[0]), (cols, layout.cols, layout.box[1])]
-    (lines, most_lines, depth), (length, pitch, step) = sides if layout.row_major else sides[::-1]
-    if pitch <= step or (most_lines if lines is None else lines) <= depth:
-        return True
-    if length is not None and ceil_div(length, step) == ceil_div(pitch, step):
-        return True
-    return None if length is None or lines is None else False
+    if layout.compact is not Compact.Normal:
+        return layout.is_packed(rows, cols)
+    length = valid_of(tile)[layout.row_major]
+    return length is None or layout.is_packed(rows, cols, length) is not False
+
+
+def _is_packed_by_its_move(tile: SSAValue[Any], arch: Arch) -> bool:
+    """Some moves pack a tile that is not compact: those that transpose bytes, and A5's out of the accumulator."""
+    users: list[Any] = [use.operation for use in tile.uses if not use.operation.name.startswith(_PRODUCTS)]
+    if tile.type.space is Space.ACC:
+        by_valid_rows = arch is A5 and tile.type.valid_rows is None
+        return by_valid_rows and any(user.name.startswith(("pto.tmov", "pto.tpush")) for user in users)
+    moves = (user for user in users if user.name in ("pto.tmov", "pto.textract"))
+    return any(packs_by_valid_shape(move, arch) for move in moves)
+
+
+class _Extents(NamedTuple):
+    m: int | None
+    k: int | None
+    n: int | None
+    widened: tuple[str, ...] = ()
+    """The factors that are multiplied at their full size, since the cube core would not find their valid part."""
+
+
+def _extents(op: Any, arch: Arch) -> _Extents:
+    """A tile that is not compact is filled whole, so more rows or columns of it give more of the result, no other."""
+    (m, k), (depth, n), widened = valid_of(op.lhs), valid_of(op.rhs), []
+    lhs, rhs, dst = op.lhs.type, op.rhs.type, op.dst.type
+    if _takes_depth_from_rhs(op):
+        return _Extents(1, depth, n)
+    if (m, n) == (lhs.rows, rhs.cols) or op.option("accPhase") != "unspecified" or "mx" in op.name:
+        return _Extents(m, k, n)
+
+    def is_plain(tile: SSAValue[Any]) -> bool:
+        return tile.type.compact is Compact.Null and not has_gaps(tile) and not _is_packed_by_its_move(tile, arch)
+
+    packed = _is_packed(op.lhs, m, k) and _is_packed(op.dst, m, n)
+    if m != 0 and not packed and lhs.rows == dst.rows and is_plain(op.lhs) and is_plain(op.dst):
+        m, widened = lhs.rows, ["lhs"]
+    room = min(dst.cols, op.bias.type.cols if op.operand("bias") else dst.cols) >= rhs.cols
+    if n != 0 and not _is_packed(op.rhs, k, n) and room and is_plain(op.rhs) and not has_gaps(op.dst):
+        n, widened = rhs.cols, [*widened, "rhs"]
+    return _Extents(m, k, n, tuple(widened))
+
+
+def _takes_depth_from_rhs(op: Any) -> bool:
+    return bool(op.name.startswith("pto.tgemv") and "mx" not in op.name)
+
+
+def _found_by_the_cube(op: Any) -> str | None:
+    m, k, n, _ = _extents(op.op, op.arch)
+    for name, rows, cols in (("lhs", m, k), ("rhs", k, n), ("dst", m, n)):
+        tile = op.op.operand(name)
+        if _is_packed(tile, rows, cols) is False and (has_gaps(tile) or not _is_packed_by_its_move(tile, op.arch)):
+            fix = (
+                "give it a tile of its own"
+                if has_gaps(tile)
+                else "give it that shape, or that valid shape and compact=1"
+            )
+            return f"takes the boxes of {name} to be packed as {rows or '?'}x{cols or '?'}, which they are not; {fix}"
+    return None
+
+
+def _cpp(template: str, op: Any, arch: Arch) -> str:
+    for name in _extents(op, arch).widened:
+        template = template.replace(f"${name}", f"${name}:full")
+    return template
 
 
 def _effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     """M and K are the valid shape of lhs, and N the valid columns of rhs. No other valid extent is looked at."""
-    (m, k), (depth, n) = valid_of(op.lhs), valid_of(op.rhs)
-    rows, inner = rows_of(op.lhs), cols_of(op.lhs)
-    if op.name.startswith("pto.tgemv") and "mx" not in op.name:
-        k, inner = depth, rows_of(op.rhs)
+    m, k, n, widened = _extents(op, arch)
+    rows, inner = rows_of(op.lhs), rows_of(op.rhs) if _takes_depth_from_rhs(op) else cols_of(op.lhs)
     result = Window(rows, cols_of(op.rhs)), m, n
     used = {op.lhs: (Window(rows, inner), m, k), op.rhs: (Window(inner, cols_of(op.rhs)), k, n), op.dst: result}
     if (acc_in := op.operand("acc_in")) is not None:
@@ -54,16 +114,12 @@ def _effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     for access in effects.accesses:
         if access.value in used:
             window, *known = used[access.value]
-            fits = _is_compact(access.value) or _has_pitch_of(access.value, *known)
+            fits = not widened and _is_packed(access.value, *known)
             access = exactly(access.value, access.role, window)._replace(may=window if fits else Part.WHOLE)
         elif access.value is op.operand("bias"):
-            access = access._replace(may=Window(1, cols_of(op.rhs)))
+            access = access._replace(may=Part.SHAPE if widened else Window(1, cols_of(op.rhs)))
         accesses.append(access)
     return pinned_by_unit_flags(op, effects._replace(accesses=tuple(accesses)), "accPhase")
-
-
-def _is_compact(tile: SSAValue[Any]) -> bool:
-    return tile.type.compact is Compact.Normal
 
 
 def _multiplies(op: Any) -> bool:
@@ -150,7 +206,7 @@ def _product_rules(is_vector: bool, scaled: bool, variant: str) -> list[Rule]:
                 lambda op: op.bias.rows == 1 and r.at_least(op.bias.cols, op.dst.valid_cols),
             )
         ]
-    return rules
+    return [*rules, Rule("tiles whose valid boxes are packed", _found_by_the_cube, contextual=True)]
 
 
 def _product(base: str, scaled: bool, variant: str) -> None:
@@ -169,7 +225,7 @@ def _product(base: str, scaled: bool, variant: str) -> None:
         refine=_effects,
         # The chip reads the scales of a tile at its address / 16, whichever tiles the op names (a5/TMatmul.hpp).
         permits=Permit.NONE if scaled else Permit.ALL,
-        cpp=f"{call}<@accPhase?>($dst, {arguments})",
+        cpp=partial(_cpp, f"{call}<@accPhase?>($dst, {arguments})"),
         rules=lambda: _product_rules(base == "tgemv", scaled, variant),
     )
 

@@ -13,7 +13,7 @@ from ptopass.dialects.pto.attributes import LayoutAttr
 from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, define
 from ptopass.dialects.pto.ops import memory_rules
 from ptopass.dialects.pto.queries import constant_of
-from ptopass.dialects.pto.tiles import MultiTileType, TileType
+from ptopass.dialects.pto.tiles import Compact, MultiTileType, TileType
 from ptopass.dialects.pto.types import INDEX, MemoryType, PartitionViewType, PointerType, TensorViewType
 
 Groups = Mapping[str, Sequence[SSAValue]]
@@ -142,15 +142,24 @@ class SubviewOp(PtoOp):
         lines = window.rows if window.row_major else window.cols
         if parent.strides == window.strides or (lines == 1 and not window.boxed and window.nbytes % 32 == 0):
             return window
-        return window.replace(rows=parent.rows, cols=parent.cols)
+        # A compact tile would take its pitch from its own valid shape.
+        compact = Compact.Null if window.compact is Compact.Normal else window.compact
+        return window.replace(rows=parent.rows, cols=parent.cols, compact=compact)
 
 
 def physical_type_of(tile: SSAValue) -> TileType:
     """The type that lays out a tile's bytes, which for a subview may be larger than its own."""
-    owner = tile.owner
-    type = owner.physical_type() if isinstance(owner, SubviewOp) else tile.type
+    while isinstance(owner := tile.owner, AssignOp):
+        tile = owner.tile
+    type = owner.physical_type() if isinstance(owner, SubviewOp | AliasOp) else tile.type
     assert isinstance(type, TileType)
     return type
+
+
+def has_gaps(tile: SSAValue[Any]) -> bool:
+    """Whether it is a window whose lines are not adjacent."""
+    own: TileType = tile.type
+    return (whole := physical_type_of(tile)) is not own and own.lines > 1 and whole.pitch != own.pitch
 
 
 def _place(tile: SSAValue) -> tuple[object, int]:
@@ -198,6 +207,27 @@ class AliasOp(PtoOp):
 
     def __init__(self, src: SSAValue, type: TileType) -> None:
         super().__init__([type], src=src)
+
+    def physical_type(self) -> TileType:
+        """Where `src` has gaps, the result has the same lines at the same pitch."""
+        new: TileType = self.result.type
+        old, whole = self.src.type, physical_type_of(self.src)
+        if whole is old or (old.lines == 1 and new != old) or not self.keeps_lines():
+            return new
+        if new.row_major != old.row_major:
+            whole = whole.transposed()
+        length = (whole.cols if new.row_major else whole.rows) * old.element_bits // new.element_bits
+        rows, cols = (whole.rows, length) if new.row_major else (length, whole.cols)
+        return new.replace(rows=rows, cols=cols, compact=whole.compact)
+
+    def keeps_lines(self) -> bool:
+        old, new = self.src.type, self.result.type
+        same_boxes = not old.boxed or (old.element_bits, old.fractal) == (new.element_bits, new.fractal)
+        return same_boxes and (old.lines, old.pitch, old.compact) == (new.lines, new.pitch, new.compact)
+
+    def loses_gaps(self) -> bool:
+        """A C++ tile's pitch is its width, so only lines that stay whole can stay apart (common/pto_tile.hpp)."""
+        return has_gaps(self.src) and not self.keeps_lines()
 
 
 class ReshapeOp(AliasOp):

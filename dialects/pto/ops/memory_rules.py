@@ -1,5 +1,6 @@
 """The constraints on the ops of `memory.py`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ptopass.dialects.pto import rules as r
@@ -11,6 +12,7 @@ from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.target import Space, alignment
 
 MAX_ALIAS_DEPTH = 64
+LOST_GAPS = "cannot regroup a window whose lines are not adjacent; copy it to a tile of its own first"
 _ALIASES = {f"pto.{name}" for name in ("subview", "treshape", "bitcast", "copy_tile_descriptor", "partition_view")}
 _DIMS = (("valid_row", "valid_rows", "rows"), ("valid_col", "valid_cols", "cols"))
 
@@ -20,9 +22,9 @@ def _declared(op: Any) -> TileType:
     return tile
 
 
-def _well_formed() -> Rule:
+def _well_formed(tile_of: Callable[[Any], TileType] = _declared, contextual: bool = False) -> Rule:
     def check(op: Any) -> str | None:
-        tile = _declared(op)
+        tile = tile_of(op)
         if not tile.boxed:
             line, length = ("row", tile.cols) if tile.row_major else ("column", tile.rows)
             size, unit = length * tile.element_bits // 8, BLOCK_BYTES // (1 + r.is_one_of(tile, r.FP4))
@@ -37,7 +39,7 @@ def _well_formed() -> Rule:
             return f"needs a tile of whole {box_rows}x{box_cols} boxes, not {tile.rows}x{tile.cols}"
         return None
 
-    return Rule("rows, or columns, of whole 32-byte blocks; or whole boxes", check)
+    return Rule("rows, or columns, of whole 32-byte blocks; or whole boxes", check, contextual)
 
 
 def _aligned() -> Rule:
@@ -166,12 +168,23 @@ def _bytes(tile: TileType) -> int:
     return tile.rows * tile.cols * tile.element_bits // 8
 
 
+def _same_bytes() -> list[Rule]:
+    def check(op: Any) -> str | None:
+        return LOST_GAPS if op.op.loses_gaps() else None
+
+    return [
+        Rule("lines of the same number and size, if src is a window with gaps between them", check, contextual=True),
+        _well_formed(lambda op: op.op.physical_type(), contextual=True),
+    ]
+
+
 def reshape() -> list[Rule]:
     return [
         _shallow(),
         r.needs("src and the result in one space", lambda op: op.src.space is op.result.space),
         r.needs("src and the result to have as many bytes", lambda op: _bytes(op.src) == _bytes(op.result)),
         r.needs("boxes in both src and the result, or in neither", lambda op: op.src.boxed == op.result.boxed),
+        *_same_bytes(),
     ]
 
 
@@ -181,6 +194,7 @@ def bitcast() -> list[Rule]:
         r.needs("another element type", lambda op: op.src.element != op.result.element),
         r.needs("types that differ in nothing else", lambda op: op.src.replace(element=op.result.element) == op.result),
         r.needs("elements no wider than those of src", lambda op: op.result.element_bits <= op.src.element_bits),
+        *_same_bytes(),
     ]
 
 

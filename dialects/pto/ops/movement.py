@@ -5,18 +5,24 @@ from typing import Any
 from ptopass.diagnostics import listed
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import AtomicAttr, GroupAxisAttr, LayoutAttr, ReluAttr, enum
+from ptopass.dialects.pto.bursts import TransferError, bursts_of
 from ptopass.dialects.pto.definition import Option, Rule
-from ptopass.dialects.pto.effects import Effects, Permit
-from ptopass.dialects.pto.extents import Part, Window, cols_of, least, rows_of
+from ptopass.dialects.pto.effects import Permit
 from ptopass.dialects.pto.families import (
-    atomic_if_asked,
     ceil_div,
     spelling,
     tile_op,
-    with_access,
 )
 from ptopass.dialects.pto.ops.memory import same_place
-from ptopass.dialects.pto.ops.movement_effects import alike, of_move, of_window, pinned_by_unit_flags, regroups
+from ptopass.dialects.pto.ops.movement_effects import (
+    alike,
+    of_load,
+    of_move,
+    of_store,
+    of_window,
+    regroups,
+)
+from ptopass.dialects.pto.ops.movement_rules import call_for_move, pitches, window_start
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP8, LOW_PRECISION
 from ptopass.target import Arch, Pipe, Space
 
@@ -97,11 +103,16 @@ def _load_rules() -> list[Rule]:
     return [r.in_space("dst", "vec mat"), _loadable("src dst"), r.same_width("src dst")]
 
 
-def _load_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
-    """It copies no more than its view holds."""
-    rows, cols, by_rows = rows_of(op.dst), cols_of(op.dst), op.dst.type.layout == "NZ"
-    filled = Window(least(rows, rows_of(op.src)), least(cols, cols_of(op.src)), by_rows=by_rows)
-    return with_access(effects, 0, may=Window(rows, cols, by_rows=True) if by_rows else Part.VALID, must=filled)
+def _moved_rightly(loads: bool) -> Rule:
+    def check(op: Any) -> str | None:
+        view, tile = (op.op.src, op.op.dst) if loads else (op.op.dst, op.op.src)
+        try:
+            bursts_of(view, tile, op.arch, loads)
+        except TransferError as error:
+            return str(error)
+        return None
+
+    return Rule("a view that has the tile's valid elements, adjacent along the tile's lines", check, contextual=True)
 
 
 tile_op(
@@ -110,9 +121,9 @@ tile_op(
     "src:view dst",
     options=(_LAYOUT,),
     pipe=Pipe.MTE2,
-    refine=_load_effects,
+    refine=of_load,
     permits=Permit.ALL,
-    cpp="TLOAD($dst, $src:unpacked)",
+    cpp="TLOAD($dst, $src:bursts)",
     rules=lambda: [
         *_load_rules(),
         r.on(
@@ -123,6 +134,7 @@ tile_op(
                 lambda op: op.dst.element_bits < 64 or op.dst.pad < 2,
             ),
         ),
+        _moved_rightly(loads=True),
     ],
 )
 tile_op(
@@ -138,11 +150,11 @@ tile_op(
 def _store_cpp(op: Any, arch: Arch) -> str:
     atomic, relu = op.option("atomicType") != "atomic_none", op.option("reluPreMode") != "no_relu"
     if op.fp:
-        return f"TSTORE_FP{'<^src, ^dst, ^fp, @atomicType, @reluPreMode>' * (atomic or relu)}($dst, $src, $fp)"
-    modes = (
-        ", ^src, ^dst, @atomicType, @reluPreMode" if relu or op.preQuantScalar else ", ^src, ^dst, @atomicType" * atomic
-    )
-    return f"TSTORE<@stPhase?{modes}>($dst:unpacked, $src, $preQuantScalar:uint64_t)"
+        modes = "<^src, ^dst:bursts, ^fp, @atomicType, @reluPreMode>" * (atomic or relu)
+        return f"TSTORE_FP{modes}($dst:bursts, $src, $fp)"
+    typed = ", ^src, ^dst:bursts, @atomicType"
+    modes = f"{typed}, @reluPreMode" if relu or op.preQuantScalar else typed * atomic
+    return f"TSTORE<@stPhase?{modes}>($dst:bursts, $src, $preQuantScalar:uint64_t)"
 
 
 def _stores_all(op: Any) -> bool:
@@ -176,6 +188,7 @@ def _store_rules() -> list[Rule]:
             ),
             r.on(A3, r.needs("at most 4095 columns", lambda op: op.src.cols <= 4095)),
         ),
+        _moved_rightly(loads=False),
     ]
 
 
@@ -186,7 +199,7 @@ tile_op(
     forms=("ins($src : * <<, $preQuantScalar : *>>) outs($dst : *)", "ins($src : * fp $fp : *) outs($dst : *)"),
     options=(_LAYOUT, _PHASE, Option("atomicType", AtomicAttr, "atomic_none"), _RELU),
     pipe=lambda op, arch: Pipe.FIX if op.src.type.space is Space.ACC else Pipe.MTE3,
-    refine=lambda op, arch, effects: pinned_by_unit_flags(op, atomic_if_asked(op, arch, effects)),
+    refine=of_store,
     permits=Permit.RELOCATE | Permit.REORDER,
     cpp=_store_cpp,
     rules=_store_rules,
@@ -208,6 +221,14 @@ def _fixpipe_modes(op: Any, always_relu: bool = False) -> str:
     return ", @reluPreMode" * (always_relu or op.option("reluPreMode") != "no_relu")
 
 
+_MOVES = {
+    "TMOV": "TMOV<@stPhase?>($dst, $src)",
+    "flipped": "TMOV($dst:flipped, $src:flipped)",
+    "TEXTRACT": "TEXTRACT($dst:common, $src, 0, 0)",
+    "TINSERT": "TINSERT($dst, $src:common, 0, 0)",
+}
+
+
 def _move_cpp(op: Any, arch: Arch) -> str:
     modes = _fixpipe_modes(op)
     if regroups(op.type_of("fp")):
@@ -216,10 +237,8 @@ def _move_cpp(op: Any, arch: Arch) -> str:
         return f"TMOV{'_FP' * (not op.option('accToVecMode'))}<@stPhase?, ^dst, ^src, ^fp{modes}>($dst, $src, $fp)"
     if modes or op.preQuantScalar:
         return f"TMOV<@stPhase?, ^dst, ^src{modes}>($dst, $src, $preQuantScalar:uint64_t)"
-    # A5 copies within vec row by row, whatever the layout.
-    if arch is A5 and all(tile.type.space is Space.VEC and tile.type.layout == "DN" for tile in (op.src, op.dst)):
-        return "TMOV($dst:flipped, $src:flipped)"
-    return "TMOV<@stPhase?>($dst, $src)"
+    call = call_for_move(op, arch)
+    return "TEXTRACT($dst, $src, 0, 0)" if call != "TMOV" and op.src.type.space is Space.MAT else _MOVES[call]
 
 
 def _regroup_fits(op: Any) -> bool:
@@ -258,6 +277,7 @@ def _move_rules() -> list[Rule]:
         ),
         r.when("with fp or a relu", lambda op: op.fp or op.option("reluPreMode") != "no_relu", r.laid_out("src", "NZ")),
         r.on(A3, _between("acc", "mat", _FULL_BOXES, r.when("with fp", lambda op: op.fp, r.laid_out("dst", "NZ")))),
+        pitches(),
     )
     return [regrouping, plain]
 
@@ -309,6 +329,8 @@ def _window_rules(small: str, large: str, *more: Rule) -> list[Rule]:
         ),
         *(r.in_range("indexRow", 0), r.in_range("indexCol", 0)),
         r.needs(f"the window to lie within {large}", fits, contextual=True),
+        pitches(),
+        window_start(),
     ]
 
 

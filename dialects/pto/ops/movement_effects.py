@@ -4,12 +4,13 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from ptopass.dialects.pto.bursts import TransferError, bursts_of
 from ptopass.dialects.pto.effects import Effects, Permit, Role, somewhere_in
 from ptopass.dialects.pto.extents import Part, Size, Window, cols_of, least, rows_of, scaled, shaped_like
-from ptopass.dialects.pto.families import SCALAR_STEPS, partly_written, touching, with_access
+from ptopass.dialects.pto.families import SCALAR_STEPS, atomic_if_asked, partly_written, touching, with_access
 from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, Compact, TileType
-from ptopass.target import Arch, Pipe, Space
+from ptopass.target import Arch, Space
 
 
 def pinned_by_unit_flags(op: Any, effects: Effects, option: str = "stPhase") -> Effects:
@@ -21,6 +22,35 @@ def in_blocks(size: Size, tile: TileType, known: int | None = None) -> Size:
     """So many elements, rounded up to whole blocks."""
     step = BLOCK_BYTES * 8 // tile.element_bits
     return size if known is not None and not known % step else scaled(size, step, step)
+
+
+def _moved(view: SSAValue, tile: SSAValue, arch: Arch, loads: bool) -> Window | None:
+    try:
+        return bursts_of(view, tile, arch, loads).window
+    except TransferError:  # The verifier or the emitter reports it.
+        return None
+
+
+def of_load(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """The last block of each line is filled up, with the pad value or with anything (tload_common.hpp)."""
+    tile, moved = op.dst.type, _moved(op.src, op.dst, arch, True)
+    must = moved or shaped_like(op.dst)
+    if tile.boxed and tile.compact is Compact.Normal:  # It is filled at its full pitch all the same.
+        return with_access(effects, 0, may=Part.WHOLE, must=Part.NOTHING)
+    if tile.boxed:
+        return touching(effects, 0, must._replace(by_rows=tile.layout == "NZ"))
+    rows, cols = valid_of(op.dst)
+    if tile.row_major:
+        may = must._replace(cols=in_blocks(must.cols, tile, cols))
+    else:
+        may = must._replace(rows=in_blocks(must.rows, tile, rows))
+    return effects if moved is None and may == must else with_access(effects, 0, may=may, must=must)
+
+
+def of_store(op: Any, arch: Arch, effects: Effects) -> Effects:
+    if moved := _moved(op.dst, op.src, arch, False):
+        effects = touching(effects, 1, moved)
+    return pinned_by_unit_flags(op, atomic_if_asked(op, arch, effects))
 
 
 def holds_scales(tile: TileType) -> bool:
@@ -48,19 +78,29 @@ def _into_scales(op: Any, effects: Effects) -> Effects:
     return effects._replace(accesses=accesses, permits=Permit.NONE)
 
 
-def _from_mat(op: Any, effects: Effects, at: tuple[SSAValue, ...] = ()) -> Effects:
+def packs_by_valid_shape(op: Any, arch: Arch) -> bool:
+    """Bytes that are transposed on the way from mat are packed, whether or not dst is compact (textract_common.hpp)."""
+    src, dst = op.src.type, op.dst.type
+    spared = arch is Arch.A3 and op.name == "pto.textract" and dst.space is Space.LEFT
+    return bool(src.rows > 1 and src.slayout is not dst.slayout and dst.element_bits == 8 and not spared)
+
+
+def _from_mat(op: Any, arch: Arch, effects: Effects, at: tuple[SSAValue, ...] = ()) -> Effects:
     """Unless dst is compact, all of it is filled, whatever its valid shape (tmov_common.hpp, textract_common.hpp)."""
     src, dst = op.src.type, physical_type_of(op.dst)
     if holds_scales(dst):
         return _into_scales(op, touching(effects, 1, shaped_like(op.dst, at)))
     whole = touching(effects, 1, Window(dst.rows, dst.cols, at))
-    if src.rows == 1 and dst.space is Space.LEFT:  # A vector is copied densely, in pieces of 512 bytes.
-        return with_access(whole, 0, may=Part.WHOLE)
-    bytes_transposed = src.boxed and src.slayout is not dst.slayout and dst.element_bits == 8
-    if bytes_transposed:  # These are packed by their valid shape, compact or not.
+    is_vector = src.rows == 1 and dst.space is Space.LEFT  # It is copied densely, in pieces of 512 bytes.
+    if is_vector or packs_by_valid_shape(op, arch):
         return with_access(whole, 0, may=Part.WHOLE)
     if dst.compact is Compact.Normal and dst.boxed:
-        return touching(effects, 1, shaped_like(op.dst, at))
+        side = (
+            max(dst.box) if src.slayout is not dst.slayout and dst.element_bits == 32 else 1
+        )  # Squares are transposed.
+        return touching(
+            effects, 1, Window(scaled(rows_of(op.dst), side, side), scaled(cols_of(op.dst), side, side), at)
+        )
     return touching(whole, 0, Part.WHOLE)
 
 
@@ -85,12 +125,11 @@ def _within_vec(op: Any, arch: Arch, effects: Effects) -> Effects:
             return with_access(partly_written(effects), 1, may=Part.SHAPE)
     else:
         may = must = Window(rows, cols)
-        if arch is Arch.A3 and not dst.row_major:
-            may = Window(dst.rows if dst.valid_rows == dst.rows else in_blocks(rows, dst, known[0]), cols)
-            may = must if known[0] == dst.rows else may
-        elif arch is Arch.A3 and known[1] != dst.cols:
-            # Where dst's type says that its rows are full, src's valid columns are not looked at.
+        # Where dst's type says that its lines are full, A3 does not look at how long src's are.
+        if arch is Arch.A3 and dst.row_major and known[1] != dst.cols:
             may = Window(rows, dst.cols if dst.valid_cols == dst.cols else in_blocks(cols, dst, known[1]))
+        elif arch is Arch.A3 and not dst.row_major and known[0] != dst.rows:
+            may = Window(dst.rows if dst.valid_rows == dst.rows else in_blocks(rows, dst, known[0]), cols)
         effects = with_access(with_access(effects, 0, may=may, must=must), 1, may=may)
     same = alike(op.src, op.dst)
     return effects._replace(copies=same, in_place=(op.src,) * same)
@@ -102,7 +141,7 @@ def of_move(op: Any, arch: Arch, effects: Effects) -> Effects:
         accesses = (somewhere_in(op.dst, Role.WRITE), somewhere_in(op.src, Role.UPDATE))
         return effects._replace(accesses=(*accesses, somewhere_in(op.fp, Role.SCRATCH)))
     if source is Space.MAT:
-        return _from_mat(op, effects)
+        return _from_mat(op, arch, effects)
     if source is Space.ACC:
         return pinned_by_unit_flags(op, _from_acc(op, arch, effects))
     if op.dst.type.space is Space.VEC:
@@ -110,15 +149,32 @@ def of_move(op: Any, arch: Arch, effects: Effects) -> Effects:
     return with_access(partly_written(effects), 1, may=Part.SHAPE)
 
 
+def _window_from_acc(op: Any, effects: Effects, at: tuple[SSAValue, ...]) -> Effects:
+    """Rows are rounded up to whole blocks of dst, and an insert into boxes copies every row (TInsert.hpp)."""
+    dst = op.dst.type
+    if op.name == "pto.textract":
+        moved = Window(rows_of(op.dst), in_blocks(cols_of(op.dst), dst, valid_of(op.dst)[1]))
+        effects = with_access(effects, 0, may=moved, must=shaped_like(op.dst))
+        return touching(effects, 1, moved._replace(at=at))
+    moved = Window(
+        op.src.type.rows if dst.boxed else rows_of(op.src), in_blocks(cols_of(op.src), dst, valid_of(op.src)[1])
+    )
+    effects = with_access(effects, 0, may=moved._replace(at=at), must=shaped_like(op.src, at))
+    return touching(effects, 1, Part.WHOLE)
+
+
 def of_window(op: Any, arch: Arch, effects: Effects) -> Effects:
+    src, dst, at = op.src.type, op.dst.type, (op.indexRow, op.indexCol)
     large, small = (1, op.dst) if op.name == "pto.textract" else (0, op.src)
-    at = (op.indexRow, op.indexCol)
-    if op.option("accToVecMode") or op.properties.get("tinsertMode"):
+    if src.space is Space.MAT:
+        return _from_mat(op, arch, effects, at)
+    # A5 copies from vec to mat as if the rows had no gaps and dst no boxes, except when it inserts an NZ tile.
+    densely = src.space is Space.VEC and dst.space is Space.MAT and (large == 1 or not src.boxed)
+    if densely or op.option("accToVecMode") or op.properties.get("tinsertMode"):
         return touching(partly_written(effects), 1, Part.SHAPE)
-    if op.src.type.space is Space.MAT:
-        return _from_mat(op, effects, at)
+    if src.space is Space.ACC:
+        return _window_from_acc(op, effects, at)
     effects = touching(effects, large, shaped_like(small, at))
-    if effects.pipe is not Pipe.V:
-        return effects
-    reboxes = arch is Arch.A3 and op.dst.type.boxed and not op.src.type.boxed
-    return effects._replace(inner_flags=SCALAR_STEPS, library_scratch=reboxes)
+    # A single element is copied on the scalar pipe (textract_common.hpp, tinsert_common.hpp).
+    by_scalars = dst.space is Space.VEC and (small.type.valid_rows, small.type.valid_cols) == (1, 1)
+    return effects._replace(inner_flags=SCALAR_STEPS) if by_scalars else effects

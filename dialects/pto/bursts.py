@@ -1,0 +1,233 @@
+"""How a view must be described for TLOAD or TSTORE to move the elements that it names.
+
+pto-isa copies bursts of adjacent elements along the tile's lines, and ignores the view's stride in that direction. It
+takes the number of bursts from the view and their length from the tile, and into or out of boxes it takes only a
+matrix (tload_common.hpp and tstore_common.hpp, in common/arch/memory for A3 and common/arch/register for A5).
+"""
+
+from itertools import pairwise
+from math import prod
+from typing import Any, NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ptopass.dialects.pto.extents import Dimension, Size, Window, least
+from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
+from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
+from ptopass.dialects.pto.views import MAX_RANK, Extents, extents_of, layout_of, strides_of
+from ptopass.target import Arch, Space
+
+_MAX_BURSTS = 4095
+_MAX_BOXING_STRIDE = 65535
+_LINES = ("column", "row")
+
+
+class TransferError(Exception):
+    """No description makes pto-isa do it rightly. The text follows the op's name."""
+
+
+class Axis(NamedTuple):
+    """A dimension of the description, in terms of the view's own."""
+
+    dims: tuple[int, ...]
+    """The dimensions that it merges. It has the stride of the last."""
+    extent: int | None
+    step: int = 1
+    """What that stride is multiplied by."""
+    cut: bool = False
+    """It ends where the tile's valid shape does, if that is sooner."""
+
+
+class Bursts(NamedTuple):
+    layout: str = ""
+    axes: tuple[Axis, ...] = ()
+    """Empty if the view is right as it stands."""
+    window: Window | None = None
+    """The part of the tile that is moved, unless that is its valid region."""
+
+
+def bursts_of(view: SSAValue[Any], tile: SSAValue[Any], arch: Arch, loads: bool) -> Bursts:
+    type: TileType = tile.type
+    stated, shape, strides, valid = layout_of(view), extents_of(view), strides_of(view), valid_of(tile)
+    if _is_stored_in_boxes(stated, len(shape), type):
+        return Bursts()
+    layout = _layout_for(type, stated, arch, loads)
+    inner, own = int(layout == "nd"), _own_axes(shape)
+    if not (inner or type.boxed) and len(shape) > 2 and (len(own) > 2 or valid[0] == 1):
+        # Here pto-isa sets the matrices of the leading dimensions side by side.
+        _check_adjacent(strides[-2], shape[-2], type, inner)
+        return Bursts(layout, _as_written(shape) if stated != layout else ())
+    axes = _reshaped(own, strides, valid, type)
+    reshaped = axes is not None
+    matrix_only = type.boxed or not inner or (type.space is Space.MAT and type.rows == 1)
+    if axes is None:
+        axes = _cut(_merged(own, strides, valid[0], matrix_only, loads), valid)
+    along, across = (axes[-1], axes[-2]) if inner else (axes[-2], axes[-1])
+    length = 1 if valid[inner] == 1 else along.extent
+    _check_adjacent(_stride(along, strides), length, type, inner)
+    if stated != layout and _stride(along, strides) is None and 1 not in (length, across.extent):
+        raise TransferError(_not_adjacent(type, inner, f"the view has the layout {stated}"))
+    by_view = _sized_by_view(type, arch, loads, inner)
+    _check_room(axes, valid, type, by_view, arch, loads)
+    if arch is Arch.A3 and type.space is not Space.ACC:
+        _check_a3_limits(tile, valid[inner], _stride(across, strides), across, loads)
+    relabelled = stated != layout and (loads or type.boxed or 1 not in (type.rows, type.cols))
+    squeezed = matrix_only and len(axes) == 2 and any(extent != 1 for extent in shape[:-2])
+    changed = reshaped or relabelled or squeezed or axes[-1].cut or axes[-2].cut
+    window = None if reshaped else _window(view, tile, axes, valid, by_view)
+    return Bursts(layout, axes if changed else (), window)
+
+
+def _is_stored_in_boxes(layout: str, rank: int, tile: TileType) -> bool:
+    """Such a view is passed on as it is, since its strides do not describe its elements."""
+    if layout.startswith("mx") or (tile.boxed and tile.dtype == "f8E8M0"):
+        return True
+    if layout == "nz" and tile.layout != "NZ" and rank != MAX_RANK:
+        raise TransferError(f"needs an NZ tile for a view with the layout nz, not one that is {tile.layout}")
+    return layout == "nz" and tile.layout == "NZ"
+
+
+def _layout_for(tile: TileType, stated: str, arch: Arch, loads: bool) -> str:
+    if not tile.boxed or (not loads and tile.space is not Space.ACC and 1 in (tile.rows, tile.cols)):
+        return "nd" if tile.row_major else "dn"
+    if tile.space is Space.ACC:
+        return "nd"
+    if not loads or tile.space is not Space.MAT or tile.layout not in ("NZ", "ZN"):
+        wanted = (
+            "a view with the layout nz for an NZ" if tile.layout == "NZ" else f"another layout than {tile.layout} for a"
+        )
+        raise TransferError(f"needs {wanted} tile in {tile.space}")
+    if tile.fractal != 512 or tile.element_bits == 64:
+        raise TransferError("fills boxes only with fractal=512 and elements of at most 32 bits")
+    return "dn" if tile.layout == "ZN" or (arch is Arch.A5 and stated == "dn") else "nd"
+
+
+def _as_written(shape: Extents) -> tuple[Axis, ...]:
+    return tuple(Axis((dim,), extent) for dim, extent in enumerate(shape))
+
+
+def _own_axes(shape: Extents) -> tuple[Axis, ...]:
+    """At least one for the rows, and one for the columns. Other dimensions of one element are left out."""
+    *leading, columns = _as_written(shape)
+    rows = [axis for axis in leading if axis.extent != 1] or leading[-1:] or [Axis((0,), 1, shape[0] or 1)]
+    return (*rows, columns)
+
+
+def _stride(axis: Axis, strides: Extents) -> int | None:
+    stride = strides[axis.dims[-1]]
+    return stride and stride * axis.step
+
+
+def _count(axes: tuple[Axis, ...]) -> int | None:
+    extents = [axis.extent for axis in axes if axis.extent is not None]
+    return prod(extents) if len(extents) == len(axes) else None
+
+
+def _joined(axes: tuple[Axis, ...], strides: Extents) -> Axis | None:
+    """One axis in the place of several, if their elements are evenly spaced."""
+    for outer, inner in pairwise(axes):
+        stride = _stride(inner, strides)
+        if stride is None or inner.extent is None or _stride(outer, strides) != stride * inner.extent:
+            return None
+    return Axis(tuple(dim for axis in axes for dim in axis.dims), _count(axes))
+
+
+def _reshaped(axes: tuple[Axis, ...], strides: Extents, valid: Extents, tile: TileType) -> tuple[Axis, ...] | None:
+    """For a view that has the tile's valid elements in another shape, which are then taken row by row."""
+    (rows, cols), (height, width) = valid, (_count(axes[:-1]), axes[-1].extent)
+    if height == 1 != width and tile.cols == 1:
+        return axes[-1]._replace(cut=width is not None and (rows is None or rows < width)), axes[0]
+    if not (rows and cols and height and width) or height == rows or height * width != rows * cols:
+        return None
+    line = _joined(tuple(axis for axis in axes if axis.extent != 1), strides)
+    if line is None:
+        raise TransferError(f"cannot take a {height}x{width} view with gaps for {rows}x{cols} valid elements")
+    return Axis(line.dims, rows, cols), Axis(line.dims, cols)
+
+
+def _merged(
+    axes: tuple[Axis, ...], strides: Extents, rows: int | None, matrix_only: bool, loads: bool
+) -> tuple[Axis, ...]:
+    height = _count(axes[:-1])
+    if len(axes) == 2 or not (matrix_only or (height is not None and rows is not None and height > rows)):
+        return axes
+    if joined := _joined(axes[:-1], strides):
+        return joined, axes[-1]
+    if height is None and not loads:
+        return axes  # The leading extents may be 1 at run time.
+    raise TransferError("needs a view whose rows are evenly spaced; move each matrix of it on its own")
+
+
+def _cut(axes: tuple[Axis, ...], valid: Extents) -> tuple[Axis, ...]:
+    """Where the view's extent is not known, it is trusted to be the tile's."""
+
+    def cut(axis: Axis, limit: int | None) -> Axis:
+        return axis._replace(cut=True) if axis.extent is not None and (limit is None or limit < axis.extent) else axis
+
+    return (*((cut(axes[0], valid[0]),) if len(axes) == 2 else axes[:-1]), cut(axes[-1], valid[1]))
+
+
+def _sized_by_view(tile: TileType, arch: Arch, loads: bool, inner: int) -> tuple[bool, bool]:
+    """Whether the rows, and the columns, are counted in the view and not in the tile."""
+    if tile.space is Space.ACC:
+        return False, False
+    if tile.boxed and loads:
+        return (True, True) if arch is Arch.A3 else (not tile.row_major, tile.row_major)
+    return bool(inner), not inner
+
+
+def _window(
+    view: SSAValue, tile: SSAValue, axes: tuple[Axis, ...], valid: Extents, by_view: tuple[bool, bool]
+) -> Window | None:
+    sizes: list[Size] = []
+    for number, group in enumerate((axes[:-1], axes[-1:])):
+        own, given = Dimension(tile, number), Dimension(view, number)
+        if not by_view[number] or (valid[number] is not None and _count(group) == valid[number]):
+            sizes.append(own)
+        else:
+            sizes.append(least(own, given) if group[0].cut else given)
+    return None if sizes == [Dimension(tile, 0), Dimension(tile, 1)] else Window(sizes[0], sizes[1])
+
+
+def _not_adjacent(tile: TileType, inner: int, reason: str) -> str:
+    other = {"ND": "DN", "DN": "ND", "NZ": "ZN", "ZN": "NZ"}.get(tile.layout, "ND")
+    hint = "" if tile.space is Space.ACC else f"; use a view in which they are, or a tile laid out {other}"
+    return f"needs the elements of each {_LINES[inner]} to be adjacent for this {tile.layout} tile, but {reason}{hint}"
+
+
+def _check_adjacent(stride: int | None, length: int | None, tile: TileType, inner: int) -> None:
+    if stride not in (None, 1) and length != 1:
+        raise TransferError(_not_adjacent(tile, inner, f"in the view they are {stride} apart"))
+
+
+def _check_room(
+    axes: tuple[Axis, ...], valid: Extents, tile: TileType, by_view: tuple[bool, bool], arch: Arch, loads: bool
+) -> None:
+    """What is counted in the tile would reach beyond a smaller view, and A5 compares static shapes."""
+    compared = arch is Arch.A5 and loads and tile.space is Space.VEC and tile.row_major and tile.valid_rows is not None
+    for number, extent in enumerate((_count(axes[:-1]), axes[-1].extent)):
+        wanted = valid[number]
+        if extent is not None and wanted is not None and extent < wanted and (compared or not by_view[number]):
+            what = _LINES[1 - number]
+            raise TransferError(f"needs a view with all {wanted} valid {what}s of the tile, not {extent}")
+
+
+def _check_a3_limits(tile: SSAValue[Any], length: int | None, pitch: int | None, across: Axis, loads: bool) -> None:
+    """A3 is given the gap between bursts, not their stride, and between mat and global memory in whole blocks."""
+    type = physical_type_of(tile)
+    several = across.extent != 1 and pitch is not None
+    if type.boxed:
+        if several and not 0 <= (pitch or 0) <= _MAX_BOXING_STRIDE:
+            raise TransferError(f"on A3 fills boxes only from lines at most {_MAX_BOXING_STRIDE} apart, not {pitch}")
+        return
+    if several and length is not None and (pitch or 0) < length:
+        raise TransferError(f"on A3 cannot move lines of {length} elements that are only {pitch} apart in the view")
+    lines = type.rows if loads and type.space is Space.VEC and type.row_major else across.extent
+    if (lines or 0) > _MAX_BURSTS:
+        raise TransferError(f"on A3 moves at most {_MAX_BURSTS} lines at once, not {lines}")
+    if type.space is Space.MAT and not (loads and 1 in (type.rows, type.cols)):
+        sizes = (length or 0, (pitch or 0) * several)
+        if any(size * type.element_bits // 8 % BLOCK_BYTES for size in sizes):
+            raise TransferError(
+                f"on A3 needs lines whose length and stride are multiples of {BLOCK_BYTES} bytes in mat"
+            )

@@ -1,0 +1,147 @@
+"""What pto-isa's copies between tiles would get wrong, or fail to build, though the tiles' own types look right."""
+
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ptopass.dialects.pto import rules as r
+from ptopass.dialects.pto.definition import Rule
+from ptopass.dialects.pto.ops.memory import has_gaps, physical_type_of, valid_of
+from ptopass.dialects.pto.rules import A3, A5
+from ptopass.dialects.pto.tiles import BLOCK_BYTES, Compact
+from ptopass.target import Arch, Space
+
+
+def is_full(tile: SSAValue[Any]) -> bool:
+    return valid_of(tile) == (tile.type.rows, tile.type.cols)
+
+
+def is_short(tile: SSAValue[Any]) -> bool:
+    """Whether its valid boxes would certainly lie elsewhere if they were packed."""
+    return physical_type_of(tile).is_packed(*valid_of(tile)) is False
+
+
+def _shape(tile: SSAValue) -> tuple[int, int]:
+    type = physical_type_of(tile)
+    return type.rows, type.cols
+
+
+def call_for_move(op: Any, arch: Arch) -> str:
+    """The call that copies rightly: `TMOV`, `flipped` for that on transposed tiles, `TEXTRACT` or `TINSERT`.
+
+    TMOV wants one physical shape from mat and on A3, and within vec it steps from row to row by the row stride, which
+    a column-major tile lacks (TMov.hpp).
+    """
+    src, dst = op.src.type, op.dst.type
+    one_shape = _shape(op.src) == _shape(op.dst)
+    if src.space is Space.MAT:
+        return "TMOV" if one_shape or dst.space not in (Space.LEFT, Space.RIGHT) else "TEXTRACT"
+    if not (src.space is dst.space is Space.VEC and src.layout == dst.layout):
+        return "TMOV"
+    if src.layout == "DN":
+        return "TMOV" if arch is A3 and (dst.cols == 1 or (is_full(op.src) and is_full(op.dst))) else "flipped"
+    if src.layout == "NZ":
+        if arch is A3 and one_shape and is_full(op.src) and is_full(op.dst) and not has_gaps(op.dst):
+            return "TMOV"
+    elif arch is A5 or one_shape or src.boxed:
+        return "TMOV"
+    return "TEXTRACT" if physical_type_of(op.src).pitch >= physical_type_of(op.dst).pitch else "TINSERT"
+
+
+def _copied_within_vec(op: Any) -> str | None:
+    src, dst, call = op.op.src, op.op.dst, call_for_move(op.op, op.arch)
+    layouts = op.src.layout, op.dst.layout
+    if op.src.element_bits != op.dst.element_bits:
+        return "needs src and dst to have elements of one size; use tcvt to convert them"
+    if layouts[0] != layouts[1]:
+        if op.arch is A5 and layouts in (("ND", "NZ"), ("ND", "ZN")):
+            packs = op.dst.compact is Compact.Null and is_short(dst)
+            return (
+                "packs the boxes of dst by its valid shape, so that must span it, or dst be compact" if packs else None
+            )
+        return f"on {op.arch.upper()} cannot change the layout from {layouts[0]} to {layouts[1]} within vec"
+    if call in ("TEXTRACT", "TINSERT"):
+        widths = valid_of(src)[1], valid_of(dst)[1]
+        whole_pairs = op.src.element_bits > 8 or not any(width is None or width % 2 for width in widths)
+        if op.src.element_bits == 64 or op.src.element != op.dst.element or (op.arch is A3 and not whole_pairs):
+            return "between these tiles needs one element type of at most 32 bits, and rows of an even number of bytes"
+    elif op.arch is A3 and _shape(src) != _shape(dst):
+        return "on A3 needs column-major or boxed windows to be cut from tiles of one shape"
+    elif op.src.boxed and op.src.layout != "NZ":
+        known = (*valid_of(src), *valid_of(dst))
+        if has_gaps(src) or has_gaps(dst) or not all(map(r.agree, known, (op.src.rows, op.src.cols) * 2)):
+            return f"copies {op.src.layout} tiles only whole"
+    return None
+
+
+def _filled_from_mat(op: Any) -> str | None:
+    if has_gaps(op.op.dst):
+        return f"fills dst densely, so it cannot be a window with gaps; give it a tile of its own in {op.dst.space}"
+    if op.dst.space not in (Space.LEFT, Space.RIGHT):
+        return None
+    if op.src.rows == 1 and op.dst.space is Space.LEFT and op.src.row_major:
+        step = 512 * 8 // op.src.element_bits
+        whole = not op.src.cols % step and not op.dst.cols % step
+        return None if whole else f"copies a vector in pieces of 512 bytes, so needs a multiple of {step} columns"
+    return None
+
+
+def _read_from_acc(op: Any) -> str | None:
+    """Only a store, and A5 on the way to vec, know that an accumulator may be compact (TMov.hpp, TExtract.hpp)."""
+    src, dst, name = op.op.src, op.op.dst, op.op.name
+    knows_compact = op.arch is A5 and not op.dst.boxed and name != "pto.tinsert"
+    if op.src.compact is Compact.Normal and not knows_compact and is_short(src):
+        return "reads src at its full pitch, so it cannot be compact and have fewer valid rows"
+    if name == "pto.textract":
+        return None
+    by_valid_shape = op.arch is A5 and not op.dst.boxed and op.src.valid_rows is not None
+    if (has_gaps(src) and not by_valid_shape) or (has_gaps(dst) and op.arch is A3 and name == "pto.tmov"):
+        return "copies every row of the accumulator, so cannot take a window of its rows; use textract or tinsert"
+    return None
+
+
+def _by_route(op: Any) -> str | None:
+    if op.src.space is Space.MAT:
+        return _filled_from_mat(op)
+    if op.src.space is Space.ACC:
+        return _read_from_acc(op)
+    if op.dst.space is not Space.VEC:
+        return None
+    return _copied_within_vec(op) if op.op.name == "pto.tmov" else _window_within_vec(op)
+
+
+def _window_within_vec(op: Any) -> str | None:
+    small, large = ("dst", "src") if op.op.name == "pto.textract" else ("src", "dst")
+    if op.src.layout != op.dst.layout or op.src.layout not in ("ND", "NZ"):
+        return "within vec needs two ND or two NZ tiles"
+    (rows, cols), (most_rows, most_cols) = _shape(op.op.operand(small)), _shape(op.op.operand(large))
+    if cols > most_cols or (rows > most_rows and (op.arch is A3 or not op.src.boxed)):
+        return f"needs {small} to be no larger than {large}, counting all of a tile that it is a window of"
+    return None
+
+
+def _starts_on_a_box(op: Any) -> str | None:
+    """The headers divide the indices, and drop the remainders."""
+    extracts = op.op.name == "pto.textract"
+    large, small = (op.src, op.dst) if extracts else (op.dst, op.src)
+    steps = 1, 1
+    if op.src.space is Space.MAT and op.src.boxed and op.dst.space is not Space.SCALING:
+        steps = large.box
+    elif op.src.space is Space.VEC and op.dst.space is Space.VEC and r.valid(small) == (1, 1):
+        return None
+    elif large.boxed and large.space is not Space.SCALING and op.dst.space is not Space.SCALING:
+        steps = 1, large.box[1]
+    elif op.arch is A3 and large.space is Space.VEC:
+        steps = 1, BLOCK_BYTES * 8 // large.element_bits
+    for name, step in zip(("indexRow", "indexCol"), steps, strict=True):
+        if (op.constant(name) or 0) % step:
+            return f"needs {name} to be a multiple of {step} here, not {op.constant(name)}"
+    return None
+
+
+def pitches() -> Rule:
+    return Rule("layouts and windows whose pitch pto-isa follows", _by_route, contextual=True)
+
+
+def window_start() -> Rule:
+    return Rule("a window that starts on a box, or in A3's vec on a block", _starts_on_a_box, contextual=True)

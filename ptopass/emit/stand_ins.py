@@ -1,0 +1,105 @@
+"""Descriptors that are declared for one call, where pto-isa would do the wrong thing with the operand's own."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from typing import Any, NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ptopass.diagnostics import error_at
+from ptopass.dialects import pto
+from ptopass.dialects.pto.bursts import Axis, TransferError, bursts_of
+from ptopass.dialects.pto.ops.memory import valid_of
+from ptopass.dialects.pto.views import layout_of
+from ptopass.emit.expressions import Expr, binary, cast, choice, integer, multiply, scaled
+from ptopass.emit.types import packing, tile_type
+from ptopass.emit.values import Values, View, tile_arguments
+
+
+class StandIn(NamedTuple):
+    name: str
+    type: str
+
+
+def _least(first: Expr, second: Expr) -> Expr:
+    if first.constant is not None and second.constant is not None:
+        return integer(min(first.constant, second.constant))
+    return choice(binary(first, "<", second), first, second)
+
+
+def _valid(values: Values, tile: SSAValue[Any]) -> list[Expr]:
+    """As `int64_t`, and as constants where they are known."""
+    extents = zip(valid_of(tile), values.valid_extents(tile), strict=True)
+    return [cast("int64_t", asked) if known is None else integer(known) for known, asked in extents]
+
+
+def _described(values: Values, view: View, axes: Sequence[Axis], valid: Sequence[Expr]) -> View:
+    shape = []
+    for number, axis in enumerate(axes):
+        extent = (
+            reduce(multiply, (view.shape[dim] for dim in axis.dims)) if axis.extent is None else integer(axis.extent)
+        )
+        if axis.cut and (extent := _least(valid[number == len(axes) - 1], extent)).constant is None:
+            name = values.code.name("cols" if number == len(axes) - 1 else "rows")
+            values.code.line(f"int64_t {name} = {extent.text};", name)
+            extent = Expr(name)
+        shape.append(Expr("0") if extent.constant == 0 else extent)  # A static extent must be positive.
+    return View(view.base, shape, [scaled(view.strides[axis.dims[-1]], axis.step) for axis in axes])
+
+
+def transferred_view(values: Values, op: pto.PtoOp, name: str) -> StandIn:
+    """The view of a load or store as `bursts.py` describes it, counting elements as the op's tile does."""
+    value, tile = op.operand(name), op.operand("src" if name == "dst" else "dst")
+    try:
+        bursts = bursts_of(value, tile, values.arch, loads=name == "src")
+    except TransferError as error:  # Inlining may have shown more of the view than the verifier saw.
+        raise error_at(op, f"{op.name} {error}") from None
+    packed = prod(packing(tile.type)) > 1
+    if not bursts.axes and not packed:
+        return StandIn(values.exprs[value].text, values.type_of(value))
+    view = values.view(value)
+    if bursts.axes:
+        view = _described(values, view, bursts.axes, _valid(values, tile))
+    if packed:
+        along = max(len(view.shape) - 2 + tile.type.row_major, 0)
+        shape = [scaled(extent, 1 + (dim == along)) for dim, extent in enumerate(view.shape)]
+        view = View(view.base, shape, [scaled(stride, 1 + (dim != along)) for dim, stride in enumerate(view.strides)])
+    variable = values.code.name(f"{values.exprs[value].text}_{'unpacked' if packed else 'moved'}")
+    return StandIn(variable, values.tensor(variable, value.type, view, bursts.layout or layout_of(value)))
+
+
+def _alias(values: Values, tile: SSAValue, suffix: str, type: pto.TileType, valid: Sequence[Expr]) -> StandIn:
+    """Another descriptor at the tile's address."""
+    own = values.exprs[tile].text
+    alias = StandIn(values.code.name(f"{own}_{suffix}"), values.code.alias(*tile_type(type)))
+    values.code.line(f"{alias.type} {alias.name}{tile_arguments(type, valid)};")
+    if type.nbytes == pto.physical_type_of(tile).nbytes:
+        values.code.line(f"TRESHAPE({alias.name}, {own});")
+    else:
+        values.code.line(f"TASSIGN({alias.name}, {values.address(tile).text});")
+    return alias
+
+
+def flipped(values: Values, op: pto.PtoOp, name: str) -> StandIn:
+    """A column-major tile as the row-major one with the same bytes."""
+    tile = op.operand(name)
+    return _alias(values, tile, "flipped", pto.physical_type_of(tile).transposed(), values.valid_extents(tile)[::-1])
+
+
+def valid_in_both(values: Values, op: pto.PtoOp, name: str) -> StandIn:
+    """A tile of a copy, with no more lines than its own, and valid as far as both tiles are."""
+    tile = op.operand(name)
+    type, own = pto.physical_type_of(tile), tile.type
+    valid = [*map(_least, _valid(values, op.operand("src")), _valid(values, op.operand("dst")))]
+    lines = {"rows": own.rows} if own.row_major else {"cols": own.cols}
+    type = type.replace(**lines, valid_rows=valid[0].constant, valid_cols=valid[1].constant)
+    return _alias(values, tile, "common", type, valid)
+
+
+def at_full_pitch(values: Values, op: pto.PtoOp, name: str) -> StandIn:
+    """The left factor with all its rows valid, or the right one with all its columns."""
+    tile = op.operand(name)
+    type = pto.physical_type_of(tile)
+    type = type.replace(valid_rows="all") if name == "lhs" else type.replace(valid_cols="all")
+    return _alias(values, tile, "full", type, values.valid_extents(tile))
