@@ -206,6 +206,11 @@ def _holds_spread_scales(op: Any) -> bool:
     return bool(op.src.nbytes >= ceil_div(min(op.src.valid_rows or 1, 256), 8) * REPEAT_BYTES)
 
 
+def _has_adjacent_scales(op: Any) -> bool:
+    """a5/TQuant.hpp ignores their pitch."""
+    return not op.fp.row_major or op.fp.rows == 1 or v.largest(op, "dst")[0] <= 1
+
+
 def _has_sign_of_scheme(op: Any) -> bool:
     return bool(op.dst.dtype == ("i8" if op.option("quant_type") == "INT8_SYM" else "ui8"))
 
@@ -228,6 +233,7 @@ vector_op(
         *(r.in_space("src fp offset tmp dst", "vec"), r.elements("src offset tmp", "f32"), r.elements("dst", "i8")),
         r.needs("dst of i8 for INT8_SYM, and of ui8 for INT8_ASYM", _has_sign_of_scheme),
         *(r.same_valid("src dst"), r.laid_out("src dst", "ND"), _same_type("fp", "offset")),
+        r.on(A5, v.in_context("the values of fp to be adjacent, in a column or a row", _has_adjacent_scales)),
         r.on(
             A3,
             r.needs("a tmp if src has a run-time valid shape", lambda op: op.tmp or None not in r.valid(op.src)),
@@ -261,6 +267,9 @@ vector_op(
     rules=lambda: [
         *(r.in_space("src scale offset dst", "vec"), r.elements("src", "i8 i16"), v.signed("src")),
         *(r.elements("scale offset dst", "f32"), r.laid_out("src dst", "ND"), _same_type("scale", "offset")),
+        v.in_context(
+            "scale to have a row for each valid row of dst", lambda op: r.at_least(op.scale.rows, v.known(op, "dst")[0])
+        ),
         r.on(A5, v.in_context("dst to have room for its valid columns in multiples of 64", _holds_whole_repeats)),
     ],
 )

@@ -52,11 +52,16 @@ def _partial_rules(indexed: bool) -> list[Rule]:
     def one_is_whole(op: Any) -> bool:
         return any(all(map(r.agree, v.known(op, source), v.known(op, "dst"))) for source in ("src0", "src1"))
 
+    def one_is_larger(op: Any) -> bool:
+        first, second = v.known(op, "src0"), v.known(op, "src1")
+        return 0 in first + second or all(map(r.at_least, first, second)) or all(map(r.at_least, second, first))
+
     tiles, indices = "src0 src1 dst", "src0Idx src1Idx dstIdx"
     rules = [
         *(r.in_space(tiles, "vec"), r.same_element(tiles), r.laid_out(tiles, "ND")),
         r.elements("dst", FLOATS) if indexed else r.elements("dst", NUMBERS, "i8 bf16"),
         v.in_context("no source's valid shape to exceed that of dst", covered),
+        r.on(A5, v.in_context("one source to be valid wherever the other is", one_is_larger)),
         r.on(
             A3,
             *[v.signed("dst")] * (not indexed),
