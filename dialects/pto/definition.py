@@ -162,6 +162,15 @@ class Rule(NamedTuple):
     """It does look further: at constants, or at other ops."""
 
 
+class Retyped(NamedTuple):
+    """A C++ tile at an operand's address, which the call takes in the operand's place."""
+
+    type: TileType
+    rows: str = ""
+    cols: str = ""
+    """The valid extents that the type leaves open, written as `Definition.cpp` is."""
+
+
 @dataclass(eq=False)
 class Definition:
     mnemonic: str
@@ -194,6 +203,8 @@ class Definition:
     `$x:form` is a cast or a form from `emit/calls.py`. Arguments that are absent are dropped.
     Empty for an op that `legalise` or the emitter itself deals with.
     """
+    stand_ins: Callable[[Any, Arch], Mapping[str, Retyped]] | None = None
+    """For the operands whose own type pto-isa would refuse or get wrong. `$x:own` is still the operand itself."""
     lower: Callable[[Any], list[PtoOp] | None] | None = None
     """What `legalise` does to it: gives the ops to put in its place, or None if it stays."""
     rules: Callable[[], list[Rule]] = list

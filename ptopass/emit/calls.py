@@ -1,13 +1,13 @@
 """Fills in the C++ template of an op's definition."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
 from ptopass.dialects import pto
 from ptopass.emit.expressions import ATOM, ONE, PREFIX, Expr, cast, integer, scaled
-from ptopass.emit.stand_ins import StandIn, at_full_pitch, flipped, transferred_view, valid_in_both
+from ptopass.emit.stand_ins import StandIn, at_full_pitch, flipped, tile_alias, transferred_view, valid_in_both
 from ptopass.emit.types import packing
 from ptopass.emit.values import Values, View
 from ptopass.target import EVENT_IDS
@@ -22,15 +22,24 @@ def _pieces(template: str) -> tuple[str, tuple[tuple[Any, ...], ...]]:
     return first, tuple(tuple(rest[at : at + 5]) for at in range(0, len(rest), 5))
 
 
-def render(values: Values, op: pto.PtoOp, template: str) -> str:
+def declare_stand_ins(values: Values, op: pto.PtoOp) -> dict[str, StandIn]:
+    """Those that the op's definition asks for."""
+    wanted = op.definition.stand_ins(op, values.arch) if op.definition.stand_ins else {}
+    return {
+        name: tile_alias(values, op.operand(name), "view", type, [Expr(render(values, op, text)) for text in valid])
+        for name, (type, *valid) in wanted.items()
+    }
+
+
+def render(values: Values, op: pto.PtoOp, template: str, declared: Mapping[str, StandIn] | None = None) -> str:
     text, placeholders = _pieces(template)
-    stand_ins: dict[str, StandIn] = {}
+    stand_ins = dict(declared) if declared else {}
     for comma, sigil, name, how, after in placeholders:
         if sigil == "@":
             piece = _option(op, name, skip_default=how == "?")
         elif (value := op.result if name == "result" else op.operand(name)) is None:
             piece = ""
-        elif how and how[1:] in _STAND_INS:
+        elif (how[1:] in _STAND_INS) if how else (declared and name in declared):
             if name not in stand_ins:
                 stand_ins[name] = _STAND_INS[how[1:]](values, op, name)
             piece = stand_ins[name].type if sigil == "^" else stand_ins[name].name
@@ -126,6 +135,7 @@ _STAND_INS: dict[str, Callable[[Values, pto.PtoOp, str], StandIn]] = {
 """The forms that declare another descriptor for the operand. `^operand:form` gives its type."""
 
 _FORMS: dict[str, Callable[[Values, pto.PtoOp, str], str]] = {
+    "own": lambda values, op, name: values.exprs[op.operand(name)].text,
     "list": _joined(", "),
     "subscripts": _joined("]["),
     "types": lambda values, op, name: ", ".join(map(values.type_of, op.group(name))),

@@ -12,7 +12,7 @@ from ptopass.dialects import pto
 from ptopass.dialects.arith import SCALAR_OPS
 from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.emit import arithmetic
-from ptopass.emit.calls import render
+from ptopass.emit.calls import declare_stand_ins, render
 from ptopass.emit.descriptors import EMITTERS
 from ptopass.emit.expressions import ATOM, PREFIX, Expr, binary, choice
 from ptopass.emit.values import Values
@@ -73,9 +73,9 @@ class FunctionEmitter(Values):
         fills_result = isinstance(template, str) and "$result" in template
         if fills_result:
             self.declare(op.results)
-        *statements, last = render(self, op, template if isinstance(template, str) else template(op, self.arch)).split(
-            "; "
-        )
+        stand_ins = declare_stand_ins(self, op) if op.definition.stand_ins else None
+        text = template if isinstance(template, str) else template(op, self.arch)
+        *statements, last = render(self, op, text, stand_ins).split("; ")
         for statement in statements:
             self._statement(statement)
         if fills_result or not op.results:

@@ -69,7 +69,7 @@ def transferred_view(values: Values, op: pto.PtoOp, name: str) -> StandIn:
     return StandIn(variable, values.tensor(variable, value.type, view, bursts.layout or layout_of(value)))
 
 
-def _alias(values: Values, tile: SSAValue, suffix: str, type: pto.TileType, valid: Sequence[Expr]) -> StandIn:
+def tile_alias(values: Values, tile: SSAValue, suffix: str, type: pto.TileType, valid: Sequence[Expr]) -> StandIn:
     """Another descriptor at the tile's address."""
     own = values.exprs[tile].text
     alias = StandIn(values.code.name(f"{own}_{suffix}"), values.code.alias(*tile_type(type)))
@@ -84,7 +84,9 @@ def _alias(values: Values, tile: SSAValue, suffix: str, type: pto.TileType, vali
 def flipped(values: Values, op: pto.PtoOp, name: str) -> StandIn:
     """A column-major tile as the row-major one with the same bytes."""
     tile = op.operand(name)
-    return _alias(values, tile, "flipped", pto.physical_type_of(tile).transposed(), values.valid_extents(tile)[::-1])
+    return tile_alias(
+        values, tile, "flipped", pto.physical_type_of(tile).transposed(), values.valid_extents(tile)[::-1]
+    )
 
 
 def valid_in_both(values: Values, op: pto.PtoOp, name: str) -> StandIn:
@@ -94,7 +96,7 @@ def valid_in_both(values: Values, op: pto.PtoOp, name: str) -> StandIn:
     valid = [*map(_least, _valid(values, op.operand("src")), _valid(values, op.operand("dst")))]
     lines = {"rows": own.rows} if own.row_major else {"cols": own.cols}
     type = type.replace(**lines, valid_rows=valid[0].constant, valid_cols=valid[1].constant)
-    return _alias(values, tile, "common", type, valid)
+    return tile_alias(values, tile, "common", type, valid)
 
 
 def at_full_pitch(values: Values, op: pto.PtoOp, name: str) -> StandIn:
@@ -102,4 +104,4 @@ def at_full_pitch(values: Values, op: pto.PtoOp, name: str) -> StandIn:
     tile = op.operand(name)
     type = pto.physical_type_of(tile)
     type = type.replace(valid_rows="all") if name == "lhs" else type.replace(valid_cols="all")
-    return _alias(values, tile, "full", type, values.valid_extents(tile))
+    return tile_alias(values, tile, "full", type, values.valid_extents(tile))

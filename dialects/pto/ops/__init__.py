@@ -15,5 +15,6 @@ from ptopass.dialects.pto.ops import (  # noqa: F401
     reductions,
     scalars,
     selection,
+    sorting,
     sync,
 )

@@ -1,17 +1,21 @@
 """Copies and signals between devices, and transfers that run beside the core."""
 
+from math import prod
 from typing import Any
 
 from xdsl.dialects.builtin import i1
 from xdsl.ir import SSAValue
 
 from ptopass.diagnostics import listed
+from ptopass.dialects.pto import library as lib
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import AtomicAttr, enum
-from ptopass.dialects.pto.definition import Option, PtoOp, Rule, define
+from ptopass.dialects.pto.definition import Option, PtoOp, Retyped, Rule, define
 from ptopass.dialects.pto.effects import Access, Effects, Permit, Remote, somewhere_in
 from ptopass.dialects.pto.families import Refinement, atomic_if_asked, inner_flags
-from ptopass.dialects.pto.types import Handles, PartitionViewType
+from ptopass.dialects.pto.ops.memory import valid_of
+from ptopass.dialects.pto.types import Handles, PartitionViewType, ViewType
+from ptopass.dialects.pto.views import extents_of, layout_of
 from ptopass.target import Arch, Pipe
 
 _STAGING = "ping:scratch pong?:scratch"
@@ -31,8 +35,28 @@ def _staging_rules(data: str) -> list[Rule]:
     ]
 
 
+def _in_one_piece(op: Any) -> bool:
+    """Whether each view is known to fit the valid region of the staging tile."""
+    rows, cols = valid_of(op.ping)
+    shapes = [extents_of(value) for value in op.operands if isinstance(value.type, ViewType)]
+    return all(
+        None not in shape
+        and prod(extent or 0 for extent in shape[:-1]) <= (rows or 0)
+        and (shape[-1] or 0) <= (cols or 0)
+        for shape in shapes
+    )
+
+
+def _staging_stand_ins(op: Any, arch: Arch) -> dict[str, Retyped]:
+    """A call that goes piece by piece changes its tiles' valid shapes, or overruns a view if it cannot (TPut.hpp)."""
+    names = () if _in_one_piece(op) else ("acc", "ping", "pong")
+    return {name: lib.with_run_time_shape(op, name) for name in names if op.operand(name)}
+
+
 def _staged_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
-    pipes, flags = (Pipe.MTE2, Pipe.MTE3), inner_flags("MTE2>MTE3 MTE3>MTE2", 1 + (op.pong is not None))
+    # A copy of several pieces may use the halves of a single tile in turn (comm/a2a3/TPut.hpp, TGet.hpp).
+    halves = op.operand("members") is None and op.ping.type.rows % 2 == 0 and not _in_one_piece(op)
+    pipes, flags = (Pipe.MTE2, Pipe.MTE3), inner_flags("MTE2>MTE3 MTE3>MTE2", 1 + (halves or op.pong is not None))
     if op.name == "pto.comm.tput":
         effects = atomic_if_asked(op, arch, effects)
     return effects._replace(starts=pipes, ends=pipes, inner_flags=flags, remote=Remote.ORDERED)
@@ -40,7 +64,8 @@ def _staged_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
 
 def _staged(name: str, summary: str, signature: str, form: str, cpp: str, **fields: Any) -> None:
     fields = {"pipe": Pipe.MTE2, "scratch_on_a5": True, "refine": _staged_effects, "permits": Permit.RELOCATE, **fields}
-    define(f"comm.{name}", summary, signature, forms=(f"({form} : *)",), cpp=f"comm::{name.upper()}{cpp}", **fields)
+    cpp, forms = f"comm::{name.upper()}{cpp}", (f"({form} : *)",)
+    define(f"comm.{name}", summary, signature, forms=forms, stand_ins=_staging_stand_ins, cpp=cpp, **fields)
 
 
 def _copy_rules() -> list[Rule]:
@@ -50,6 +75,7 @@ def _copy_rules() -> list[Rule]:
             lambda op: all(view.size or isinstance(view, PartitionViewType) for _, view in op.each("dst src")),
         ),
         r.needs("dst and src of one shape, with '?' in the same places", lambda op: op.dst.shape == op.src.shape),
+        r.needs("dst and src of one layout", lambda op: layout_of(op.op.dst) == layout_of(op.op.src), contextual=True),
         *_staging_rules("dst src"),
     ]
 
@@ -175,9 +201,15 @@ def _behind(handle: SSAValue | None) -> list[Access]:
 
 def _async_effects(op: PtoOp, arch: Arch, effects: Effects) -> Effects:
     """Flags do not order the engine that copies, so the scalar pipe, which starts and awaits it, stands for it."""
-    event = op.operand("event")
-    accesses = (*effects.accesses, *_behind(event), *_behind(op.operand("session")))
-    return effects._replace(accesses=accesses, remote=Remote.ORDERED | (Remote.ACQUIRES if event else Remote.RELEASES))
+    event, session = op.operand("event"), op.operand("session")
+    accesses = (*effects.accesses, *_behind(event), *_behind(session))
+    maker = session.owner if session else op
+    id = maker.option("sync_id") if getattr(maker, "name", "") == "pto.comm.build_async_session" else 0
+    return effects._replace(
+        accesses=accesses,
+        inner_flags=((Pipe.MTE3, Pipe.MTE2, id),),  # comm/async/sdma/sdma_async_detail_basic.hpp
+        remote=Remote.ORDERED | (Remote.ACQUIRES if event else Remote.RELEASES),
+    )
 
 
 def _asynchronous(name: str, summary: str, signature: str, result: Any, **fields: Any) -> None:

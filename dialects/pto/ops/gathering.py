@@ -1,24 +1,22 @@
-"""Ops within the vector buffer that pick, spread, sort or count elements."""
+"""Ops within the vector buffer that pick or spread elements."""
 
 from typing import Any
 
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import FloatAttr, IntegerType, Signedness
+from xdsl.ir import SSAValue
+
+from ptopass.dialects.pto import library as lib
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import CmpAttr, enum
-from ptopass.dialects.pto.definition import OPS, Option, PtoOp, Rule
-from ptopass.dialects.pto.effects import Effects
-from ptopass.dialects.pto.families import (
-    ceil_div,
-    ends_on_scalar_pipe,
-    inner_flags,
-    partly_written,
-    scalar_steps_on_a3,
-    scratch_tile,
-    tile_op,
-)
-from ptopass.dialects.pto.ops.memory import AllocTileOp, valid_of
-from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FLOATS, FP8, NUMBERS
+from ptopass.dialects.pto.definition import OPS, Option, PtoOp, Retyped, Rule
+from ptopass.dialects.pto.effects import Effects, Permit
+from ptopass.dialects.pto.extents import Part, Window, cols_of, rows_of, scaled, shaped_like, valid_in_both
+from ptopass.dialects.pto.families import ceil_div, ends_on_scalar_pipe, scalar_steps_on_a3, scratch_tile, tile_op
+from ptopass.dialects.pto.ops.memory import AllocTileOp, physical_type_of, valid_of
+from ptopass.dialects.pto.queries import arch_of
+from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP8, NUMBERS
 from ptopass.dialects.pto.tiles import TileType
-from ptopass.dialects.pto.type_syntax import MERGE_COUNTS
 from ptopass.target import Arch, Pipe
 
 _PATTERNS = enum("mask_pattern", "P0101 P1010 P0001 P0010 P0100 P1000 P1111", "MaskPattern::", str, dotted=True)
@@ -26,10 +24,14 @@ _BY_PATTERN = (Option("maskPattern", _PATTERNS), Option("axis", str))
 _PATTERN_FORMS = ("ins($src, {} : *, @axis) outs($dst : *)", "ins($src, {} : *) outs($dst : *)")
 
 
+def _spread(op: Any) -> int:
+    """The pattern takes one element in this many."""
+    return int(4 // op.option("maskPattern").count("1"))
+
+
 def _pattern_rule(dense: str, sparse: str, *more: Rule) -> Rule:
     def fits(op: Any) -> bool:
-        times = 4 // op.option("maskPattern").count("1")
-        scales = (times, 1) if op.option("axis") == "col" else (1, times)
+        scales = (_spread(op), 1) if op.option("axis") == "col" else (1, _spread(op))
         spread = (extent and extent * scale for extent, scale in zip(r.valid(getattr(op, dense)), scales, strict=True))
         return all(map(r.agree, spread, r.valid(getattr(op, sparse))))
 
@@ -39,6 +41,7 @@ def _pattern_rule(dense: str, sparse: str, *more: Rule) -> Rule:
         r.needs('the axis "row" or "col"', lambda op: op.option("axis") in ("row", "col")),
         r.row_major("src dst"),
         r.needs(f"the valid shape of {sparse} to be that of {dense}, spread by the pattern", fits),
+        r.when("by col", lambda op: op.option("axis") == "col", lib.fits_index(sparse, lambda op: 16)),
         *more,
     )
 
@@ -50,20 +53,102 @@ def _whole_rows(name: str) -> Rule:
 
 
 def _gather_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
-    if op.cdst is None:
-        return effects
-    # The scalar pipe reads each row's threshold, and on A3 writes its count.
-    return ends_on_scalar_pipe(partly_written(effects), "V>S S>V" * (arch is A3))._replace(starts=(Pipe.V, Pipe.S))
+    if op.cdst:
+        # The scalar pipe reads each row's threshold, and on A3 writes its count.
+        effects = lib.reaching(lib.reaching(effects, 0, Part.WHOLE), 1, Part.WHOLE)
+        return ends_on_scalar_pipe(effects, "V>S S>V" * (arch is A3))._replace(starts=(Pipe.V, Pipe.S))
+    src, dst = op.src.type, op.dst.type
+    if op.indices:
+        effects = lib.reaching(effects, 2, shaped_like(op.dst))
+        # A3 first scales the indices of 32-bit elements into dst (a2a3/TGather.hpp).
+        covers = arch is A3 and dst.element_bits == 32 and valid_of(op.dst) == (dst.rows, dst.cols)
+        return (
+            effects._replace(clobbers=(op.src,))
+            if covers and dst.cols >= src.cols and dst.rows >= src.rows
+            else effects
+        )
+    if op.option("axis") == "col":
+        written = Window(rows_of(op.dst), cols_of(op.src))
+        effects = lib.reaching(effects, 1, Window(scaled(rows_of(op.dst), _spread(op)), cols_of(op.src)))
+        return lib.reaching(effects, 0, written, written)
+    # What it picks from all the valid rows of src becomes one run (TGather.hpp).
+    effects, (rows, cols) = lib.reaching(effects, 1, Part.VALID), valid_of(op.src)
+    if cols is None or cols % _spread(op) or (cols != dst.cols * _spread(op) and rows != 1):
+        return lib.reaching(effects, 0, Part.WHOLE)
+    written = Window(rows_of(op.src), cols // _spread(op))
+    return lib.reaching(effects, 0, written, written)
 
 
-def _threshold_in_tile(op: Any) -> list[PtoOp] | None:
-    """The call takes a threshold for each row."""
-    if op.kValue is None or isinstance(op.kValue.type, TileType):
+def _match_bits(src: TileType) -> TileType:
+    """One bit for each element, which A3 compares in whole repeats."""
+    repeats = ceil_div(src.cols, lib.per_repeat(src))
+    return scratch_tile(IntegerType(8, Signedness.UNSIGNED), src.rows, repeats * lib.per_repeat(src) // 8)
+
+
+def _comparison_bytes(op: Any) -> int:
+    """Behind the tile that it is given as tmp, A3 puts every element's index and the thresholds (a2a3/TGather.hpp)."""
+    src = physical_type_of(op.src)
+    return (
+        _match_bits(src).nbytes + src.rows * src.cols * 4 + ceil_div(src.rows, lib.per_repeat(src)) * lib.REPEAT_BYTES
+    )
+
+
+def _gather_stand_ins(op: Any, arch: Arch) -> dict[str, Retyped]:
+    if op.cdst:
+        return {"tmp": Retyped(_match_bits(physical_type_of(op.src)))} if arch is A3 else lib.unsigned(op, "kValue")
+    if op.option("axis") == "col" and _spread(op) > 1:
+        # The call copies as many rows as src has valid, and so leaves both tiles (TGather.hpp).
+        return {"src": lib.with_run_time_shape(op, "src")._replace(rows=lib.valid_text("dst", 0))}
+    return {}
+
+
+def _has_own_scratch(op: Any) -> bool:
+    """Whether the compiler places tmp, and so can give the op a larger one."""
+    return isinstance(op.tmp.owner, AllocTileOp) and op.tmp.owner.addr is None
+
+
+def _reads_integers(op: Any, arch: Arch) -> bool:
+    """The call converts the thresholds of floats from integers; but A5 takes those of f32 as bits (TGather.hpp)."""
+    src = op.src.type
+    return bool(src.scalar.is_float and (arch is A3 or src.element_bits == 16))
+
+
+def _prepare_comparison(op: Any) -> list[PtoOp] | None:
+    """The call takes a threshold for each row, and on A3 more scratch than frontends give it."""
+    if op.kValue is None:
         return None
-    tile = AllocTileOp(scratch_tile(op.src.type.element, 1, op.src.type.rows))
-    fill, gather = OPS["pto.texpands"].build(scalar=op.kValue, dst=tile.result), op.clone()
-    gather.set_operand("kValue", tile.result)
-    return [tile, fill, gather]
+    arch, src, gather = arch_of(op), op.src.type, op.clone()
+    ops: list[PtoOp] = []
+
+    def new_tile(name: str, type: TileType) -> SSAValue[Any]:
+        ops.append(AllocTileOp(type))
+        gather.set_operand(name, ops[-1].result)
+        return ops[-1].result
+
+    if not isinstance(op.kValue.type, TileType):
+        filled = new_tile("kValue", scratch_tile(src.element, 1, src.rows))
+        ops.append(OPS["pto.texpands"].build(scalar=op.kValue, dst=filled))
+        if _reads_integers(op, arch):
+            whole = new_tile("kValue", filled.type.replace(element=IntegerType(src.element_bits)))
+            ops.append(OPS["pto.tcvt"].build(src=filled, dst=whole))
+    if arch is A3 and op.tmp.type.nbytes < _comparison_bytes(op):
+        new_tile("tmp", scratch_tile(IntegerType(8), 1, _comparison_bytes(op)))
+    if not ops:
+        gather.drop_all_references()
+    return [*ops, gather] if ops else None
+
+
+def _threshold_fits(op: Any) -> bool:
+    if isinstance(op.kValue, TileType):
+        integers = not op.kValue.scalar.is_float or not _reads_integers(op.op, op.arch)
+        return bool(integers and op.kValue.element_bits == op.src.element_bits)
+    if not _reads_integers(op.op, op.arch):
+        return True
+    maker = op.op.kValue.owner
+    number = (
+        maker.value.value.data if isinstance(maker, arith.ConstantOp) and isinstance(maker.value, FloatAttr) else 0.5
+    )
+    return number.is_integer() and abs(number) < 1 << op.src.element_bits - 1
 
 
 def _gather_cpp(op: Any, arch: Arch) -> str:
@@ -79,6 +164,14 @@ def _gather_rules() -> list[Rule]:
         forms = (op.indices is not None, op.cdst is not None, op.option("maskPattern") is not None)
         return sum(forms) == 1 and (op.kValue is not None) == forms[1] and (op.option("axis") is None or forms[2])
 
+    def packs(op: Any) -> bool:
+        rows, cols = valid_of(op.op.src)
+        return (rows or 0) <= 1 or r.agree(cols, physical_type_of(op.op.dst).cols * _spread(op))
+
+    def index_bytes(op: Any) -> int:
+        rows, cols = lib.at_most(op.op.dst)
+        return max((rows - 1) * physical_type_of(op.op.dst).cols + cols, 0) * 4
+
     return [
         r.needs("exactly one of indices, kValue with cdst, and maskPattern with an axis", one_form),
         r.in_space("src dst cdst indices tmp", "vec"),
@@ -88,6 +181,11 @@ def _gather_rules() -> list[Rule]:
             r.same_width("src dst"),
             r.elements("src dst", f"{NUMBERS} bf16", f"i8 hif8 {FP8}"),
             _whole_rows("dst"),
+            r.when(
+                "by row",
+                lambda op: op.option("axis") == "row",
+                r.needs("what it picks from a row of src to fill a row of dst", packs, contextual=True),
+            ),
         ),
         r.when(
             "with indices",
@@ -97,13 +195,22 @@ def _gather_rules() -> list[Rule]:
                 r.elements("dst", NUMBERS, f"i8 bf16 {FP8}"),
                 r.elements("indices", "i32", "i16"),
             ),
-            *(_whole_rows("dst"), _whole_rows("indices")),
+            *(_whole_rows("dst"), _whole_rows("indices"), r.laid_out("indices dst", "ND")),
+            r.needs(
+                "32-bit indices for 32-bit elements, and 16-bit ones for 8-bit elements",
+                lambda op: op.dst.element_bits == 16 or op.indices.element_bits == max(op.dst.element_bits, 16),
+            ),
             r.on(
                 A3,
                 r.needs("a tmp", lambda op: op.tmp),
                 r.same_element("indices tmp"),
                 r.same_valid("indices tmp dst"),
-                r.row_major("indices tmp dst"),
+                r.row_major("tmp"),
+                r.when(
+                    "for 16-bit elements",
+                    lambda op: op.dst.element_bits == 16,
+                    *(r.holds_bytes("tmp", "4 bytes for each element of dst", index_bytes), lib.contiguous("tmp")),
+                ),
             ),
         ),
         r.when(
@@ -120,10 +227,22 @@ def _gather_rules() -> list[Rule]:
                 "kValue to be a scalar of the element type of src, or a tile",
                 lambda op: isinstance(op.kValue, TileType) or op.kValue == op.src.element,
             ),
+            r.needs(
+                "kValue to hold integers as wide as the elements, or to be a whole constant",
+                _threshold_fits,
+                contextual=True,
+            ),
             r.needs("cmpMode eq or gt", lambda op: op.option("cmpMode") in ("eq", "gt")),
             r.on(
                 A3,
                 r.needs("cmpMode eq for integers", lambda op: op.src.scalar.is_float or op.option("cmpMode") == "eq"),
+                r.needs("src of signed elements", lambda op: op.src.dtype != "ui32"),
+                r.when(
+                    "with a tmp that has an address",
+                    lambda op: not _has_own_scratch(op.op),
+                    r.holds_bytes("tmp", "33 bits for each element of src", lambda op: _comparison_bytes(op.op)),
+                    lib.contiguous("tmp"),
+                ),
             ),
         ),
     ]
@@ -132,7 +251,7 @@ def _gather_rules() -> list[Rule]:
 tile_op(
     "tgather",
     "Picks elements of `src` by flat indices or by a pattern; or lists and counts those that compare with `kValue`.",
-    "src:some dst cdst?:write:some indices? tmp? kValue?:any:some",
+    "src:whole dst cdst?:write:some indices? tmp? kValue?:any:whole",
     forms=(
         "ins($src, $indices <<, $tmp>> : *) outs($dst : *)",
         "ins($src, $kValue, $tmp : *) outs($dst, $cdst : *)",
@@ -140,28 +259,76 @@ tile_op(
     ),
     options=(*_BY_PATTERN, Option("cmpMode", CmpAttr, "eq"), Option("offset", int, 0)),
     refine=_gather_effects,
-    lower=_threshold_in_tile,
+    permits=Permit.ALL,
+    lower=_prepare_comparison,
+    stand_ins=_gather_stand_ins,
     scratch=lambda op, arch: scratch_tile(op.indices.type.element, 1, 1) if op.indices else None,
     cpp=_gather_cpp,
     rules=_gather_rules,
 )
+
+
+def _whole_repeats(op: Any) -> bool:
+    """A3 takes the tails of the rows as whole repeats, and their offsets as adjacent (a2a3/TGatherB.hpp)."""
+    (rows, cols), step = valid_of(op.op.dst), lib.per_repeat(op.dst)
+    if cols is None and op.dst.cols >= step:
+        return True
+    cols = op.dst.cols if cols is None else cols
+    adjacent = rows == 1 or physical_type_of(op.op.offsets).cols == 8
+    return bool(cols % step == 0 or (adjacent and ceil_div(cols, step) * step <= op.dst.cols))
+
+
+def _block_gather_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    step = lib.per_repeat(op.dst.type)
+    may = Window(rows_of(op.dst), scaled(cols_of(op.dst), step, step))
+    return lib.reaching(effects, 0, may if arch is A3 else Part.VALID, Part.VALID)
+
+
 tile_op(
     "tgatherb",
     "Picks 32-byte blocks of `src` by their byte offsets.",
-    "src:some offsets:some dst:some",
+    "src:whole offsets:whole dst",
+    permits=Permit.ALL,
+    refine=_block_gather_effects,
+    # A5 runs on for a width of 0 (a5/TGatherB.hpp).
+    cpp=lambda op, arch: lib.unless_empty(op, "dst", 1) * (arch is A5) + "TGATHERB($dst, $src, $offsets)",
     rules=lambda: [
-        r.in_space("src offsets dst", "vec"),
-        r.elements("dst", ALL_NUMBERS),
-        r.on(A3, r.row_major("offsets dst"), r.elements("offsets", "i32"), r.same_rows("offsets dst")),
+        *(r.in_space("src offsets dst", "vec"), r.elements("dst", ALL_NUMBERS), r.row_major("offsets dst")),
+        r.on(
+            A3,
+            *(r.elements("offsets", "i32"), r.same_rows("offsets dst")),
+            r.needs(
+                "valid rows of a multiple of 256 bytes, or else room in dst up to that and 8 columns in offsets",
+                _whole_repeats,
+                contextual=True,
+            ),
+        ),
     ],
 )
+
+
+def _only_copies(op: Any) -> bool:
+    return bool(op.option("maskPattern") == "P1111")
+
+
+def _scatter_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """It zeroes the whole C++ tile before it reads anything, and on A3 goes on on the scalar pipe (TScatter.hpp)."""
+    if _only_copies(op):
+        return lib.reaching(effects, 0, Part.WHOLE, valid_in_both(op.src, op.dst))
+    if op.indexes:
+        effects = lib.reaching(effects, 1, shaped_like(op.indexes))
+    sources = tuple(access.value for access in effects.accesses[1:])
+    return scalar_steps_on_a3(op, arch, effects._replace(clobbers=sources))
+
+
 tile_op(
     "tscatter",
     "Zeroes `dst`, then spreads the elements of `src` over it by flat indices or by a pattern.",
-    "src dst:some indexes?",
+    "src dst:whole indexes?",
     forms=("ins($src, $indexes : *) outs($dst : *)", *_PATTERN_FORMS),
     options=_BY_PATTERN,
-    refine=lambda op, arch, effects: scalar_steps_on_a3(op, arch, effects) if op.indexes else effects,
+    permits=Permit.ALL,
+    refine=_scatter_effects,
     cpp=lambda op, arch: (
         "TSCATTER($dst, $src, $indexes)"
         if op.indexes
@@ -175,6 +342,12 @@ tile_op(
         *(r.in_space("src dst indexes", "vec"), r.row_major("src dst indexes"), r.same_element("src dst")),
         r.elements("dst", ALL_NUMBERS),
         _pattern_rule("src", "dst"),
+        r.when("unless it only copies", lambda op: not _only_copies(op), lib.contiguous("dst")),
+        r.when(
+            "by col on A3",
+            lambda op: op.arch is A3 and op.option("axis") == "col" and not _only_copies(op),
+            r.needs("elements of at least 16 bits", lambda op: op.dst.element_bits >= 16),  # it copies 16-bit words
+        ),
         r.when(
             "with indexes",
             lambda op: op.indexes,
@@ -190,107 +363,6 @@ tile_op(
             r.needs(
                 "dst to be valid wherever src is", lambda op: all(map(r.at_least, r.valid(op.dst), r.valid(op.src)))
             ),
-        ),
-    ],
-)
-tile_op(
-    "tsort32",
-    "Sorts each 32 elements, falling, into pairs of a value and its index.",
-    "src idx:some tmp? dst:some",
-    scratch_on_a5=True,
-    scratch=lambda op, arch: (
-        scratch_tile(op.src.type.element, op.src.type.rows, ceil_div(op.src.type.cols, 32) * 32)
-        if (valid_of(op.src)[1] or 1) % 32
-        else None
-    ),
-    rules=lambda: [
-        *(r.in_space("src idx tmp dst", "vec"), r.row_major("src idx tmp dst"), r.same_element("src dst")),
-        *(r.elements("src", FLOATS), r.elements("idx", "i32")),
-        r.on(A3, r.holds_bytes("tmp", "the size of src", lambda op: op.src.nbytes)),
-    ],
-)
-
-
-def _merged_cols(op: Any) -> int:
-    return int(max(sum(source.type.cols for source in op.srcs), op.dst.type.cols))
-
-
-def _merge_rules() -> list[Rule]:
-    tiles = "srcs tmp dst"
-    return [
-        *(r.in_space(tiles, "vec"), r.same_element(tiles), r.elements("dst", FLOATS)),
-        r.needs("tiles of one row", lambda op: all(tile.rows == 1 for _, tile in op.each(tiles))),
-        r.needs(
-            "one source and blockLen, or 2 to 4 sources and a vector<4xi16>",
-            lambda op: (
-                (len(op.op.srcs), op.excuted)
-                in ([(1, None)] if op.blockLen else [(n, MERGE_COUNTS) for n in (2, 3, 4)])
-            ),
-        ),
-        r.when("with blockLen", lambda op: op.blockLen, r.same_shape("srcs dst")),
-        r.needs(
-            "blockLen to be a positive multiple of 64",
-            lambda op: (n := op.constant("blockLen")) is None or (n > 0 and n % 64 == 0),
-            True,
-        ),
-        r.needs(
-            "tmp to be as wide as dst, and as the sources together",
-            lambda op: op.tmp is None or op.tmp.cols >= _merged_cols(op.op),
-        ),
-    ]
-
-
-tile_op(
-    "tmrgsort",
-    "Merges sorted runs: each four of `blockLen` in one tile, or those of 2 to 4 tiles.",
-    "srcs...:some blockLen?:index dst:some tmp? excuted?:any:none",
-    forms=(
-        "ins($srcs..., $blockLen : *) outs($dst : *)",
-        "ins($srcs..., $tmp {} : *) outs($dst, $excuted : *)",
-        "ins($srcs... no_tmp {} : *) outs($dst, $excuted : *)",
-    ),
-    options=(Option("exhausted", bool, False),),
-    scratch_on_a5=True,
-    scratch=lambda op, arch: None if op.blockLen else scratch_tile(op.dst.type.element, 1, _merged_cols(op)),
-    refine=lambda op, arch, effects: effects if op.blockLen else effects._replace(inner_flags=inner_flags("V>S")),
-    cpp=lambda op, arch: (
-        "TMRGSORT($dst, $srcs, $blockLen:uint32_t)"
-        if op.blockLen
-        else "TMRGSORT<^dst, ^tmp, $srcs:types, @exhausted>($dst, $excuted, $tmp, $srcs:list)"
-    ),
-    rules=_merge_rules,
-)
-
-
-def _histogram_byte(op: Any) -> int:
-    return int(op.option("byte") if op.option("isMSB") is None else op.option("isMSB"))
-
-
-def _filters_fit(op: Any) -> bool:
-    """Only elements whose higher bytes equal those in `idx` are counted."""
-    src, idx, byte = op.src, op.idx, _histogram_byte(op)
-    if src.element_bits == 16:
-        return byte <= 1 and idx.layout == "DN" and (idx.rows, idx.cols) == (src.rows, 1)
-    return byte == 3 or (idx.layout == "ND" and (idx.rows, idx.cols) == (3 - byte, src.cols))
-
-
-tile_op(
-    "thistogram",
-    "A cumulative histogram of one byte of each row's elements.",
-    "src idx:some dst:some",
-    options=(Option("byte", int, 1), Option("isMSB", bool)),
-    cpp=lambda op, arch: f"THISTOGRAM<HistByte::BYTE_{_histogram_byte(op)}>($dst, $src, $idx)",
-    rules=lambda: [
-        r.needs(
-            "byte and isMSB to agree",
-            lambda op: "byte" not in op.op.properties or op.option("byte") == _histogram_byte(op),
-        ),
-        *(r.in_range("byte", 0, 3), r.only_on(A5), r.in_space("src idx dst", "vec"), r.laid_out("src dst", "ND")),
-        *(r.elements("src", "i16 i32"), r.elements("idx", "i8"), r.elements("dst", "i32"), r.same_rows("src dst")),
-        r.needs("idx to be a column for 16-bit elements, and else a row for each higher byte", _filters_fit),
-        r.needs(
-            "dst to have 256 valid columns",
-            lambda op: op.dst.cols >= 256 and r.at_least(op.dst.valid_cols or None, 256),
         ),
     ],
 )

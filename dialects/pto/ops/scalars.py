@@ -10,6 +10,7 @@ from ptopass.dialects.pto.attributes import enum
 from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, Rule, define
 from ptopass.dialects.pto.effects import Effects, Permit, Remote, exactly
 from ptopass.dialects.pto.extents import Element
+from ptopass.dialects.pto.library import FLUSH_CACHE
 from ptopass.dialects.pto.ops.memory import physical_type_of
 from ptopass.dialects.pto.types import INDEX, EventArrayType, LocalArrayType, StructType, scalar_of, type_text
 from ptopass.target import Arch, Pipe, Space
@@ -226,10 +227,17 @@ define(
     cpp="cce::printf(@format, $scalar)",
 )
 define("trap", "Aborts the kernel.", forms=("",), pipe=Pipe.S, refine=observable, cpp="trap()")
+
+
+def _print_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """It prints the whole C++ tile, whatever is valid, and reads a view with scalar loads (TPrint.hpp)."""
+    return effects._replace(remote=Remote.ORDERED, cached=op.src.type.space is Space.GM)
+
+
 define(
     "tprint",
     "Prints a tile or a view, for debugging. Tiles outside vec go through `tmp`, a view.",
-    "src:memory tmp?:view",
+    "src:memory:whole tmp?:view",
     options=(
         Option(
             "printFormat",
@@ -244,11 +252,14 @@ define(
     ),
     pipe=Pipe.S,
     scratch_on_a5=True,
-    refine=observable,
-    cpp="TPRINT<@printFormat?>($src, $tmp)",
+    permits=Permit.RELOCATE,
+    refine=_print_effects,
+    # It copies to tmp by DMA, and reads that back through the cache.
+    cpp=lambda op, arch: f"{FLUSH_CACHE}; " * bool(op.tmp) + "TPRINT<@printFormat?>($src, $tmp)",
     rules=lambda: [
         r.elements("src", "i8 i16 i32 f16 f32"),
         r.when("without a tmp", lambda op: op.tmp is None, r.in_space("src", "vec gm")),
         r.when("with a tmp", lambda op: op.tmp, r.in_space("src", "vec mat acc"), r.same_element("src tmp")),
+        r.on(Arch.A5, r.in_space("src", "vec acc gm")),
     ],
 )

@@ -8,6 +8,7 @@ from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import EventAttr, PipeAttr, SpaceAttr, enum
 from ptopass.dialects.pto.definition import Definition, Option, PtoOp, Rule, define
 from ptopass.dialects.pto.effects import Effects, Remote
+from ptopass.dialects.pto.library import FLUSH_CACHE
 from ptopass.dialects.pto.ops.scalars import observable
 from ptopass.dialects.pto.queries import arch_of, core_of
 from ptopass.dialects.pto.types import Handles, MemoryType, scalar_of
@@ -219,9 +220,7 @@ class CacheInvalidOp(PtoOp):
         pipe=Pipe.S,
         refine=lambda op, arch, effects: effects._replace(cached=True, remote=Remote.ORDERED),
         cpp=lambda op, arch: (
-            "dcci((__gm__ void*)$addr:data, cache_line_t::SINGLE_CACHE_LINE)"
-            if op.addr
-            else "dcci((__gm__ void*)0, cache_line_t::ENTIRE_DATA_CACHE)"
+            "dcci((__gm__ void*)$addr:data, cache_line_t::SINGLE_CACHE_LINE)" if op.addr else FLUSH_CACHE
         ),
         rules=lambda: [r.in_space("addr", "gm"), r.needs("the space gm", lambda op: op.option("space") == "gm")],
     )
