@@ -64,7 +64,7 @@ def test_sample(sample):
         memory = {value for value in op.operands if isinstance(value.type, pto.MemoryType)}
         missed = memory - {access.value for access in found.accesses}
         assert missed <= ({op.operand("tmp")} if sample.arch == "a5" else set())
-        assert all(re.search(rf"\b{pto.name_of(value).replace('.', '_')}\b", cpp) for value in memory)
+        assert all(re.search(rf"\b{pto.name_of(value).replace('.', '_')}(_view)?\b", cpp) for value in memory)
 
 
 @pytest.mark.parametrize(
