@@ -1,6 +1,6 @@
 """What definitions need to hold a call of pto-isa to its op: the C++ tiles as they really are, stand-ins and guards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from xdsl.dialects.builtin import IntegerType, Signedness
@@ -9,10 +9,11 @@ from xdsl.ir import SSAValue
 from ptopass.diagnostics import listed
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.definition import PtoOp, Retyped, Rule
-from ptopass.dialects.pto.effects import Access, Effects, Role
+from ptopass.dialects.pto.effects import Access, Effects, Role, somewhere_in
 from ptopass.dialects.pto.extents import Extent, Part, Size, scaled
-from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
+from ptopass.dialects.pto.ops.memory import MakeTensorViewOp, physical_type_of, valid_of
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
+from ptopass.dialects.pto.views import root_of
 from ptopass.target import Pipe
 
 REPEAT_BYTES = 256
@@ -50,12 +51,22 @@ def reaching(effects: Effects, index: int, may: Extent, must: Extent = Part.NOTH
     return effects._replace(accesses=tuple(accesses))
 
 
+def beyond_views(effects: Effects, views: Container[SSAValue]) -> Effects:
+    """The call may leave these views, and so touch anything behind their pointers."""
+    more = [
+        somewhere_in(maker.ptr, access.role)
+        for access in effects.accesses
+        if access.value in views and isinstance(maker := root_of(access.value).owner, MakeTensorViewOp)
+    ]
+    return effects._replace(accesses=(*effects.accesses, *more))
+
+
 def contiguous(names: str) -> Rule:
     """For an operand that the call writes as one run of bytes."""
 
     def check(op: r.Subject) -> str | None:
         for name in names.split():
-            if (tile := op.op.operand(name)) and tile.type.strides != physical_type_of(tile).strides:
+            if (tile := op.op.operand(name)) and tile.type.pitch != physical_type_of(tile).pitch:
                 return f"would write beside {name}, which is a window of a wider tile; give it a tile of its own"
         return None
 

@@ -28,6 +28,13 @@ def _known_shape(names: str) -> Rule:
     )
 
 
+def _same_layout(first: str, second: str) -> Rule:
+    def test(op: Any) -> bool:
+        return layout_of(op.op.operand(first)) == layout_of(op.op.operand(second))
+
+    return r.needs(f"{first} and {second} of one layout", test, contextual=True)
+
+
 def _staging_rules(data: str) -> list[Rule]:
     return [
         *(r.in_space("ping pong", "vec"), r.same_element(f"{data} ping")),
@@ -53,12 +60,22 @@ def _staging_stand_ins(op: Any, arch: Arch) -> dict[str, Retyped]:
     return {name: lib.with_run_time_shape(op, name) for name in names if op.operand(name)}
 
 
+def _within_group(op: Any, effects: Effects) -> Effects:
+    """A collective takes its shape from one side, and parts to lie row after row (comm/a2a3/TGather.hpp)."""
+    local, member = op.operand("dst") or op.src, [1, *op.members[0].type.shape]
+    parts = len(op.members) if op.name in ("pto.comm.tgather", "pto.comm.tscatter") else 1
+    member[-2] *= parts
+    return effects if [1, *local.type.shape] == member else lib.beyond_views(effects, (local, *op.members))
+
+
 def _staged_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     # A copy of several pieces may use the halves of a single tile in turn (comm/a2a3/TPut.hpp, TGet.hpp).
     halves = op.operand("members") is None and op.ping.type.rows % 2 == 0 and not _in_one_piece(op)
     pipes, flags = (Pipe.MTE2, Pipe.MTE3), inner_flags("MTE2>MTE3 MTE3>MTE2", 1 + (halves or op.pong is not None))
     if op.name == "pto.comm.tput":
         effects = atomic_if_asked(op, arch, effects)
+    elif op.operand("members"):
+        effects = _within_group(op, effects)
     return effects._replace(starts=pipes, ends=pipes, inner_flags=flags, remote=Remote.ORDERED)
 
 
@@ -75,7 +92,7 @@ def _copy_rules() -> list[Rule]:
             lambda op: all(view.size or isinstance(view, PartitionViewType) for _, view in op.each("dst src")),
         ),
         r.needs("dst and src of one shape, with '?' in the same places", lambda op: op.dst.shape == op.src.shape),
-        r.needs("dst and src of one layout", lambda op: layout_of(op.op.dst) == layout_of(op.op.src), contextual=True),
+        _same_layout("dst", "src"),
         *_staging_rules("dst src"),
     ]
 
@@ -110,7 +127,7 @@ def _collective(name: str, summary: str, local: str) -> None:
         f"${local}, recv($ping <<, $pong>>), group($members...)",
         f"($members:group, ${local}, $ping, $pong)",
         options=(_ROOT,),
-        rules=lambda: _group_rules(local),
+        rules=lambda: [*_group_rules(local), _same_layout(local, "members")],
     )
 
 
@@ -122,7 +139,7 @@ _collective("tgather", "Copies each member of a group to its part of `dst`.", "d
 def _reduce_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     pipes = (Pipe.MTE2, Pipe.V, Pipe.MTE3)
     flags = inner_flags("MTE2>V", 2 + (op.pong is not None)) + inner_flags("V>MTE2 V>MTE3 MTE2>MTE3 MTE3>MTE2")
-    return effects._replace(starts=pipes, ends=pipes, inner_flags=flags, remote=Remote.ORDERED)
+    return _within_group(op, effects)._replace(starts=pipes, ends=pipes, inner_flags=flags, remote=Remote.ORDERED)
 
 
 _staged(

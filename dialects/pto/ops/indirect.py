@@ -8,15 +8,14 @@ from ptopass.dialects.pto import library as lib
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import enum
 from ptopass.dialects.pto.definition import Option, Retyped, Rule
-from ptopass.dialects.pto.effects import Effects, Permit, Role, somewhere_in
+from ptopass.dialects.pto.effects import Effects, Permit, Role
 from ptopass.dialects.pto.extents import Part, Window, cols_of, rows_of
 from ptopass.dialects.pto.families import SCALAR_STEPS, inner_flags, tile_op, with_access
-from ptopass.dialects.pto.ops.memory import MakeTensorViewOp, physical_type_of, valid_of
-from ptopass.dialects.pto.queries import constant_of
+from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP8
 from ptopass.dialects.pto.tiles import Order, TileType
 from ptopass.dialects.pto.types import ViewType
-from ptopass.dialects.pto.views import extents_of, layout_of, root_of
+from ptopass.dialects.pto.views import extents_of, layout_of, strides_of
 from ptopass.target import Arch, Pipe, Space
 
 _COALESCE = enum("coalesce", "row elem", "Coalesce::")
@@ -35,10 +34,8 @@ def _by_element(op: Any) -> bool:
 
 def _is_dense(view: SSAValue[Any]) -> bool | None:
     """Whether its elements are adjacent; None if that is not known."""
-    maker, extents, size = root_of(view).owner, extents_of(view), 1
-    if not isinstance(maker, MakeTensorViewOp) or len(extents) != len(maker.strides):
-        return None
-    for extent, stride in zip(extents[::-1], map(constant_of, maker.strides[::-1]), strict=True):
+    size = 1
+    for extent, stride in zip(extents_of(view)[::-1], strides_of(view)[::-1], strict=False):
         if extent != 1 and not (stride and size):
             return None
         if extent != 1 and stride != size:
@@ -56,14 +53,8 @@ def _past_views(op: Any, arch: Arch, effects: Effects) -> Effects:
     strided = not _by_element(op) and (arch is A3 or tile.space is Space.MAT)
     rows, cols = extents_of(op.mem)[:-2], extents_of(op.mem)[-1]
     inside = strided and set(rows) <= {1} and (cols or 0) >= lib.at_most(op.operand(_data_name(op)))[1]
-    more = [
-        somewhere_in(maker.ptr, role)
-        for value, role, *_ in effects.accesses
-        if isinstance(value.type, ViewType)
-        and not (inside if value is op.mem and strided else _is_dense(value))
-        and isinstance(maker := root_of(value).owner, MakeTensorViewOp)
-    ]
-    return effects._replace(accesses=(*effects.accesses, *more))
+    views = (value for value in op.operands if isinstance(value.type, ViewType))
+    return lib.beyond_views(effects, [v for v in views if not (inside if v is op.mem and strided else _is_dense(v))])
 
 
 def _on_pipes(effects: Effects, pipes: tuple[Pipe, ...], flags: str) -> Effects:

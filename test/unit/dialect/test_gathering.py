@@ -231,6 +231,16 @@ def test_flat_indices_reach_the_gaps_of_a_view():
     assert re.search(r"TSTORE.*dcci.*MGATHER", cpp(kernel(body)), re.DOTALL)
 
 
+def test_a_collective_writes_a_part_for_each_member():
+    body = """%row = pto.partition_view %v, offsets = [%c0, %c0], sizes = [%c1, %c32] : !v -> !row
+    %far = pto.partition_view %v, offsets = [%c0, %c32], sizes = [%c1, %c32] : !v -> !row
+    pto.comm.tgather(%row, recv(%x), group(%far, %far) : !row, !half, !row, !row) {root = 0 : i32}
+    %seen = pto.load_scalar %a[%c64] : !pto.ptr<f32> -> f32
+    pto.texpands ins(%seen : f32) outs(%y : !half)"""
+    code = cpp(kernel(body, "!row = !pto.partition_tensor_view<1x32xf32>"))
+    assert re.search(r"TGATHER.*wait_flag\(PIPE_MTE3, PIPE_S.*dcci.*TEXPANDS", code, re.DOTALL)
+
+
 def test_a_callee_that_makes_a_pointer_follows_a_store():
     peek = """func.func private @peek(%address: i64) -> f32 {
       %at = arith.constant 32 : index
