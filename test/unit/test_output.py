@@ -7,12 +7,12 @@ from pathlib import Path
 from random import Random
 
 import pytest
+from judge import options_for
+from kernels import draw_kernel
 
 import ptopass
 from ptopass import pipeline
 from ptopass.dialects import pto
-from ptopass.fuzz.judge import options_for
-from ptopass.fuzz.kernels import draw_kernel
 
 HAZARDS = sorted((Path(__file__).parents[1] / "kernels" / "hazards").glob("*.pto"))
 

@@ -22,7 +22,7 @@ LAYERS = [
     "pipeline registry universe",
     "api explain fifo_exchange",
     "__init__",
-    "cli fuzz",
+    "cli",
     "__main__",
 ]
 LEVEL = {package: level for level, layer in enumerate(LAYERS) for package in layer.split()}

@@ -1,16 +1,16 @@
-"""A quick, seeded share of what `tools/fuzz.py` does at length."""
+"""A quick, seeded share of what `tools/fuzz` does at length."""
 
 from random import Random
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
+from judge import judge, options_for
+from kernels import draw_kernel
+from shrink import shrink
 
 from ptopass import pipeline
 from ptopass.dialects.pto import FlagOp
-from ptopass.fuzz.judge import judge, options_for
-from ptopass.fuzz.kernels import draw_kernel
-from ptopass.fuzz.shrink import shrink
 from ptopass.machine.explore import Effort, check
 from ptopass.machine.findings import FindingKind
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple, TypeVar
 
-from ptopass.fuzz.writer import Index, Writer
+from writer import Index, Writer
+
 from ptopass.target import EVENT_IDS, Arch, Core, Pipe
 
 T = TypeVar("T")
@@ -43,7 +44,7 @@ _GM_ROWS = 1 << 20
 Flag = tuple[Pipe, Pipe, int]
 
 
-class Tile(NamedTuple):
+class DrawnTile(NamedTuple):
     name: str
     type: str
     reach: tuple[tuple[int, int], ...]
@@ -53,12 +54,12 @@ class Tile(NamedTuple):
     rows: Index
     cols: int
 
-    def apart_from(self, other: "Tile") -> bool:
+    def apart_from(self, other: "DrawnTile") -> bool:
         return all(end <= begin2 or end2 <= begin for begin, end in self.reach for begin2, end2 in other.reach)
 
 
 @dataclass
-class Loop:
+class DrawnLoop:
     counter: str
     start: Index
     step: Index
@@ -79,9 +80,9 @@ class Generator(ABC):
         self.features = {feature for feature in FEATURES if self.chance(0.15 if feature in _RARE else 0.45)}
         self.features.difference_update(avoided)
         self.budget = random.randint(1, self.pick(4, 8, 14))
-        self.loops: list[Loop] = []
+        self.loops: list[DrawnLoop] = []
         self.indices = ["%n", "%m", "%k"]
-        self.tiles: list[Tile] = []
+        self.tiles: list[DrawnTile] = []
         """Those that a branch or a loop hands on."""
         self.periods: list[int] = []
         self.held: set[Flag] = set()
@@ -102,7 +103,7 @@ class Generator(ABC):
         """Print a loop that loads ahead."""
 
     @abstractmethod
-    def carriable(self) -> Tile:
+    def carriable(self) -> DrawnTile:
         """A tile to hand on; they all have one type."""
 
     def peers(self) -> str:
@@ -245,8 +246,8 @@ class Generator(ABC):
             self.flags("set", flags)
 
     @contextmanager
-    def loop(self, start: Index, end: Index, step: Index = 1) -> Iterator[Loop]:
-        out, loop = self.out, Loop(self.out.name("i"), start, step, end)
+    def loop(self, start: Index, end: Index, step: Index = 1) -> Iterator[DrawnLoop]:
+        out, loop = self.out, DrawnLoop(self.out.name("i"), start, step, end)
         if self.periods and self.chance(0.4):
             loop.wrapping[self.pick(*self.periods)] = out.name("slot")
         given = [self.carriable() for _ in range(self.pick(2, 1, 3))] if self.may("carried tiles", 0.35) else []
@@ -276,7 +277,7 @@ class Generator(ABC):
             self.loops.pop()
         self.tiles += [_any_of(name, given) for name in results[len(results) - len(given) :]]
 
-    def while_head(self, prefix: str, loop: Loop, names: list[str], firsts: list[str], types: list[str]) -> str:
+    def while_head(self, prefix: str, loop: DrawnLoop, names: list[str], firsts: list[str], types: list[str]) -> str:
         """Print the condition region, and return the line that opens the body."""
         out, listed = self.out, ", ".join(types)
         probes = [out.name("probe") for _ in names]
@@ -297,7 +298,7 @@ class Generator(ABC):
             return out.select(out.compare("eq", following, period), out.constant(0), following)
         return out.arith("remui", following, period)
 
-    def trip(self, loop: Loop) -> str:
+    def trip(self, loop: DrawnLoop) -> str:
         return self.out.arith("divsi", self.out.arith("subi", loop.counter, loop.start), loop.step)
 
     def modulo(self, value: Index, period: int) -> str:
@@ -411,7 +412,7 @@ class Generator(ABC):
             return self.out.arith("addi", counter, self.pick(0, 0, 0, 1, 2))
         return self.out.index(self.pick_index(0, 1, 2, *self.indices))
 
-    def window(self, tensor: str, height: int, tile: Tile, block: str | None = None) -> str:
+    def window(self, tensor: str, height: int, tile: DrawnTile, block: str | None = None) -> str:
         """A typed operand: a part of a tensor, which is cut into blocks of `height` rows, that fits the tile."""
         out, element = self.out, self.element_of(tensor)
         if f"{tensor}, shifted" in self.views and self.chance(0.4):
@@ -423,21 +424,21 @@ class Generator(ABC):
         view = f"pto.partition_view {self.views[tensor]}, {place} : !pto.tensor_view<?x?x{element}> -> {type}"
         return f"{out.define('part', view)} : {type}"
 
-    def load(self, tile: Tile, height: int, block: str | None = None) -> None:
+    def load(self, tile: DrawnTile, height: int, block: str | None = None) -> None:
         tensor = "work" if self.may("round trips", 0.5) else self.pick("a", "b")
         self.out.line(f"pto.tload ins({self.window(tensor, height, tile, block)}) outs({tile.name} : {tile.type})")
 
-    def store(self, tile: Tile, height: int, block: str | None = None) -> None:
+    def store(self, tile: DrawnTile, height: int, block: str | None = None) -> None:
         tensor = "work" if self.may("round trips", 0.5) else "out"
         atomic = " {atomicType = #pto<atomic_type atomic_add>}" if self.may("atomics", 0.6) else ""
         window = self.window(tensor, height, tile, block)
         self.out.line(f"pto.tstore ins({tile.name} : {tile.type}) outs({window}){atomic}")
 
-    def op(self, name: str, sources: Sequence[Tile | tuple[str, str]], destination: Tile) -> None:
+    def op(self, name: str, sources: Sequence[DrawnTile | tuple[str, str]], destination: DrawnTile) -> None:
         names, types = (", ".join(str(source[field]) for source in sources) for field in (0, 1))
         self.out.line(f"pto.{name} ins({names} : {types}) outs({destination.name} : {destination.type})")
 
 
-def _any_of(name: str, tiles: Sequence[Tile]) -> Tile:
+def _any_of(name: str, tiles: Sequence[DrawnTile]) -> DrawnTile:
     grid = tiles[0].grid if all(tile.grid == tiles[0].grid for tile in tiles) else name
     return tiles[0]._replace(name=name, reach=tuple({span: 0 for tile in tiles for span in tile.reach}), grid=grid)

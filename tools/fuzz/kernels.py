@@ -2,8 +2,9 @@
 
 from random import Random
 
-from ptopass.fuzz.cube import CubeGenerator
-from ptopass.fuzz.vector import VectorGenerator
+from cube import CubeGenerator
+from vector import VectorGenerator
+
 from ptopass.target import Arch
 
 _LEFT_ALONE_BY_O2 = ("flags", "few ids", "computed addresses", "carried tiles", "sections")

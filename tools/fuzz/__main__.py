@@ -11,9 +11,10 @@ from multiprocessing import Pool
 from pathlib import Path
 from random import Random
 
-from ptopass.fuzz.judge import INVALID, Failure, judge, options_for
-from ptopass.fuzz.kernels import draw_kernel
-from ptopass.fuzz.shrink import shrink
+from judge import INVALID, Failure, judge, options_for
+from kernels import draw_kernel
+from shrink import shrink
+
 from ptopass.options import Sync
 from ptopass.target import EVENT_IDS
 

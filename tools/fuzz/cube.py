@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from ptopass.fuzz.buffers import ACC_LAYOUT, Arena, Buffer, Form, alike, draw_buffers
-from ptopass.fuzz.generator import Generator, Tile
+from buffers import ACC_LAYOUT, Arena, Form, Slots, alike, draw_buffers
+from generator import DrawnTile, Generator
+
 from ptopass.target import Arch, Core, Pipe, Space, capacity
 
 _NZ = "blayout=col_major, slayout=row_major, fractal=512"
@@ -40,7 +41,7 @@ class CubeGenerator(Generator):
         self.buffers = {form.space: draw_buffers(self, arenas[form.space], form, n, dynamic) for form, n in forms}
         self.panel = None
         if "subviews" in self.features:
-            self.panel = Buffer(self, arenas[Space.MAT], forms[0][0]._replace(rows=2 * side), 1, dynamic)
+            self.panel = Slots(self, arenas[Space.MAT], forms[0][0]._replace(rows=2 * side), 1, dynamic)
             self.load(self.panel.get(), side)
         self.carried = self.pick(*self.buffers[self.pick(Space.MAT, Space.ACC, Space.LEFT)])
         if self.chance(0.5):
@@ -51,7 +52,7 @@ class CubeGenerator(Generator):
             for buffer in buffers:
                 buffer.for_each_slot(partial(self.fill, space))
 
-    def fill(self, space: Space, tile: Tile) -> None:
+    def fill(self, space: Space, tile: DrawnTile) -> None:
         if space is Space.MAT:
             self.load(tile, self.side)
         elif space is Space.ACC:
@@ -59,10 +60,10 @@ class CubeGenerator(Generator):
         else:
             self.op("tmov", [self.tile(Space.MAT)], tile)
 
-    def carriable(self) -> Tile:
+    def carriable(self) -> DrawnTile:
         return self.pick(*alike(self.carried, self.buffers[self.carried.form.space])).get()
 
-    def tile(self, space: Space) -> Tile:
+    def tile(self, space: Space) -> DrawnTile:
         if self.tiles and space is self.carried.form.space and self.chance(0.7):
             return self.pick(*self.tiles[-3:])
         return self.pick(*self.buffers[space]).get()
@@ -91,7 +92,7 @@ class CubeGenerator(Generator):
                 operands = [self.tile(Space.LEFT), self.tile(Space.RIGHT)]
                 self.multiply(operands, self.tile(Space.ACC), kind == "accumulate")
 
-    def move(self, source: Tile, space: Space) -> Tile:
+    def move(self, source: DrawnTile, space: Space) -> DrawnTile:
         tile, zero = self.tile(space), (self.out.index(0), "index")
         if self.chance(0.5):
             self.op("textract", [source, zero, zero], tile)
@@ -99,14 +100,14 @@ class CubeGenerator(Generator):
             self.op("tmov", [source], tile)
         return tile
 
-    def from_panel(self, panel: Tile, space: Space) -> Tile:
+    def from_panel(self, panel: DrawnTile, space: Space) -> DrawnTile:
         if self.chance(0.4):
             self.load(panel, self.side)
         row = self.out.arith("muli", self.slot(2), self.side)
         self.op("textract", [panel, (row, "index"), (self.out.index(0), "index")], tile := self.tile(space))
         return tile
 
-    def operands(self, left: Tile | None = None) -> list[Tile]:
+    def operands(self, left: DrawnTile | None = None) -> list[DrawnTile]:
         operands = []
         for source, space in ((left, Space.LEFT), (None, Space.RIGHT)):
             if source is None and self.panel and self.chance(0.4):
@@ -117,16 +118,16 @@ class CubeGenerator(Generator):
             operands.append(self.move(source, space))
         return operands
 
-    def multiply(self, operands: list[Tile], result: Tile, accumulates: bool) -> None:
+    def multiply(self, operands: list[DrawnTile], result: DrawnTile, accumulates: bool) -> None:
         if accumulates:
             self.op("tmatmul.acc", [result, *operands], result)
         else:
             self.op("tmatmul", operands, result)
 
-    def product(self, result: Tile) -> None:
+    def product(self, result: DrawnTile) -> None:
         self.multiply(self.operands(), result, accumulates=False)
 
-    def reduction(self, result: Tile) -> None:
+    def reduction(self, result: DrawnTile) -> None:
         """A loop over K, whose first step is peeled or chosen by a branch."""
         peeled = self.chance(0.4)
         if peeled or len(self.loops) > 2:
@@ -142,7 +143,7 @@ class CubeGenerator(Generator):
             with self.out.region("} else {"):
                 self.multiply(operands, result, accumulates=True)
 
-    def drain(self, result: Tile) -> None:
+    def drain(self, result: DrawnTile) -> None:
         if self.chance(0.2):
             self.op("tmov", [result], staged := self.tile(Space.MAT))
             self.multiply(self.operands(staged), result := self.tile(Space.ACC), accumulates=False)

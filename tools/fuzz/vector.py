@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from ptopass.fuzz.buffers import ACC_LAYOUT, Arena, Buffer, Form, alike, allocate, draw_buffers
-from ptopass.fuzz.generator import Generator, Tile
-from ptopass.fuzz.writer import Index
+from buffers import ACC_LAYOUT, Arena, Form, Slots, alike, allocate, draw_buffers
+from generator import DrawnTile, Generator
+from writer import Index
+
 from ptopass.target import Arch, Core, Pipe, Space
 
 _KEPT_BYTES = 80 * 1024
@@ -47,7 +48,7 @@ class VectorGenerator(Generator):
         self.buffers = draw_buffers(self, self.arena, self.form, self.random.randint(2, 5), self.dynamic)
         self.scalars = [self.out.constant(2, "f32"), self.out.constant(3, "f32")]
         plain = [buffer for buffer in self.buffers if buffer.spelling != "columns"]
-        plain = plain or [Buffer(self, self.arena, self.form, 1, self.dynamic)]
+        plain = plain or [Slots(self, self.arena, self.form, 1, self.dynamic)]
         self.carriables = alike(self.pick(*plain), plain)
         if self.chance(0.6):
             for buffer in self.buffers:
@@ -80,15 +81,17 @@ class VectorGenerator(Generator):
 
     # Tiles
 
-    def carriable(self) -> Tile:
+    def carriable(self) -> DrawnTile:
         return self.pick(*self.carriables).get()
 
-    def kept(self) -> Tile:
+    def kept(self) -> DrawnTile:
         if self.tiles and self.chance(0.6):
             return self.pick(*self.tiles[-3:])
         return self.pick(*self.buffers).get()
 
-    def temporary(self, beside: Sequence[Tile] = (), form: Form | None = None, rows: Index | None = None) -> Tile:
+    def temporary(
+        self, beside: Sequence[DrawnTile] = (), form: Form | None = None, rows: Index | None = None
+    ) -> DrawnTile:
         """A tile that lives for a few ops. At level3 these share a few addresses, as PyPTO packs them."""
         form, size = form or self.form, self.form.size
         dynamic = self.dynamic or rows is not None
@@ -98,7 +101,9 @@ class VectorGenerator(Generator):
         free = [at for at in range(_KEPT_BYTES, _KEPT_BYTES + _TEMPORARIES * size, size) if at not in taken]
         return allocate(self, form, self.pick(*free, free[0]), dynamic, rows)
 
-    def destination(self, sources: Sequence[Tile], in_place: bool = True, live: Sequence[Tile] = ()) -> Tile:
+    def destination(
+        self, sources: Sequence[DrawnTile], in_place: bool = True, live: Sequence[DrawnTile] = ()
+    ) -> DrawnTile:
         """A tile that the op may write, given that it reads `sources` and that `live` is still of use."""
         for _ in range(2):
             if in_place and self.chance(0.3):
@@ -149,14 +154,14 @@ class VectorGenerator(Generator):
             case _:
                 self.op("tmov", [tile], tile)
 
-    def produce(self, tile: Tile) -> Tile:
+    def produce(self, tile: DrawnTile) -> DrawnTile:
         if self.chance(0.15):
             self.op("texpands", [self.scalar()], tile)
         else:
             self.load(tile, self.form.rows)
         return tile
 
-    def stage(self, tile: Tile, block: str | None = None) -> None:
+    def stage(self, tile: DrawnTile, block: str | None = None) -> None:
         for _ in range(self.pick(1, 1, 2, 3, 0)):
             tile = self.compute(tile)
         if tile.rows == self.form.rows and self.chance(0.2):
@@ -168,7 +173,7 @@ class VectorGenerator(Generator):
                 tile = total
         self.store(tile, self.form.rows, block)
 
-    def compute(self, tile: Tile) -> Tile:
+    def compute(self, tile: DrawnTile) -> DrawnTile:
         whole = tile.rows == self.form.rows
         kinds = ["scale", "binary", "binary", "unary", "copy"] + (
             ["reduce", "convert", "reshape", "columns", "window", "update"] if whole else []
@@ -205,7 +210,7 @@ class VectorGenerator(Generator):
                 result = self.reshaped(tile)
         return result
 
-    def normalise(self, tile: Tile) -> Tile:
+    def normalise(self, tile: DrawnTile) -> DrawnTile:
         scratch = self.destination([tile], in_place=False)
         column = self.form._replace(cols=1, layout="blayout=col_major, slayout=none_box, fractal=512")
         sums = self.temporary([tile, scratch], column)
@@ -213,7 +218,7 @@ class VectorGenerator(Generator):
         self.op("trowexpandmul", [tile, sums], result := self.destination([tile], live=[sums]))
         return result
 
-    def windowed(self, tile: Tile) -> Tile:
+    def windowed(self, tile: DrawnTile) -> DrawnTile:
         """Move half of the rows to either half of the tile."""
         half = self.form.rows // 2
         corners = [[(self.out.arith("muli", self.slot(2), half), "index"), (self.out.index(0), "index")] for _ in "ab"]
@@ -221,7 +226,7 @@ class VectorGenerator(Generator):
         self.op("tinsert", [part, *corners[1]], tile)
         return tile
 
-    def reshaped(self, tile: Tile) -> Tile:
+    def reshaped(self, tile: DrawnTile) -> DrawnTile:
         """Scale a copy through an alias of another shape."""
         self.op("tadds", [tile, self.scalar()], copy := self.temporary([tile]))
         flat = self.form._replace(rows=1, cols=self.form.rows * self.form.cols)
@@ -264,7 +269,7 @@ class VectorGenerator(Generator):
             self.reshape_valid(tile, self.form.rows)
         self.stage(tile)
 
-    def reshape_valid(self, tile: Tile, rows: Index) -> None:
+    def reshape_valid(self, tile: DrawnTile, rows: Index) -> None:
         out = self.out
         out.line(f"pto.set_validshape {tile.name}, {out.index(rows)}, {out.index(tile.cols)} : {tile.type}")
 
@@ -340,7 +345,7 @@ class VectorGenerator(Generator):
     def pop(self) -> None:
         form = self.form
         name = self.out.define("popped", f"pto.tpop_from_aic {{split = 0}} -> {form.type(False)}")
-        popped = Tile(name, form.type(False), ((-2, -1),), name, form.rows, form.cols)
+        popped = DrawnTile(name, form.type(False), ((-2, -1),), name, form.rows, form.cols)
         if self.chance(0.3):
             self.store(popped, form.rows)
         self.op("tmuls", [popped, self.scalar()], result := self.destination([popped], in_place=False))

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ptopass.fuzz.generator import Generator, Tile
-from ptopass.fuzz.writer import Index
+from generator import DrawnTile, Generator
+from writer import Index
+
 from ptopass.target import Space, alignment
 
 ACC_LAYOUT = "blayout=col_major, slayout=row_major, fractal=1024"
@@ -51,7 +52,7 @@ class Arena:
         return self.take(size)
 
 
-def allocate(generator: Generator, form: Form, address: Index, dynamic: bool, rows: Index | None = None) -> Tile:
+def allocate(generator: Generator, form: Form, address: Index, dynamic: bool, rows: Index | None = None) -> DrawnTile:
     out, text = generator.out, "pto.alloc_tile"
     rows = rows or form.rows
     if generator.placed:
@@ -59,10 +60,12 @@ def allocate(generator: Generator, form: Form, address: Index, dynamic: bool, ro
     if dynamic:
         text += f" valid_row = {out.index(rows)} valid_col = {out.index(form.cols)}"
     name, begin = out.define("tile", f"{text} : {form.type(dynamic)}"), address if isinstance(address, int) else 0
-    return Tile(name, form.type(dynamic), ((begin, begin + form.size),), (form, begin % form.size), rows, form.cols)
+    return DrawnTile(
+        name, form.type(dynamic), ((begin, begin + form.size),), (form, begin % form.size), rows, form.cols
+    )
 
 
-class Buffer:
+class Slots:
     """One or more slots of one form."""
 
     def __init__(self, generator: Generator, arena: Arena, form: Form, slots: int, dynamic: bool) -> None:
@@ -100,7 +103,7 @@ class Buffer:
     def has_dynamic_tiles(self) -> bool:
         return self.dynamic and self.spelling not in ("multi", "rows", "columns")
 
-    def get(self, slot: str | None = None) -> Tile:
+    def get(self, slot: str | None = None) -> DrawnTile:
         generator, form, out = self.generator, self.form, self.generator.out
         if self.slots == 1:
             return self.tile or allocate(generator, form, self.address, self.dynamic)
@@ -117,7 +120,9 @@ class Buffer:
             name = out.define("tile", f"pto.subview {window} : {self.tile.type} -> {type}")
         else:
             name = allocate(generator, form, self._address_of(slot), self.dynamic).name
-        return Tile(name, type, ((self.address, self.address + self.slots * form.size),), grid, form.rows, form.cols)
+        return DrawnTile(
+            name, type, ((self.address, self.address + self.slots * form.size),), grid, form.rows, form.cols
+        )
 
     def _address_of(self, slot: str) -> str:
         out, size = self.generator.out, self.form.size
@@ -129,7 +134,7 @@ class Buffer:
             address = out.select(out.compare("eq", slot, number), other, address, "i64")
         return address
 
-    def for_each_slot(self, fill: Callable[[Tile], object]) -> None:
+    def for_each_slot(self, fill: Callable[[DrawnTile], object]) -> None:
         out = self.generator.out
         if self.slots <= 2:
             for slot in range(self.slots):
@@ -144,19 +149,19 @@ def _computes_addresses(generator: Generator) -> bool:
     return generator.placed and "computed addresses" in generator.features
 
 
-def alike(buffer: Buffer, others: list[Buffer]) -> list[Buffer]:
+def alike(buffer: Slots, others: list[Slots]) -> list[Slots]:
     """Those whose tiles have the same type."""
     return [other for other in others if other.has_dynamic_tiles == buffer.has_dynamic_tiles]
 
 
-def draw_buffers(generator: Generator, arena: Arena, form: Form, count: int, dynamic: bool) -> list[Buffer]:
+def draw_buffers(generator: Generator, arena: Arena, form: Form, count: int, dynamic: bool) -> list[Slots]:
     """At least one buffer, and as many of `count` as fit."""
-    buffers: list[Buffer] = []
+    buffers: list[Slots] = []
     can_rotate = _computes_addresses(generator) or form.space in (Space.VEC, Space.MAT, Space.ACC)
     for left in reversed(range(count)):
         room = (arena.size - arena.top) // form.size - left
         wants_ring = generator.may("rings", 0.5) or ("prefetch" in generator.features and not buffers)
         slots = generator.pick(2, 2, 2, 3, 3, 4, generator.random.randint(2, 16)) if can_rotate and wants_ring else 1
         if room > 0 or not buffers:
-            buffers.append(Buffer(generator, arena, form, max(1, min(slots, room)), dynamic))
+            buffers.append(Slots(generator, arena, form, max(1, min(slots, room)), dynamic))
     return buffers

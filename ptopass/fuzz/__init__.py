@@ -1,1 +1,0 @@
-"""Random valid kernels, and what must hold of them after each pass."""
