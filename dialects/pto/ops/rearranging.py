@@ -180,10 +180,18 @@ def _padding_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
 
 
 def _padding_stand_ins(op: Any, arch: Arch) -> dict[str, Retyped]:
-    """A3 takes a source with the same pad value to be padded already to the end of its block (a2a3/TFillPad.hpp)."""
-    src = op.src.type
-    trusted = arch is A3 and src.space is Space.VEC and src.pad == op.dst.type.pad
-    return {"src": lib.retyped(op, "src", pad=Pad.Null)} if trusted else {}
+    """A3 takes a source with the same pad value to be padded to the end of its block already (a2a3/TFillPad.hpp).
+
+    A5 runs on if the source has more valid rows than `dst` (a5/TFillPad.hpp).
+    """
+    if op.src.type.space is not Space.VEC:
+        return {}
+    if arch is A3:
+        return {"src": lib.retyped(op, "src", pad=Pad.Null)} if op.src.type.pad == op.dst.type.pad else {}
+    if (valid_of(op.dst)[0] or 0) >= lib.at_most(op.src)[0]:
+        return {}
+    own, limit = (f"(int64_t){lib.valid_text(name, 0)}" for name in ("src", "dst"))
+    return {"src": lib.with_run_time_shape(op, "src")._replace(rows=f"{own} < {limit} ? {own} : {limit}")}
 
 
 def _pads_every_row(op: Any) -> bool:
@@ -196,9 +204,6 @@ def _padding_rules() -> list[Rule]:
     def is_no_smaller(op: Any) -> bool:
         src, dst = map(physical_type_of, (op.op.src, op.op.dst))
         return dst.rows >= src.rows and dst.cols >= src.cols
-
-    def has_rows(op: Any) -> bool:
-        return r.at_least(valid_of(op.op.dst)[0], valid_of(op.op.src)[0])
 
     return [
         r.needs("no 'mode', which follows from shapes and addresses", lambda op: "mode" not in op.op.attributes, True),
@@ -227,7 +232,6 @@ def _padding_rules() -> list[Rule]:
             lambda op: op.dst.space is Space.VEC,
             r.laid_out("src dst", "ND"),
             r.on(A3, r.needs("at most 510 valid rows, unless they end on 32 bytes", _pads_every_row, True)),
-            r.on(A5, r.needs("dst to have as many valid rows as src", has_rows, True)),
         ),
     ]
 

@@ -138,6 +138,7 @@ def test_inner_flags(text, flag, used):
         (f"a3 texpands scalar=f32 dst={F}:ND:4x8", r"RowMajor, -1, -1, .* dst_view\((?s:.*)TEXPANDS\(dst_view,"),
         (f"a3 texpands scalar=f32 dst={F}:ND:4x64", r"TEXPANDS\(dst,"),
         (f"a3 tfillpad src={F}:ND:4x3:padded dst={F}:ND:16x64:padded", r"PadValue::Null.* src_view;"),
+        (f"a5 tfillpad src={F} dst={F}:ND:8x64:padded", r"src_view\(.* : \(int64_t\)dst.GetValidRow\(\), "),
         ("a5 ttri diagonal=i32=0 dst=f32:64x16", r"TEXPANDS\(dst, \(float\)1\);\s+TTRI<.*>\(dst_view, 0\)"),
         (f"a5 ttri diagonal=i32 dst={F}", r"TTRI<.*>\(dst, diagonal\)"),
         (f"a5 tgather src={F} dst=f32:8x64 {pattern('col')}", r"src_view\(dst.GetValidRow\(\), src.GetValidCol\(\)\)"),
@@ -160,7 +161,6 @@ def test_calls_that_need_help(text, expected):
     [
         ("a3 tfillpad src=f32:16x8:DN:9x8 dst=f32:16x8:DN:16x8:padded", "layout ND"),
         ("a3 tfillpad src=f32:512x8:ND:512x3 dst=f32:512x8:ND:512x8:padded", "at most 510 valid rows"),
-        (f"a5 tfillpad src={F} dst={F}:ND:8x64:padded", "as many valid rows as src"),
         ("a3 tfillpad src=mat:f16:16x64:ZN:9x64:padded dst=mat:f16:16x64:ZN:9x64:padded", "layout NZ"),
         ("a5 tconcat src0=i8:16x32 src1=i8:16x32 dst=i8:16x64", "can address 256 elements of dst"),
         (f"a3 ttrans src={F} dst=f32:32x16", "room in dst"),
