@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from math import inf
 
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
@@ -170,7 +169,7 @@ def _can_redirect(write: MemoryAccess, into: MemoryAccess, operands: Operands) -
         return False
     base = into.footprint.base
     # Transfers to rows that may repeat would need a barrier each, which costs more than the copy.
-    if write.effects.pipe is not Pipe.V and not all(atom.counts and atom.high < inf for atom, _ in base.terms):
+    if write.effects.pipe is not Pipe.V and not all(atom.counts and not atom.open_ended for atom, _ in base.terms):
         return False
     inputs = operands.behind(into.declared.value)
     return (

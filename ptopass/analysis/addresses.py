@@ -1,10 +1,14 @@
-"""Where tiles, views and pointers point, as `Linear` forms of bytes."""
+"""Where tiles, views and pointers point, as `Linear` forms of bytes.
+
+%t = alloc_tile addr = 1024 : 16x64xf32          1024
+%w = subview %t[%i, 32]                          1152 + 256*iterations(%i)
+%p = addptr %arg0, %i : f32                      %arg0 + 4*iterations(%i)
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from math import inf
 from typing import NamedTuple
 
 from xdsl.dialects import func, scf
@@ -14,6 +18,7 @@ from ptopass.analysis.carried import carried_value, final_value, origins
 from ptopass.analysis.linear import ZERO, Atom, Linear, tabulate
 from ptopass.analysis.scalars import Scalars
 from ptopass.dialects import pto
+from ptopass.dialects.integers import INT64, MAX_TRIP_COUNT, type_range
 from ptopass.dialects.pto import MultiTileType, PointerType, TileType, constant_of, name_of
 from ptopass.target import Arch, capacity
 
@@ -21,7 +26,7 @@ UNPLACED = 1 << 24
 """Buffers that have no address yet get one of their own from here on."""
 
 
-class Tile(NamedTuple):
+class PlacedTile(NamedTuple):
     address: Linear | None
     """None if it changes under the same name."""
     layout: TileType
@@ -33,9 +38,11 @@ class Tile(NamedTuple):
     """The bounds of the buffer that it is part of."""
     askew: bool = False
     """It may start within a box, so that the boxes counted from its start are not quite its bytes."""
+    corner: tuple[PlacedTile, Linear, Linear] | None = None
+    """For a window that splits no column of boxes: the whole tile, and its row and column there."""
 
 
-class View(NamedTuple):
+class StridedView(NamedTuple):
     address: Linear
     unclamped: Linear
     """The address if none of `clamped` is negative."""
@@ -53,12 +60,13 @@ class Addresses(Scalars):
         self.overrunning: list[Operation] = []
         """The windows that move with a loop of unknown length, and so may leave their tile."""
         self.function, self.arch = function, pto.arch_of(function)
+        self._moving_windows: list[pto.SubviewOp] = []
         self.roots: set[Atom] = set()
         """The pointer arguments."""
         self.unplaced: dict[Operation, int] = {}
         self._next_unplaced = UNPLACED
-        self._tiles: dict[SSAValue, Tile] = {}
-        self._views: dict[SSAValue, View | None] = {}
+        self._tiles: dict[SSAValue, PlacedTile] = {}
+        self._views: dict[SSAValue, StridedView | None] = {}
         self._rebinders: dict[SSAValue, list[pto.AssignOp | pto.PopOp]] = {}
         self._untraced: set[SSAValue] = set()
         """The tiles that are moved under a name that is not their declaration's."""
@@ -70,8 +78,30 @@ class Addresses(Scalars):
             if isinstance(op, _CHANGING):
                 self._note_changes(op)
 
+    def offset(self, value: SSAValue) -> Linear:
+        """A value that is used to reach memory. It is then far smaller than 2**63, which undoes most wraps.
+
+        For any `%n`, `%n + %i` is a wrapped atom, but as an offset it is `%n + iterations(%i)` again.
+        """
+        form = self.of(value)
+        if (plain := form.unwrapped(INT64.size)) is form:
+            return form
+        small, room = ZERO, INT64.high - (1 << 56)
+        parts = [Linear(plain.constant), *(Linear(0, (term,)) for term in plain.terms)]
+        for part in sorted(parts, key=_magnitude):
+            if (room := room - _magnitude(part)) >= 0:
+                small = small.plus(part)
+        return self.wrap(plain.plus(small, -1), INT64).plus(small)
+
+    @cached_property
+    def cut_at_run_time(self) -> set[Linear | None]:
+        """The addresses of the tiles that have a window at a run-time place."""
+        return {corner[0].address for op in self._moving_windows if (corner := self.tile(op.result).corner)}
+
     def _note_changes(self, op: Operation) -> None:
-        if isinstance(op, pto.SetValidShapeOp):
+        if isinstance(op, pto.SubviewOp):
+            self._moving_windows += [op] * (None in map(constant_of, op.offsets))
+        elif isinstance(op, pto.SetValidShapeOp):
             tile = _named(op.source)
             owner, sources = tile.owner, origins(tile)
             if (
@@ -92,13 +122,13 @@ class Addresses(Scalars):
         if not isinstance(tile.owner, pto.AllocTileOp | pto.DeclareTileOp):
             self._untraced.update((tile, *map(_named, origins(tile))))
 
-    def tile(self, value: SSAValue) -> Tile:
+    def tile(self, value: SSAValue) -> PlacedTile:
         """The tile with the valid shape that it is declared with."""
         if (known := self._tiles.get(value)) is None:
             known = self._tiles[value] = self._describe(value)
         return known
 
-    def _describe(self, value: SSAValue) -> Tile:
+    def _describe(self, value: SSAValue) -> PlacedTile:
         op, kind = value.owner, value.type
         assert isinstance(kind, TileType)
         layout, address = pto.physical_type_of(value), self.of(value)
@@ -108,19 +138,24 @@ class Addresses(Scalars):
             for static, name in ((kind.valid_rows, "valid_row"), (kind.valid_cols, "valid_col"))
         )
         if _named(value) in self._untraced:
-            return Tile(None, layout, rows, cols, *self._bounds(self.unknown(value, tag="moved"), layout))
-        (low, high), askew = self._bounds(address, layout), False
+            return PlacedTile(None, layout, rows, cols, *self._bounds(self.unknown(value, tag="moved"), layout))
+        (low, high), askew, corner = self._bounds(address, layout), False, None
         if isinstance(op, pto.SubviewOp | pto.AliasOp | pto.AssignOp):
             parent = self.tile(op.operands[0])
             askew = parent.askew
             rebinders = self._rebinders.get(_named(value), ())
             if parent.address is None and not (isinstance(op, pto.AssignOp) and len(rebinders) == 1):
-                return Tile(None, layout, rows, cols, parent.low, parent.high)
+                return PlacedTile(None, layout, rows, cols, parent.low, parent.high)
             if isinstance(op, pto.SubviewOp):
                 # Boxes are touched whole, counted from where the window starts.
-                spills = parent.layout.boxed and any(self.splits_boxes(parent.layout, *map(self.of, op.offsets)))
-                askew |= spills
-                runs_on = any(atom.counts and atom.high == inf for atom, _ in address.terms)
+                row, col = map(self.offset, op.offsets)
+                splits = self.splits_boxes(parent.layout, row, col) if parent.layout.boxed else (False, False)
+                askew |= (spills := any(splits))
+                linear = not splits[1] and (not splits[0] or parent.layout.layout == "NZ")
+                if linear and (parent.corner or not isinstance(op.source.owner, pto.SubviewOp)):
+                    whole, top, left = parent.corner or (parent, ZERO, ZERO)
+                    corner = whole, top.plus(row), left.plus(col)
+                runs_on = any(atom.open_ended for atom, _ in address.terms)
                 self.overrunning += [op] * runs_on
                 low, high = (
                     max(low, parent.low),
@@ -132,15 +167,15 @@ class Addresses(Scalars):
             places = [self._rebound(other) for other in rebinders] + [address] * isinstance(op, pto.AllocOp)
             lows, highs = zip(*(self._bounds(place, layout) for place in places), strict=True)
             settled = len(places) == 1 and not places[0].terms
-            return Tile(places[0] if settled else None, layout, rows, cols, min(lows), max(highs))
+            return PlacedTile(places[0] if settled else None, layout, rows, cols, min(lows), max(highs))
         elif (sources := origins(value)) != [value]:
             tiles = [self.tile(source) if _is_declared(source) else None for source in sources]
             if not all(tile and tile.address and tile.layout.strides == kind.strides for tile in tiles):
                 reach = [(tile.low, tile.high) if tile else self._bounds(self.of(value), layout) for tile in tiles]
                 lows, highs = zip(*reach, strict=True)
-                return Tile(None, layout, rows, cols, min(lows), max(highs))
+                return PlacedTile(None, layout, rows, cols, min(lows), max(highs))
             askew = any(tile and tile.askew for tile in tiles)
-        return Tile(address, layout, rows, cols, low, high, askew)
+        return PlacedTile(address, layout, rows, cols, low, high, askew, corner)
 
     def _valid(self, static: int | None, given: SSAValue | None, tile: SSAValue) -> Linear | None:
         if _named(tile) in self.reshaped_elsewhere:
@@ -149,12 +184,12 @@ class Addresses(Scalars):
 
     def _bounds(self, address: Linear, layout: TileType) -> tuple[int, int]:
         low, high = address.low, address.high + layout.nbytes
-        if low >= UNPLACED and high < inf:
-            return int(low), int(high)
+        if low >= UNPLACED and high - low < UNPLACED:
+            return low, high
         limit = max(capacity(self.arch, layout.space), low + layout.nbytes)
-        if high == inf and self._has_unplaced:
-            limit = self._next_unplaced
-        return int(max(low, 0)), int(min(high, limit))
+        if high >= UNPLACED and self._has_unplaced:
+            limit = max(limit, self._next_unplaced)
+        return max(low, 0), min(high, limit)
 
     @cached_property
     def _has_unplaced(self) -> bool:
@@ -162,31 +197,31 @@ class Addresses(Scalars):
         return bool([self.of(op.result) for op in allocations])
 
     def _rebound(self, op: pto.AssignOp | pto.PopOp) -> Linear:
-        return self.of(op.addr) if isinstance(op, pto.AssignOp) else self._popped(op)
+        return self.offset(op.addr) if isinstance(op, pto.AssignOp) else self._popped(op)
 
-    def view(self, value: SSAValue) -> View | None:
+    def view(self, value: SSAValue) -> StridedView | None:
         """None if it may point anywhere."""
         if value not in self._views:
             self._views[value] = self._describe_view(value)
         return self._views[value]
 
-    def _describe_view(self, value: SSAValue) -> View | None:
+    def _describe_view(self, value: SSAValue) -> StridedView | None:
         op = value.owner
         # In the boxed layouts, the stated strides do not give the bytes.
         if isinstance(op, pto.MakeTensorViewOp) and op.option("layout") in (None, "nd", "dn"):
             address, size = self.of(op.ptr), op.result.type.element_bits // 8
             strides = [self.of(stride).times(size) for stride in op.strides]
-            return View(address, address, (), [self.of(extent) for extent in op.shape], strides)
+            return StridedView(address, address, (), [self.of(extent) for extent in op.shape], strides)
         if not isinstance(op, pto.PartitionViewOp) or not (whole := self.view(op.source)):
             return None
         address, unclamped, clamped = whole[:3]
         for offset, stride in zip(op.offsets, whole.strides, strict=True):
-            likely = exact = self.of(offset)
+            likely = exact = self.offset(offset)
             if (raw := _clamped(offset)) and self.of(raw).low < 0 <= self.of(raw).high:
-                likely, clamped = self.of(raw), (*clamped, raw)
+                likely, clamped = self.offset(raw), (*clamped, raw)
             address = address.plus(self.multiply(exact, stride))
             unclamped = unclamped.plus(self.multiply(likely, stride))
-        return View(address, unclamped, clamped, [self.of(size) for size in op.sizes], whole.strides)
+        return StridedView(address, unclamped, clamped, [self.of(size) for size in op.sizes], whole.strides)
 
     def offset_in(self, layout: TileType, row: Linear, col: Linear, of_box: bool = False) -> Linear:
         """The byte offset of an element, or of its box."""
@@ -215,20 +250,22 @@ class Addresses(Scalars):
     def _compute(self, value: SSAValue) -> Linear:
         op = value.owner
         if isinstance(op, pto.AllocOp):
-            return self.of(op.addr) if op.addr else self._own_address(op, op.result.type.nbytes)
+            return self.offset(op.addr) if op.addr else self._own_address(op, op.result.type.nbytes)
         if isinstance(op, pto.MultiTileGetOp):
             slots: MultiTileType = op.source.type
             slot = self.modulo(self.of(op.slot).if_not_negative(), slots.count)
             return self.of(op.source).plus(slot, slots.slot_bytes)
         if isinstance(op, pto.SubviewOp):
-            row, col = map(self.of, op.offsets)
+            row, col = map(self.offset, op.offsets)
             return self.of(op.source).plus(self.offset_in(pto.physical_type_of(op.source), row, col))
         if isinstance(op, pto.ReinterpretOp):
-            return self.of(op.src).plus(self.of(op.offset))
+            return self.of(op.src).plus(self.offset(op.offset))
+        if isinstance(op, pto.PointerCastOp) and type_range(value) != INT64:
+            return self.wrap(self.of(op.input), type_range(value))
         if isinstance(op, pto.AliasOp | pto.PointerCastOp | pto.AssignOp):
-            return self.of(op.operands[-1])
+            return self.offset(op.operands[-1])
         if isinstance(op, pto.AddPtrOp):
-            return self.of(op.ptr).plus(self.of(op.offset), op.ptr.type.element_bits // 8)
+            return self.of(op.ptr).plus(self.offset(op.offset), op.ptr.type.element_bits // 8)
         if isinstance(op, pto.ReserveBufferOp):
             return self._own_address(op, op.size) if op.base is None else Linear(op.base)
         if isinstance(op, pto.PopOp):
@@ -241,8 +278,6 @@ class Addresses(Scalars):
 
     def _other(self, value: SSAValue) -> Linear:
         owner = value.owner
-        if isinstance(owner, Operation) and owner.name.startswith(("pto.get_block_", "pto.get_subblock_")):
-            return self.unknown(value, 0)
         # While it is worked out, whatever is computed from it sees an unknown.
         unknown = self._known[value] = self.unknown(value)
         found = None
@@ -324,10 +359,10 @@ class Addresses(Scalars):
 
     def _earlier_pops(self, pop: Operation, depth: int) -> Linear:
         label = f"pops before %{name_of(pop.results[0])}" if pop.results else "earlier pops"
-        return Linear.of(self._atom((pop, "pops"), label, depth, 0))
+        return Linear.of(self._atom((pop, "pops"), label, depth, 0, MAX_TRIP_COUNT))
 
 
-_CHANGING = (pto.SetValidShapeOp, pto.AssignOp, pto.PopOp)
+_CHANGING = (pto.SubviewOp, pto.SetValidShapeOp, pto.AssignOp, pto.PopOp)
 _DERIVED = (pto.MultiTileGetOp, pto.SubviewOp, pto.AliasOp, pto.PointerCastOp, pto.AddPtrOp)
 
 
@@ -336,6 +371,10 @@ def declaration_of(tile: SSAValue) -> SSAValue:
     while isinstance(op := tile.owner, pto.SubviewOp | pto.AliasOp | pto.MultiTileGetOp):
         tile = op.operands[0]
     return tile
+
+
+def _magnitude(form: Linear) -> int:
+    return max(-form.low, form.high)
 
 
 def _fifo_end(pop: pto.PopOp) -> object:

@@ -1,4 +1,10 @@
-"""Evaluates what loops carry: counters, and values that come round again, such as two tiles that trade places."""
+"""Evaluates what loops carry: counters, and values that come round again, such as two tiles that trade places.
+
+    scf.for %i ... iter_args(%count = 5, %a = 0, %b = 512)      %count is 5 + 2*iterations(%i)
+      scf.yield %count + 2, %b, %a                              %a is [0, 512][iterations(%i) mod 2]
+
+A counter wraps as its type does.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +15,8 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ptopass.analysis.linear import Linear
-from ptopass.analysis.scalars import Scalars, fold, is_foldable, yielded
+from ptopass.analysis.scalars import Scalars, yielded
+from ptopass.dialects.integers import fold, is_foldable, type_range
 from ptopass.dialects.pto import constant_of
 
 _MAX_PERIOD = 64
@@ -24,17 +31,18 @@ def carried_value(scalars: Scalars, argument: BlockArgument) -> Linear | None:
     if step is None:
         return _cycle(scalars, loop, argument)
     start, in_all = _start(scalars, loop, argument)
-    return start.plus(scalars.iterations(loop, in_all), step)
+    return scalars.wrap(start.plus(scalars.iterations(loop, in_all), step), type_range(argument)) if step else start
 
 
 def final_value(scalars: Scalars, result: OpResult) -> Linear | None:
-    """A result of an `scf.for` that counts a known number of trips."""
+    """A result of an `scf.for` that counts a known number of iterations."""
     loop = result.op
     assert isinstance(loop, scf.ForOp)
     step, (least, most) = _increment(loop.body.block.args[result.index + 1]), scalars.trip_count(loop)
     if step is None or (step and least != most):
         return None
-    return scalars.of(loop.iter_args[result.index]).shifted(step * least)
+    start = scalars.of(loop.iter_args[result.index])
+    return scalars.wrap(start.shifted(step * least), type_range(result)) if step else start
 
 
 def origins(value: SSAValue) -> list[SSAValue]:
@@ -70,7 +78,7 @@ def _increment(argument: BlockArgument) -> int | None:
     value, total = yielded(argument.block, argument.index - 1), 0
     while value is not argument:
         op = value.owner
-        if not isinstance(op, Operation) or op.name not in ("arith.addi", "arith.subi") or not is_foldable(op):
+        if not isinstance(op, Operation) or op.name not in ("arith.addi", "arith.subi"):
             return None
         value, other = op.operands
         if op.name == "arith.addi" and constant_of(other) is None:
@@ -116,16 +124,16 @@ def _cycle(scalars: Scalars, loop: scf.ForOp, argument: BlockArgument) -> Linear
     if len(ops) > _MAX_OPS or None in first.values():
         return None
     given = {value: scalars.of(value) for value in inputs}
-    tick, period = scalars.iterations(loop).terms[0][0], 1
+    induction, period = scalars.iterations(loop).terms[0][0], 1
     for value in given.values():
         digits = value.digits()
-        if digits is None or set(digits) - {tick} or (digits and in_all and tick.depth > 1):
+        if digits is None or set(digits) - {induction} or (digits and in_all and induction.depth > 1):
             return None
-        period = lcm(period, digits.get(tick, 1))
+        period = lcm(period, digits.get(induction, 1))
     values: dict[SSAValue, int] = {member: start or 0 for member, start in first.items()}
     seen: list[int] = []
     while len(seen) < _MAX_PERIOD:
-        values |= {value: known.at({tick: len(seen) % period}) for value, known in given.items()}
+        values |= {value: known.at({induction: len(seen) % period}) for value, known in given.items()}
         seen.append(values[argument])
         try:
             for op in ops:

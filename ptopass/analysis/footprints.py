@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 from xdsl.dialects import arith, func, scf
 from xdsl.ir import Operation, SSAValue
 
-from ptopass.analysis.addresses import Addresses, Tile
+from ptopass.analysis.addresses import Addresses, PlacedTile
 from ptopass.analysis.linear import ZERO, Atom, Linear
-from ptopass.analysis.overlap import FAR, Footprint, Guard
+from ptopass.analysis.overlap import FAR, Footprint, Guard, Rectangle
 from ptopass.analysis.regions import EMPTY, Region
-from ptopass.analysis.scalars import FIRST_UNSIGNED_COMPARISON, fold, is_foldable
 from ptopass.dialects import pto
+from ptopass.dialects.integers import OPERATIONS, meaning_of
 from ptopass.dialects.pto import Access, Compact, Part, TileType, ViewType
 from ptopass.dialects.pto.extents import Dimension, Element, Extent, Size, Window
 from ptopass.target import LIBRARY_SCRATCH, Space, capacity
@@ -48,13 +48,16 @@ class Footprints(Addresses):
     def on_first_iteration(self, condition: SSAValue, loop: scf.ForOp) -> bool | None:
         """The value of a condition that changes with the loop alone."""
         test = condition.owner
-        if not (isinstance(test, arith.CmpiOp) and is_foldable(test)):
+        if not isinstance(test, arith.CmpiOp):
             return None
-        first, second = (self.of(side) for side in test.operands)
+        name, read = meaning_of(test)
+        first, second = (self.read(side, read) for side in test.operands)
         gap, induction = first.plus(second, -1), self.iterations(loop).terms[0][0]
+        if name in ("eq", "ne") and abs((plain := gap.unwrapped(read.size)).constant) < read.size:
+            gap = plain
         if not gap.terms or any(atom is not induction for atom, _ in gap.terms):
             return None
-        return bool(fold(test, (gap.constant, 0))) if test.predicate.value.data < FIRST_UNSIGNED_COMPARISON else None
+        return bool(OPERATIONS[name](gap.constant, 0))
 
     def root_of(self, value: SSAValue) -> Atom | None:
         """The pointer argument behind a view or pointer, if that is known."""
@@ -70,7 +73,7 @@ class Footprints(Addresses):
             return self._anywhere(root if all(part.root is root for part in parts) else None)
         return self._within(space, min(part.low for part in parts), max(part.high for part in parts))
 
-    def tile_at(self, value: SSAValue, site: Site) -> Tile:
+    def tile_at(self, value: SSAValue, site: Site) -> PlacedTile:
         """With the valid shape that it has there."""
         tile, shape = self.tile(value), site.shapes.get(value)
         return tile._replace(rows=self.of(shape.valid_row), cols=self.of(shape.valid_col)) if shape else tile
@@ -115,7 +118,7 @@ class Footprints(Addresses):
             return self.unknown(value, 0, tag=size.axis)
         return sizes[-1] if size.axis else reduce(self.multiply, sizes[:-1], Linear(1))
 
-    def _valid_size(self, tile: Tile, axis: int, site: Site, value: SSAValue) -> Linear:
+    def _valid_size(self, tile: PlacedTile, axis: int, site: Site, value: SSAValue) -> Linear:
         """One that is not known may be another at every instruction."""
         if known := tile.cols if axis else tile.rows:
             return known
@@ -127,17 +130,17 @@ class Footprints(Addresses):
         layout, base = tile.layout, tile.address
         if base is None:
             return self._within(layout.space, tile.low, tile.high)
-        exact, shape = not tile.askew, None
+        exact, shape, rectangle, limit = not tile.askew, None, None, tile.high
         if isinstance(extent, Element):
             size = layout.element_bits // 8
-            base, region = base.plus(self.of(extent.offset).if_not_negative(), size), Region(0, size)
+            base, region = base.plus(self.offset(extent.offset).if_not_negative(), size), Region(0, size)
         elif extent is Part.WHOLE or extent is Part.SHAPE:
             own: Any = layout if extent is Part.WHOLE else value.type
             region = self._window(layout, 0, 0, own.rows, own.cols)
         else:
             if isinstance(extent, Window):
                 sizes = self._size(extent.rows, site), self._size(extent.cols, site)
-                (row, col), by_rows = map(self.of, extent.at) if extent.at else (ZERO, ZERO), extent.by_rows
+                (row, col), by_rows = map(self.offset, extent.at) if extent.at else (ZERO, ZERO), extent.by_rows
             else:
                 sizes = (
                     self._valid_size(tile, 0, site, value),
@@ -148,8 +151,15 @@ class Footprints(Addresses):
             packed = layout.boxed and layout.compact is Compact.Normal
             if packed and (row.terms or col.terms):
                 return self._within(layout.space, tile.low, tile.high)
-            if by_rows and not packed and row == ZERO == col:
+            by_rows = by_rows and not packed and not self.splits_boxes(layout, ZERO, col)[1]
+            if (by_rows or not layout.boxed) and (tile.corner or not isinstance(value.owner, pto.SubviewOp)):
+                whole, top, left = tile.corner or (tile, ZERO, ZERO)
+                limit = min(limit, whole.high) if by_rows else limit
+                if whole.address in self.cut_at_run_time:
+                    rectangle = _rectangle(whole, (top.plus(row), left.plus(col)), sizes)
+            if by_rows:
                 line, blocks = layout.box[1] * layout.element_bits // 8, -(-cols // layout.box[1])
+                base = base.plus(self.offset_in(layout, row, col))
                 region = Region.strided(0, (blocks,), (layout.strides[1],), rows * line)
                 exact = not cols % layout.box[1]
             elif row.terms or col.terms:
@@ -167,10 +177,10 @@ class Footprints(Addresses):
         region = region.shifted(base.constant)
         low, high = region.start, region.end
         if (base := Linear(0, base.terms)).terms:
-            low, high = int(max(tile.low, low + base.low)), int(min(tile.high, high + base.high))
+            low, high = max(tile.low, low + base.low), min(limit, high + base.high)
         if high <= low:
             region = EMPTY
-        return self._intern(layout.space, None, base, region, low, high, exact, shape, site.guards)
+        return self._intern(layout.space, None, base, region, low, high, exact, shape, site.guards, None, (), rectangle)
 
     def _window(self, layout: TileType, row: int, col: int, rows: int, cols: int) -> Region:
         key = (layout.data, row, col, rows, cols)
@@ -187,7 +197,7 @@ class Footprints(Addresses):
         kind: Any = value.type
         size, clamped = kind.element_bits // 8, ()
         if root and isinstance(access.may, Element):
-            base = unclamped = self.of(value).plus(self.of(access.may.offset), size)
+            base = unclamped = self.of(value).plus(self.offset(access.may.offset), size)
             # A dirty line is written back whole.
             reach = _CACHE_LINE - size if cached and access.role.writes else 0
             region = Region(-reach, size + 2 * reach)
@@ -214,10 +224,18 @@ class Footprints(Addresses):
         return footprint
 
 
+def _rectangle(whole: PlacedTile, corner: Sequence[Linear], sizes: Sequence[Linear]) -> Rectangle:
+    layout = whole.layout
+    assert whole.address is not None
+    sides = [(start, start.plus(size)) for start, size in zip(corner, sizes, strict=True)]
+    # The columns of an NZ tile are touched a box at a time.
+    return Rectangle(whole.address, (layout.strides, layout.box, layout.element_bits), (*sides[: 2 - layout.boxed],))
+
+
 def _fills_boxes(layout: TileType, row: int, col: int, rows: int, cols: int) -> bool:
     sides = zip((row, col), (row + rows, col + cols), layout.box, (layout.rows, layout.cols), strict=True)
     return all(not start % box and (end >= size or not end % box) for start, end, box, size in sides)
 
 
 def _at_most(extent: Linear, limit: int) -> int:
-    return int(max(0, min(extent.high, limit) if extent.terms else min(extent.constant, limit)))
+    return max(0, min(extent.high, limit))

@@ -2,21 +2,22 @@
 
     %slot = (3 * %i + 1) % 2   in   scf.for %i = 0 to %n step 1
 
-is one atom with the table [1, 0] over the digit "trips so far, modulo 2". Every spelling of rotation ends up as such a
-table, so nothing downstream knows about spellings.
+is one atom with the table [1, 0] over the digit "iterations so far, modulo 2". Every spelling of rotation ends up as
+such a table, so nothing downstream knows about spellings. A form is a number of mathematics, and never wraps.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import product
-from math import gcd, inf, lcm, prod
+from math import gcd, lcm, prod
 from typing import NamedTuple
 
 from xdsl.ir import Operation
 
 MAX_TABLE = 512
 _MAX_SMALL_RANGE = 16
+_MAX_EXPANSIONS = 4
 
 Digits = dict["Atom", int]
 """The moduli of the atoms whose residues decide a value."""
@@ -25,16 +26,16 @@ Digits = dict["Atom", int]
 class Atom:
     """An integer that is no sum of others."""
 
-    def __init__(self, index: int, label: str, depth: int, low: float = -inf, high: float = inf) -> None:
+    def __init__(self, index: int, label: str, depth: int, low: int, high: int) -> None:
         self.index = index
         self.label = label
         self.depth = depth
         """How many loops lie around the innermost place where it changes."""
         self.low, self.high = low, high
         self.counts: Operation | None = None
-        """The loop on each of whose trips it grows by one."""
+        """The loop on each of whose iterations it grows by one."""
         self.restarts = 1
-        """For a counter: it goes back to 0 only after a multiple of this many trips. 0 if it never does."""
+        """For a counter: it goes back to 0 only after a multiple of this many iterations. 0 if it never does."""
         self.digits: Digits = {}
         self.table: dict[tuple[int, ...], int] = {}
         """Its value for each combination of the residues of `digits`."""
@@ -42,8 +43,17 @@ class Atom:
         """Whether the table describes a rotation, and not merely a function on a small range."""
         self.quotient: tuple[Linear, int] | None = None
         """It is the floor of this fraction."""
-        self.wrapped: Linear | None = None
+        self.congruent: tuple[Linear, int] | None = None
+        """It equals this form modulo this number, as a remainder or a wrapped result does."""
+        self.if_not_negative: Linear | None = None
         """For a signed remainder: its value whenever that is not negative."""
+        self.extreme: tuple[str, Linear, Linear] | None = None
+        """It is the `min` or the `max` of these."""
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether it counts a loop whose length is bounded only by types, and by no buffer."""
+        return self.counts is not None and self.high >= 1 << 16
 
     def at(self, residues: Mapping[Atom, int]) -> int:
         if self.table:
@@ -85,11 +95,11 @@ class Linear(NamedTuple):
         return None if self.terms else self.constant
 
     @property
-    def low(self) -> float:
+    def low(self) -> int:
         return self.constant + sum(c * (atom.low if c > 0 else atom.high) for atom, c in self.terms)
 
     @property
-    def high(self) -> float:
+    def high(self) -> int:
         return self.constant + sum(c * (atom.high if c > 0 else atom.low) for atom, c in self.terms)
 
     @property
@@ -107,7 +117,7 @@ class Linear(NamedTuple):
             if atom.table:
                 add_digits(found, atom.digits)
             elif atom.low >= 0 and atom.high < _MAX_SMALL_RANGE:
-                add_digits(found, {atom: int(atom.high) + 1})
+                add_digits(found, {atom: atom.high + 1})
             else:
                 return None
         return found
@@ -131,9 +141,29 @@ class Linear(NamedTuple):
         """The value, given that it is not negative, as a slot or a tile's row must be."""
         if len(self.terms) == 1 and not self.constant:
             atom, coefficient = self.terms[0]
-            if atom.wrapped and coefficient > 0:
-                return atom.wrapped.times(coefficient)
+            if atom.if_not_negative and coefficient > 0:
+                return atom.if_not_negative.times(coefficient)
         return self
+
+    def unwrapped(self, modulus: int) -> Linear:
+        """A form with the same residue, without the remainders and wraps that make no difference to it."""
+        result = self
+        for atom, coefficient in self.terms:
+            if atom.congruent and coefficient * atom.congruent[1] % modulus == 0:
+                result = result.plus(atom.congruent[0].plus(Linear.of(atom), -1), coefficient)
+        return result
+
+    def never_negative(self, expansions: int = _MAX_EXPANSIONS) -> bool:
+        """Sees further than `low`: `a - min(a, b)` is never negative, whatever their ranges."""
+        if self.low >= 0:
+            return True
+        atom, coefficient = next((term for term in reversed(self.terms) if term[0].extreme), (None, 0))
+        if not (expansions and atom and atom.extreme):
+            return False
+        which, *sides = atom.extreme
+        rest = self.plus(Linear.of(atom), -coefficient)
+        cases = (rest.plus(side, coefficient).never_negative(expansions - 1) for side in sides)
+        return any(cases) if (coefficient > 0) == (which == "max") else all(cases)
 
     def __str__(self) -> str:
         parts = [atom.label if c == 1 else f"{c}*{atom.label}" for atom, c in self.terms]

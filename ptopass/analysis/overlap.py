@@ -1,11 +1,19 @@
-"""Footprints, and the trips of a loop on which two of them share bytes."""
+"""Footprints, and the iterations of a loop on which two of them overlap.
+
+    [0, 256) + 256*iterations(%i)        against itself      never on different iterations
+    [0, 256) + [0, 256][iterations mod 2]                    at distance 2 and its multiples
+    rows [%a, %a + %n) of a tile         against the rows from %a + %n on: never, whatever %a and %n are
+
+Each residue of the rotating atoms is tried in turn. Every other atom that may differ between the two accesses becomes
+one more axis of the later one's region.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import isinf, lcm
+from math import lcm
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -15,12 +23,25 @@ from ptopass.analysis.regions import Region, overlaps
 from ptopass.target import EVENT_IDS, Space
 
 FAR = 1 << 48
-"""More bytes, or more trips, than there can be."""
+"""More bytes, or more iterations, than there can be."""
 
 _MAX_PERIOD = 64
 
 Guard = tuple[Linear, bool]
 """A rotating condition, and the arm that is taken."""
+
+
+class Rectangle(NamedTuple):
+    """Rows and columns of a tile, whose run-time extents a region could only bound."""
+
+    address: Linear
+    layout: Hashable
+    sides: tuple[tuple[Linear, Linear], ...]
+    """The first row and the one past the last; then the same for columns, if the bytes follow them too."""
+
+    @property
+    def values(self) -> list[Linear]:
+        return [edge for side in self.sides for edge in side]
 
 
 @dataclass(eq=False, frozen=True)
@@ -44,10 +65,13 @@ class Footprint:
     """The base if none of `clamped` is negative."""
     clamped: tuple[SSAValue, ...] = ()
     """Offsets that the view takes the maximum of with 0."""
+    rectangle: Rectangle | None = None
+    """It holds all the bytes that are really touched."""
 
     @cached_property
     def fixed(self) -> bool:
-        return not (self.base.terms or self.guards)
+        """Whether its region says all that is known of its bytes."""
+        return not (self.base.terms or self.guards or (self.rectangle and any(v.terms for v in self.rectangle.values)))
 
     @cached_property
     def values(self) -> list[Linear]:
@@ -56,7 +80,8 @@ class Footprint:
     @cached_property
     def depth(self) -> int:
         """How many loops lie around the innermost place where it changes."""
-        return max(value.depth for value in (*self.values, *(self.extent[1:] if self.extent else ())))
+        sizes = *(self.extent[1:] if self.extent else ()), *(self.rectangle.values if self.rectangle else ())
+        return max(value.depth for value in (*self.values, *sizes))
 
     @cached_property
     def rotates(self) -> bool:
@@ -77,9 +102,9 @@ class Footprint:
 
 class Distance(NamedTuple):
     trips: int
-    """The fewest trips between two accesses that meet."""
+    """The fewest iterations between two accesses that overlap."""
     multiples_only: bool = False
-    """They meet only at multiples of that, as the uses of one slot do."""
+    """They overlap only at multiples of that, as the uses of one slot do."""
 
 
 class Pair:
@@ -92,51 +117,81 @@ class Pair:
         self.bases = [(unclamped and footprint.unclamped) or footprint.base for footprint in self.footprints]
         self.moduli: dict[tuple[Atom, int], int] = {}
         self.free: dict[tuple[Atom, int], int] = {}
-        self.per_trip = 0
-        """How far the later access moves on each trip, rotation aside."""
+        self.per_iteration = 0
+        """How far the later access moves on each iteration, rotation aside."""
         for side, (footprint, base) in enumerate(zip(self.footprints, self.bases, strict=True)):
             for atom, coefficient in base.terms:
                 if not atom.table:
                     key = self._variable(atom, side)
                     self.free[key] = self.free.get(key, 0) + (coefficient if side else -coefficient)
-                    self.per_trip += coefficient if side and self._ticks(atom) else 0
+                    self.per_iteration += coefficient if side and self._counts(atom) else 0
             for value in (base, *footprint.values[1:]):
                 for digit, modulus in (item for atom, _ in value.terms for item in atom.digits.items()):
                     key = self._variable(digit, side)
                     self.moduli[key] = lcm(self.moduli.get(key, 1), modulus)
 
-    def overlap(self, trips: int = 0, pinned: tuple[Atom, int] | None = None) -> bool:
-        """Whether they may share a byte, that many trips apart. `pinned` fixes a counter of the later one."""
-        return self._overlap(self.per_trip * trips, [], self._offsets(trips, pinned))
+    def overlap(self, distance: int = 0, pinned: tuple[Atom, int] | None = None) -> bool:
+        """Whether they may share a byte, that many iterations apart. `pinned` fixes a counter of the later one."""
+        if self._side_by_side(distance, distance):
+            return False
+        return self._overlap(self.per_iteration * distance, [], self._offsets(distance, pinned))
 
     def distance(self, max_trip_count: float) -> Distance | None:
-        """None if they never meet on different trips."""
-        period = lcm(*(modulus for (atom, _), modulus in self.moduli.items() if self._ticks(atom)))
-        if max_trip_count < 2 or period > _MAX_PERIOD:
-            return None if max_trip_count < 2 else Distance(1)
-        if self.per_trip:
-            anywhere = {offset for trips in range(period) for offset in self._offsets(trips, None)}
-            if not self._overlap(self.per_trip, [(int(min(max_trip_count - 1, FAR)), self.per_trip)], anywhere):
-                return None
-            return Distance(next((trips for trips in range(1, EVENT_IDS) if self.overlap(trips)), EVENT_IDS))
-        met = [trips for trips in range(1, period + 1) if trips < max_trip_count and self.overlap(trips)]
-        if not met:
+        """None if they never overlap on different iterations."""
+        farthest = int(min(max_trip_count - 1, FAR))
+        if farthest < 1 or self._side_by_side(1, farthest):
             return None
-        nearest = min(met[0], EVENT_IDS)
-        return Distance(nearest, period % nearest == 0 and all(trips % nearest == 0 for trips in met))
+        period = lcm(*(modulus for (atom, _), modulus in self.moduli.items() if self._counts(atom)))
+        if period > _MAX_PERIOD:
+            return Distance(1)
+        if self.per_iteration:
+            anywhere = {offset for distance in range(period) for offset in self._offsets(distance)}
+            if not self._overlap(self.per_iteration, [(farthest, self.per_iteration)], anywhere):
+                return None
+            return Distance(next((distance for distance in range(1, EVENT_IDS) if self.overlap(distance)), EVENT_IDS))
+        found = [each for each in range(1, min(period, farthest) + 1) if self._overlap(0, [], self._offsets(each))]
+        if not found:
+            return None
+        nearest = min(found[0], EVENT_IDS)
+        return Distance(nearest, period % nearest == 0 and all(each % nearest == 0 for each in found))
 
     def continues(self) -> bool:
         """Whether the rotation goes on from one run of the loop to the next, as if there were no gap."""
         return not any(atom.depth for atom, _ in self.free) and all(
-            atom.restarts % modulus == 0 if self._ticks(atom) else not atom.depth
+            atom.restarts % modulus == 0 if self._counts(atom) else not atom.depth
             for (atom, _), modulus in self.moduli.items()
         )
 
-    def _ticks(self, atom: Atom) -> bool:
+    def _counts(self, atom: Atom) -> bool:
         return atom.counts is not None and atom.counts is self.loop
 
     def _variable(self, atom: Atom, side: int) -> tuple[Atom, int]:
-        return atom, 0 if atom.depth <= self.depth or self._ticks(atom) else side
+        return atom, 0 if atom.depth <= self.depth or self._counts(atom) else side
+
+    def _side_by_side(self, nearest: int, farthest: int) -> bool:
+        """Whether one rectangle ends before the other starts, at every distance in that range."""
+        first, second = (footprint.rectangle for footprint in self.footprints)
+        if not (first and second) or first[:2] != second[:2] or first.address.depth > self.depth:
+            return False
+        return any(
+            self._never_negative(earlier, later, nearest, farthest)
+            for (start, end), (later_start, later_end) in zip(first.sides, second.sides, strict=True)
+            for earlier, later in ((end.times(-1), later_start), (start, later_end.times(-1)))
+        )
+
+    def _never_negative(self, earlier: Linear, later: Linear, nearest: int, farthest: int) -> bool:
+        """Of the sum of two forms, each taken at its own access."""
+        total = Linear(earlier.constant + later.constant)
+        for side, form in enumerate((earlier, later)):
+            for atom, coefficient in form.terms:
+                term = Linear(0, ((atom, coefficient),))
+                if self._counts(atom) and atom.depth == self.depth + 1:
+                    total = total.plus(term).shifted(side * min(coefficient * nearest, coefficient * farthest))
+                else:
+                    total = total.plus(term) if atom.depth <= self.depth else total.shifted(term.low)
+        # Edges within a tile are small, so a wrap of the index between them cannot have happened.
+        plain = total.unwrapped(1 << 64)
+        return total.never_negative() or (plain.low >= 0 and plain.high < 1 << 62)
 
     def _overlap(self, shift: int, axes: list[tuple[int, int]], offsets: set[int | None]) -> bool:
         earlier, later = self.footprints
@@ -144,22 +199,20 @@ class Pair:
             return True
         for (atom, _), coefficient in self.free.items():
             if coefficient:
-                low = -FAR if isinf(atom.low) else int(atom.low)
-                high = low + 2 * FAR if isinf(atom.high) else int(atom.high)
-                shift += coefficient * low
-                axes = [*axes, (max(high - low, 0) + 1, coefficient)]
+                shift += coefficient * atom.low
+                axes = [*axes, (atom.high - atom.low + 1, coefficient)]
         region = later.region
         if axes:
             counts, strides = zip(*axes, *region.dims, strict=True)
             region = Region.strided(region.start, counts, strides, region.run)
         return any(overlaps(earlier.region, region.shifted(shift + (offset or 0))) for offset in offsets)
 
-    def _offsets(self, trips: int, pinned: tuple[Atom, int] | None) -> set[int | None]:
+    def _offsets(self, distance: int, pinned: tuple[Atom, int] | None = None) -> set[int | None]:
         """What the later base may exceed the earlier by, free atoms aside. None stands for anything."""
         if not self.moduli:
             return {self.bases[1].constant - self.bases[0].constant}
         found: set[int | None] = set()
-        for residues in self._residues(trips, pinned):
+        for residues in self._residues(distance, pinned):
             if residues is None:
                 return {None}
             sides = list(zip(self.footprints, self.bases, residues, strict=True))
@@ -171,7 +224,7 @@ class Pair:
                 found.add(second - first)
         return found
 
-    def _residues(self, trips: int, pinned: tuple[Atom, int] | None) -> Iterator[list[dict[Atom, int]] | None]:
+    def _residues(self, distance: int, pinned: tuple[Atom, int] | None) -> Iterator[list[dict[Atom, int]] | None]:
         choices = combinations(self.moduli.values())
         if choices is None:
             yield None
@@ -179,7 +232,7 @@ class Pair:
         for choice in choices:
             chosen = dict(zip(self.moduli, choice, strict=True))
             earlier = {atom: residue for (atom, side), residue in chosen.items() if not side}
-            later = {atom: residue + trips * self._ticks(atom) for atom, residue in earlier.items()}
+            later = {atom: residue + distance * self._counts(atom) for atom, residue in earlier.items()}
             later |= {atom: residue for (atom, side), residue in chosen.items() if side}
             yield [earlier, later | dict([pinned]) if pinned else later]
 

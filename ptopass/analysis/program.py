@@ -17,7 +17,7 @@ from typing import Any
 from xdsl.dialects import func, scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from ptopass.analysis.addresses import Tile
+from ptopass.analysis.addresses import PlacedTile
 from ptopass.analysis.footprints import Footprints, Site
 from ptopass.analysis.linear import Atom
 from ptopass.analysis.overlap import Footprint, Guard
@@ -76,7 +76,7 @@ class MemoryAccess:
         self.role = declared.role if declared else Role.SCRATCH
         kind: Any = declared and declared.value.type
         self.space: Space = kind.space if declared else Space.VEC
-        self.tile: Tile | None = (
+        self.tile: PlacedTile | None = (
             footprints.tile_at(declared.value, site) if type(kind) is TileType and declared else None
         )
         self._footprints = footprints

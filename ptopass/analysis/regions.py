@@ -1,4 +1,4 @@
-"""Strided sets of bytes, and whether two of them meet.
+"""Strided sets of bytes, and whether two of them overlap.
 
 Columns 2 and 3 of a 3x8 float32 matrix at address 0:
 
@@ -82,7 +82,7 @@ def overlaps(a: Region, b: Region) -> bool:
         return False
     if a.start == b.start or not (a.dims or b.dims):
         return True
-    # A region is its own mirror image, so they meet when a step into `a` and a step back into `b` add up to the
+    # A region is its own mirror image, so they overlap when a step into `a` and a step back into `b` add up to the
     # distance between a's first byte and b's last. Such sums form a region too, in which shared strides fuse.
     return _reaches(*_fuse(a.run + b.run - 1, [*a.dims, *b.dims]), b_end - 1 - a.start)
 

@@ -1,89 +1,37 @@
-"""Evaluates SSA integers to `Linear` forms. Equal computations give equal forms."""
+"""Evaluates SSA integers to `Linear` forms. Equal computations give equal forms.
+
+    scf.for %i = 0 to %n step 2              2*iterations(%i)
+      %row = muli %i, 16 : index             32*iterations(%i)      its range shows that it cannot wrap
+      %low = index_cast %row : i32           a new atom, since it may; but that atom is congruent to 32*iterations(%i),
+      %odd = andi %low, 63 : i32             [0, 32][iterations(%i) mod 2]      so residues see through it
+
+A value's form equals the value exactly. Nothing is assumed but that no loop runs `MAX_TRIP_COUNT` iterations.
+"""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from math import inf, isinf
+from math import gcd, inf
 
-from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import IndexType, IntegerType
+from xdsl.dialects import scf
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ptopass.analysis.linear import ZERO, Atom, Digits, Linear, add_digits, tabulate
+from ptopass.dialects.integers import (
+    MAX_TRIP_COUNT,
+    Interval,
+    fold,
+    is_foldable,
+    meaning_of,
+    range_of,
+    type_range,
+    unwrapped_range,
+)
 from ptopass.dialects.pto import constant_of, name_of
 
+__all__ = ["Scalars", "fold", "is_foldable", "yielded"]
+
 _MAX_TERMS = 16
-_CASTS = frozenset({"arith.index_cast", "arith.extsi", "arith.trunci", "builtin.unrealized_conversion_cast"})
-_UNSIGNED_CASTS = frozenset({"arith.extui", "arith.index_castui"})
-_COMPARISONS = (operator.eq, operator.ne, *(operator.lt, operator.le, operator.gt, operator.ge) * 2)
-FIRST_UNSIGNED_COMPARISON = 6
-
-
-def _truncating_division(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
-
-_SIGNED: dict[str, Callable[..., int]] = {
-    "arith.addi": operator.add,
-    "arith.subi": operator.sub,
-    "arith.muli": operator.mul,
-    "arith.divsi": _truncating_division,
-    "arith.remsi": lambda a, b: a - b * _truncating_division(a, b),
-    "arith.minsi": min,
-    "arith.maxsi": max,
-    "arith.andi": operator.and_,
-    "arith.ori": operator.or_,
-    "arith.xori": operator.xor,
-    "arith.select": lambda condition, a, b: a if condition else b,
-    **dict.fromkeys(_CASTS, operator.pos),
-}
-_NOT_NEGATIVE: dict[str, Callable[..., int]] = {
-    "arith.divui": operator.floordiv,
-    "arith.remui": operator.mod,
-    "arith.minui": min,
-    "arith.maxui": max,
-    "arith.shli": lambda a, b: a << min(b, 64),
-    "arith.shrsi": operator.rshift,
-    "arith.shrui": operator.rshift,
-    **dict.fromkeys(_UNSIGNED_CASTS, operator.pos),
-}
-
-
-def _width(value: SSAValue) -> int:
-    """0 for what is no integer."""
-    kind = value.type
-    return 64 if isinstance(kind, IndexType) else kind.width.data if isinstance(kind, IntegerType) else 0
-
-
-def is_foldable(op: Operation) -> bool:
-    """Whether the op computes what mathematics would. Narrow integers wrap too easily for that."""
-    name = op.name
-    if name == "arith.select":
-        return True
-    if name != "arith.cmpi" and name not in _SIGNED and name not in _NOT_NEGATIVE:
-        return False
-    if len(op.operands) == 0 or len(op.results) != 1:
-        return False
-    taken, given = _width(op.operands[0]), _width(op.results[0])
-    if taken == 1:
-        return name in ("arith.andi", "arith.ori", "arith.xori") or name in _UNSIGNED_CASTS
-    return taken >= 32 and (given >= 32 or name == "arith.cmpi")
-
-
-def fold(op: Operation, operands: Sequence[int]) -> int:
-    """The result of a foldable op. Raises ArithmeticError where it is undefined or has wrapped."""
-    if isinstance(op, arith.CmpiOp):
-        predicate = op.predicate.value.data
-        compute, signed = _COMPARISONS[predicate], predicate < FIRST_UNSIGNED_COMPARISON
-    else:
-        compute, signed = _SIGNED.get(op.name) or _NOT_NEGATIVE[op.name], op.name in _SIGNED
-    if not signed and min(operands) < 0:
-        raise ArithmeticError
-    result = int(compute(*operands))
-    if (width := _width(op.results[0])) > 1 and not -(1 << width - 1) <= result < 1 << width - 1:
-        raise ArithmeticError
-    return result
 
 
 def yielded(block: Block, index: int) -> SSAValue:
@@ -92,8 +40,6 @@ def yielded(block: Block, index: int) -> SSAValue:
 
 
 class Scalars:
-    """Signed arithmetic on 32 bits or more is taken not to overflow, as C++ takes it."""
-
     def __init__(self) -> None:
         self._known: dict[SSAValue, Linear] = {}
         self._atoms: dict[Hashable, Atom] = {}
@@ -120,19 +66,24 @@ class Scalars:
         span, step = self.of(loop.ub).plus(self.of(loop.lb), -1), self.of(loop.step).value
         if step is None or step <= 0:
             return int(span.low > 0), inf if span.high > 0 else 0
-        least = 0 if span.low <= 0 else -(-int(span.low) // step)
-        return least, inf if isinf(span.high) else max(0, -(-int(span.high) // step))
+        # With `lb + n` as its bound it runs no further than `n`, unless a negative `n` can wrap to a shorter loop than
+        # the longest there is.
+        modulus = type_range(loop.lb).size
+        plain = span.unwrapped(modulus)
+        bounded = plain.low >= 0 or plain.low + modulus >= step * MAX_TRIP_COUNT
+        most = max(0, -(-min(span.high, plain.high if bounded else modulus) // step))
+        return min(max(0, -(-span.low // step)), MAX_TRIP_COUNT - 1), most if most < MAX_TRIP_COUNT else inf
 
     def iterations(self, loop: scf.ForOp, in_all: bool = False) -> Linear:
-        """The loop's finished trips since it was last entered, or in all since the function was."""
+        """The loop's finished iterations since it was last entered, or in all since the function was."""
         depth = self.depth(loop.body.block)
-        least, most = self.trip_count(loop)
         in_all = in_all and depth > 1
-        atom = self._atom((loop, in_all), f"trips(%{name_of(loop.body.block.args[0])})", depth, 0)
-        atom.counts = loop
-        if not in_all:
-            atom.high = max(0, most - 1)
-        atom.restarts = 0 if in_all or depth == 1 else least if least == most else 1
+        if (atom := self._atoms.get((loop, in_all))) is None:
+            least, most = self.trip_count(loop)
+            high = MAX_TRIP_COUNT - 1 if in_all or most == inf else max(0, int(most) - 1)
+            atom = self._atom((loop, in_all), f"iterations(%{name_of(loop.body.block.args[0])})", depth, 0, high)
+            atom.counts = loop
+            atom.restarts = 0 if in_all or depth == 1 else least if least == most else 1
         return Linear.of(atom)
 
     def depth(self, block: Block | None) -> int:
@@ -145,11 +96,9 @@ class Scalars:
 
     def unknown(self, value: SSAValue, low: float = -inf, high: float = inf, tag: Hashable = None) -> Linear:
         """Stands for whatever `value` is."""
-        if _width(value) == 1:
-            low, high = 0, 1
         owner = value.owner
         depth = self.depth(owner if isinstance(owner, Block) else owner.parent)
-        return Linear.of(self._atom((value, tag), f"%{name_of(value)}", depth, low, high))
+        return Linear.of(self._atom((value, tag), f"%{name_of(value)}", depth, *range_of(value).clip(low, high)))
 
     def one_of(self, value: SSAValue, candidates: Iterable[int], tag: Hashable = "which") -> Linear:
         options = sorted(set(candidates))
@@ -157,12 +106,40 @@ class Scalars:
         table = self.table({which: len(options)}, lambda residues: options[residues[which]], False)
         return table or self.unknown(value, options[0], options[-1])
 
+    def wrap(self, form: Linear, into: Interval) -> Linear:
+        """The number in that range, whose size is a power of two, that has the same residue."""
+        if into.holds(form.low, form.high):
+            return form
+        size = into.size
+        if size == 2:
+            return self.modulo(form.shifted(-into.low), 2).shifted(into.low)
+        if len((plain := form.unwrapped(size)).terms) <= _MAX_TERMS:
+            form = plain
+        nearest = Interval(-size // 2, size // 2 - 1).wrap
+        form = Linear(nearest(form.constant), tuple((atom, nearest(c)) for atom, c in form.terms if c % size))
+        if into.holds(low := into.wrap(form.low), low + form.high - form.low):
+            return form.shifted(low - form.low)
+        digits = form.digits()
+        if digits and (table := self.table(digits, lambda residues: into.wrap(form.at(residues)), form.cyclic)):
+            return table
+        if (factor := gcd(size, *(c for _, c in form.terms))) > 1:  # the low bits are known, and stay so
+            upper = self.wrap(self.divide(form, factor), Interval(into.low // factor, into.high // factor))
+            return upper.times(factor).shifted(form.constant % factor)
+        result = self._derived(("wrap", into), (form,), *into, f"wrapped({form})"[:80])
+        result.terms[0][0].congruent = (form, size)
+        return result
+
+    def read(self, value: SSAValue, into: Interval) -> Linear:
+        """The value's bits as a number in that range."""
+        return self.of(value) if into == type_range(value) else self.wrap(self.of(value), into)
+
     def modulo(self, dividend: Linear, modulus: int) -> Linear:
         """The remainder that is never negative."""
         if dividend.low >= 0 and dividend.high < modulus and (dividend.cyclic or not dividend.terms):
             return dividend
-        table = self.table(dividend.digits_modulo(modulus), lambda residues: dividend.at(residues) % modulus, True)
-        return table or self._derived("mod", (dividend, Linear(modulus)), 0, modulus - 1)
+        plain = dividend.unwrapped(modulus)
+        table = self.table(plain.digits_modulo(modulus), lambda residues: plain.at(residues) % modulus, True)
+        return table or self._derived("mod", (plain, Linear(modulus)), 0, modulus - 1)
 
     def divide(self, dividend: Linear, divisor: int) -> Linear:
         """The quotient, rounded down."""
@@ -171,7 +148,7 @@ class Scalars:
         digits = dividend.digits()
         if digits and (table := self.table(digits, lambda residues: dividend.at(residues) // divisor, dividend.cyclic)):
             return table
-        low, high = (bound if isinf(bound) else bound // divisor for bound in (dividend.low, dividend.high))
+        low, high = dividend.low // divisor, dividend.high // divisor
         result = self._derived("floordiv", (dividend, Linear(divisor)), low, high)
         if not any(atom.quotient and any(a.quotient for a, _ in atom.quotient[0].terms) for atom, _ in dividend.terms):
             result.terms[0][0].quotient = (dividend, divisor)
@@ -180,17 +157,17 @@ class Scalars:
     def multiply(self, a: Linear, b: Linear) -> Linear:
         if not (a.terms and b.terms):
             return a.times(b.constant) if a.terms else b.times(a.constant)
-        natural = a.low >= 0 and b.low >= 0
-        return self._derived("mul", (a, b), 0 if natural else -inf, max(a.high, 1) * max(b.high, 1) if natural else inf)
+        corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
+        return self._derived("mul", (a, b), min(corners), max(corners))
 
-    def extreme(self, which: str, a: Linear, b: Linear) -> Linear:
+    def extreme(self, which: str, a: Linear, b: Linear, label: str = "") -> Linear:
         """The `min` or the `max`."""
-        if a == b:
-            return a
         gap, pick = a.plus(b, -1), max if which == "max" else min
         if gap.low >= 0 or gap.high <= 0:
             return a if (gap.low >= 0) == (which == "max") else b
-        return self._derived(which, (a, b), pick(a.low, b.low), pick(a.high, b.high))
+        result = self._derived(which, (a, b), pick(a.low, b.low), pick(a.high, b.high), label)
+        result.terms[0][0].extreme = (which, a, b)
+        return result
 
     def table(self, digits: Digits, compute: Callable[[Mapping[Atom, int]], int], cyclic: bool) -> Linear | None:
         """None if the table would be too large, or has an undefined entry."""
@@ -210,12 +187,12 @@ class Scalars:
         atom.digits, atom.table, atom.cyclic = digits, table, cyclic
         return Linear.of(atom)
 
-    def _atom(self, key: Hashable, label: str, depth: int, low: float = -inf, high: float = inf) -> Atom:
+    def _atom(self, key: Hashable, label: str, depth: int, low: int, high: int) -> Atom:
         if (atom := self._atoms.get(key)) is None:
             atom = self._atoms[key] = Atom(len(self._atoms), label, depth, low, high)
         return atom
 
-    def _derived(self, name: Hashable, inputs: Sequence[Linear], low: float, high: float, label: str = "") -> Linear:
+    def _derived(self, name: Hashable, inputs: Sequence[Linear], low: int, high: int, label: str = "") -> Linear:
         depth = max(value.depth for value in inputs)
         return Linear.of(self._atom((name, *inputs), label or str(name), depth, low, high))
 
@@ -228,17 +205,21 @@ class Scalars:
 
     def _compute(self, value: SSAValue) -> Linear:
         if (constant := constant_of(value)) is not None:
-            return Linear(constant)
+            return Linear(type_range(value).wrap(constant))
         if inputs := [self._known[needed] for needed in self._inputs(value)]:
             op = value.owner
             assert isinstance(op, Operation)
             if op.name in ("scf.if", "arith.select"):
                 return self._choice(value, *inputs)
-            return self._arithmetic(op, inputs) or self._tabulated(op, inputs) or self._bounded(op, inputs)
+            return self._arithmetic(op, inputs)
         owner = value.owner
         loop = owner.parent_op() if isinstance(owner, Block) else owner
         if isinstance(loop, scf.ForOp) and isinstance(value, BlockArgument) and value.index == 0:
-            return self.of(loop.lb).plus(self.multiply(self.of(loop.step), self.iterations(loop)))
+            first, step, count = self.of(loop.lb), self.of(loop.step), self.iterations(loop)
+            if step.terms:  # a step is positive, and stops short of the bound
+                span = max(0, min(self.of(loop.ub).high - 1 - first.low, step.high * count.high))
+                return first.plus(self._derived(loop, (count,), 0, span, f"%{name_of(value)}"))
+            return first.plus(count, step.constant)
         return self._other(value)
 
     def _other(self, value: SSAValue) -> Linear:
@@ -252,71 +233,62 @@ class Scalars:
         table = digits and self.table(digits, lambda at: (yes if condition.at(at) else no).at(at), cyclic)
         return table or self.unknown(value, min(yes.low, no.low), max(yes.high, no.high))
 
-    def _arithmetic(self, op: Operation, inputs: list[Linear]) -> Linear | None:
-        name, a, b = op.name, inputs[0], inputs[-1]
-        if not (a.terms or b.terms):
-            return None
-        if name == "arith.trunci":
-            half = 1 << _width(op.results[0]) - 1
-            return a if -half <= a.low and a.high < half else None
-        if name in _CASTS or (name in _UNSIGNED_CASTS and a.low >= 0):
-            return a
-        if name in ("arith.addi", "arith.subi"):
-            return a.plus(b, 1 if name == "arith.addi" else -1)
-        if name == "arith.muli":
-            return None if a.terms and b.terms else self.multiply(a, b)
-        if name in ("arith.maxsi", "arith.minsi"):
-            gap = a.plus(b, -1)
-            larger, smaller = (a, b) if gap.low >= 0 else (b, a) if gap.high <= 0 else (None, None)
-            return larger if name == "arith.maxsi" else smaller
-        if name == "arith.andi" and b.terms:
-            a, b = b, a
-        if b.terms or b.constant <= 0:
-            return None
-        return self._by_constant(name, a, b.constant, _width(op.results[0]))
+    def _arithmetic(self, op: Operation, inputs: list[Linear]) -> Linear:
+        (name, read), result = meaning_of(op), op.results[0]
+        numbers, into = [self.read(operand, read) for operand in op.operands], type_range(result)
+        a, b = numbers[0], numbers[-1]
+        bounds = unwrapped_range(name, read, read.clip(a.low, a.high), read.clip(b.low, b.high))
+        form = self._linear(name, a, b) if a.terms or b.terms else None
+        if form is None and (table := self._tabulated(op, name, inputs)):
+            return table
+        if form is None and name == "mul":
+            form = self.multiply(a, b)
+        elif form is None and name in ("min", "max"):
+            form = self.extreme(name, a, b, f"%{name_of(result)}")
+        elif form is None:
+            form = self._derived((name, read), numbers, *bounds, f"%{name_of(result)}")
+        return form if into.holds(*bounds) else self.wrap(form, into)
 
-    def _by_constant(self, name: str, a: Linear, b: int, width: int) -> Linear | None:
-        if name == "arith.andi" and b & (b + 1) == 0:
-            return self.modulo(a, b + 1) if width > 1 else a
-        if name == "arith.shli" and b < 32:
-            return a.times(1 << b)
-        if (name == "arith.shrsi" or (name == "arith.shrui" and a.low >= 0)) and b < width:
-            return self.divide(a, 1 << b)
-        exact = a.constant % b == 0 and all(coefficient % b == 0 for _, coefficient in a.terms)
-        if (name == "arith.divsi" and exact) or (name in ("arith.divsi", "arith.divui") and a.low >= 0):
+    def _linear(self, name: str, a: Linear, b: Linear) -> Linear | None:
+        """The result before it is wrapped, if more can be said of it than its range."""
+        if name == "cast":
+            return a
+        if name in ("add", "sub"):
+            return a.plus(b, 1 if name == "add" else -1)
+        if name in ("min", "max"):
+            gap = a.plus(b, -1)
+            return self.extreme(name, a, b) if gap.low >= 0 or gap.high <= 0 else None
+        if name in ("mul", "and") and b.terms:
+            a, b = b, a
+        if name == "mul" and not b.terms:
+            return a.times(b.constant)
+        return self._by_constant(name, a, b.constant) if not b.terms and b.constant > 0 else None
+
+    def _by_constant(self, name: str, a: Linear, b: int) -> Linear | None:
+        if name == "and" and b & (b + 1) == 0:
+            return a if b == 1 and a.low >= 0 and a.high <= 1 else self.modulo(a, b + 1)
+        if name in ("shl", "shr") and b < 32:
+            return a.times(1 << b) if name == "shl" else self.divide(a, 1 << b)
+        if name == "ceildiv":
+            return self.divide(a.shifted(b - 1), b)
+        rounds_down = a.low >= 0 or (a.constant % b == 0 and all(c % b == 0 for _, c in a.terms))
+        if name == "floordiv" or (name == "div" and rounds_down):
             return self.divide(a, b)
-        if (name == "arith.remui" and b & (b - 1) == 0) or (name in ("arith.remsi", "arith.remui") and a.low >= 0):
+        if name == "rem" and rounds_down:
             return self.modulo(a, b)
-        if name == "arith.remsi" and a.digits() is None:
-            result = self._derived(name, (a, Linear(b)), 1 - b, b - 1)
-            result.terms[0][0].wrapped = self.modulo(a, b)
+        if name == "rem" and a.digits() is None:
+            result = self._derived(name, (a, Linear(b)), 1 - b, b - 1, "remainder")
+            result.terms[0][0].if_not_negative = self.modulo(a, b)
             return result
         return None
 
-    def _tabulated(self, op: Operation, inputs: list[Linear]) -> Linear | None:
-        if isinstance(op, arith.CmpiOp) and op.predicate.value.data <= 1 and ZERO in inputs:
+    def _tabulated(self, op: Operation, name: str, inputs: list[Linear]) -> Linear | None:
+        if name in ("eq", "ne") and ZERO in inputs:
             inputs = [value.if_not_negative() for value in inputs]  # both remainders are 0 for the same dividends
         if (digits := joint_digits(inputs)) is None:
             return None
         cyclic = any(value.cyclic for value in inputs)
         return self.table(digits, lambda residues: fold(op, [value.at(residues) for value in inputs]), cyclic)
-
-    def _bounded(self, op: Operation, inputs: list[Linear]) -> Linear:
-        name, a, b = op.name, inputs[0], inputs[-1]
-        low, high = -inf, inf
-        if name == "arith.muli" and a.terms and b.terms:
-            return self.multiply(a, b)
-        if _width(op.results[0]) == 1:
-            low, high = 0, 1
-        elif name in ("arith.maxsi", "arith.minsi"):
-            pick = max if name == "arith.maxsi" else min
-            low, high = pick(a.low, b.low), pick(a.high, b.high)
-        elif name == "arith.remui" and b.low > 0:
-            low, high = 0, b.high - 1
-        elif name in ("arith.divsi", "arith.remsi") and a.low >= 0 and b.low > 0:
-            low, high = 0, a.high
-        key = (name, _width(op.results[0]), op.predicate.value.data if isinstance(op, arith.CmpiOp) else None)
-        return self._derived(key, inputs, low, high, f"%{name_of(op.results[0])}")
 
 
 def joint_digits(values: Iterable[Linear]) -> Digits | None:

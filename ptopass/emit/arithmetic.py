@@ -1,18 +1,24 @@
-"""The C++ for arith and math ops, with MLIR's meaning: integers wrap, and the op says whether they are signed."""
+"""The C++ for arith and math ops, with MLIR's meaning: integers wrap, and the op says whether they are signed.
 
-import operator
-from collections.abc import Callable, Sequence
-from math import inf
+%i * 16 + 1       i * 16 + 1                             where the ranges show that nothing overflows
+%n * 16 + 1       (int64_t)((uint64_t)n * 16 + 1)        elsewhere, since C++ wraps only unsigned numbers
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
+from ptopass.dialects import integers
 from ptopass.dialects.arith import SCALAR_OPS
+from ptopass.dialects.integers import COMPARISONS, Interval
 from ptopass.dialects.pto.types import ScalarInfo, scalar_of
 from ptopass.emit.expressions import (
     ATOM,
+    ONE,
     PREFIX,
     ZERO,
     Expr,
@@ -35,25 +41,6 @@ _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "
 _SYMBOLS |= {"shl": "<<", "shr": ">>", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
-def _truncated(left: int, right: int) -> int:
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
-
-
-_FOLDS: dict[str, Callable[[int, int], int]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "xor", "floordiv")},
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-    "and": operator.and_,
-    "or": operator.or_,
-    "shl": lambda left, right: left << (right & 127),
-    "shr": lambda left, right: left >> (right & 127),
-    "div": _truncated,
-    "rem": lambda left, right: left - right * _truncated(left, right),
-    "ceildiv": lambda left, right: -(-left // right),
-    "min": min,
-    "max": max,
-}
-
-
 def expression(op: Operation, operands: Sequence[Expr]) -> Expr:
     name = op.name.partition(".")[2]
     type: Any = scalar_of(op.results[0].type)
@@ -63,87 +50,110 @@ def expression(op: Operation, operands: Sequence[Expr]) -> Expr:
     if name == "select":
         return choice(*operands)
     source: Any = scalar_of(op.operands[0].type)
+    if not (source.is_float or type.is_float):
+        return _integer(op, operands, source, type)
     if len(operands) == 1:
         return _unary(name, operands[0], source, type)
     left, right = operands
-    if name.startswith("cmp"):
-        words = arith.CMPF_COMPARISON_OPERATIONS if source.is_float else arith.CMPI_COMPARISON_OPERATIONS
+    if name == "cmpf":
         predicate: Any = op.properties["predicate"]
-        return (_compare_floats if source.is_float else _compare)(words[predicate.value.data], left, right, source)
-    if type.is_float:
-        return _float_binary(name[:-1], left, right, type)
-    unsigned = name.endswith("ui") and name != "muli"
-    return _integer_binary(name[: -2 if name.endswith(("si", "ui")) else -1], left, right, type, unsigned)
+        return _compare_floats(arith.CMPF_COMPARISON_OPERATIONS[predicate.value.data], left, right, source)
+    return _float_binary(name[:-1], left, right, type)
 
 
-def _as(operand: Expr, type: ScalarInfo, unsigned: bool) -> Expr:
-    """The operand's bits read as an unsigned or a signed number."""
-    if type.bits == 1:
-        return (
-            operand
-            if unsigned
-            else binary(ZERO, "-", operand)
-            if operand.constant is None
-            else integer(-operand.constant)
-        )
-    if unsigned == (type.dtype[0] == "u") or (operand.low >= 0 and (unsigned or operand.high < 1 << (type.bits - 1))):
+def bounded(expr: Expr, value: SSAValue) -> Expr:
+    """With bounds no wider than the value's type."""
+    low, high = integers.range_of(value).clip(expr.low, expr.high)
+    return Expr(expr.text, expr.level, low, high, expr.unsigned)
+
+
+def induction_variable(name: str, bounds: Sequence[Expr], variable: SSAValue) -> tuple[Expr, str]:
+    """The variable of a loop with that lower bound, upper bound and step, and the statement that advances it."""
+    lower, upper, step = bounds
+    high = min(upper.high - 1, lower.high + max(step.high, 1) * integers.MAX_TRIP_COUNT)
+    counter = Expr(name, ATOM, lower.low, max(high, lower.low + 1))
+    if lower.constant is not None and step.constant:
+        high -= (high - lower.constant) % step.constant
+    if high + step.high <= integers.type_range(variable).high:
+        return counter, f"++{name}" if step.constant == 1 else f"{name} += {step.text}"
+    room = binary(binary(cast("uint64_t", upper), "-", counter), ">", cast("uint64_t", step))
+    return counter, f"{name} = {choice(room, binary(counter, '+', step), upper).text}"
+
+
+def _integer(op: Operation, given: Sequence[Expr], source: ScalarInfo, type: ScalarInfo) -> Expr:
+    constants = [constant for operand in given if (constant := operand.constant) is not None]
+    if len(constants) == len(given):
+        with suppress(ArithmeticError):
+            return typed_integer(integers.fold(op, constants), type)
+    (name, read), into = integers.meaning_of(op), integers.type_range(op.results[0])
+    kept = [bounded(operand, value) for operand, value in zip(given, op.operands, strict=True)]
+    numbers = [_read(operand, source, read) for operand in kept]
+    a, b = numbers[0], numbers[-1]
+    bounds = integers.unwrapped_range(name, read, read.clip(a.low, a.high), read.clip(b.low, b.high))
+    fits = into.holds(*bounds)
+    if bounds.low == bounds.high:
+        return typed_integer(bounds.low, type)
+    if name in ("shl", "shr") and not 0 <= b.low <= b.high <= integers.shift_mask(read):
+        b = binary(b, "&", integer(integers.shift_mask(read)))
+    if name in COMPARISONS:
+        result = binary(a, _SYMBOLS[name], b)
+    elif name in ("min", "max"):
+        smaller = ZERO if a.low >= b.high else ONE if a.high <= b.low else binary(a, "<", b)
+        result = choice(smaller, *(kept if name == "min" else kept[::-1]))
+    elif name == "abs":
+        result = choice(binary(a, "<", ZERO), _wrapping("sub", ZERO, kept[0], type), kept[0])
+    elif name == "cast":
+        result = given[0] if source.cpp == type.cpp else _narrowed(a, type)
+    elif name in ("add", "sub", "mul") and fits and type.bits >= 32:
+        result = multiply(a, b) if name == "mul" else add(a, b) if name == "add" else _subtract(a, b)
+    elif name in ("add", "sub", "mul", "shl"):
+        result = _wrapping(name, a, b, type)
+    elif name in ("and", "or", "xor"):
+        result = binary(a, {"and": "&&", "or": "||", "xor": "!="}[name] if type.bits == 1 else _SYMBOLS[name], b)
+    else:
+        result = _divide(name, a, b, read)
+        result = result if numbers == kept and a.constant is None and type.bits > 1 else _narrowed(result, type)
+    return Expr(result.text, result.level, *(bounds if fits else into), result.unsigned)
+
+
+def _read(operand: Expr, type: ScalarInfo, into: Interval) -> Expr:
+    """The operand's bits as an unsigned or a signed number."""
+    if into.holds(operand.low, operand.high):
         return operand
     if operand.constant is not None:
-        return integer(operand.constant + ((1 << type.bits) if unsigned else -(1 << type.bits)))
-    return cast(f"{'u' * unsigned}int{type.bits}_t", operand)
-
-
-def _integer_binary(name: str, left: Expr, right: Expr, type: ScalarInfo, unsigned: bool) -> Expr:
-    signs_matter = name not in ("add", "sub", "mul", "shl", "and", "or", "xor")
-    a, b = (_as(left, type, unsigned), _as(right, type, unsigned)) if signs_matter else (left, right)
-    if a.constant is not None and b.constant is not None and (b.constant or not name.endswith(("div", "rem"))):
-        return typed_integer(_FOLDS[name](a.constant, b.constant), type)
-    if not signs_matter:
-        return _wrapping(name, a, b, type)
-    natural = left.low >= 0 and right.low >= 0
-    if name in ("min", "max"):
-        smaller = binary(a, "<", b) if unsigned else _compare("slt", left, right, type)
-        smaller = integer(0) if not unsigned and a.low >= b.high else smaller
-        result = choice(smaller, *((left, right) if name == "min" else (right, left)))
-        pick = _FOLDS[name]
-        bounds = pick(left.low, right.low), pick(left.high, right.high)  # type: ignore[arg-type]
-        return result._replace(low=bounds[0], high=bounds[1]) if natural or not unsigned else result
-    if name == "shr" and a.constant is not None:
-        a = cast(f"{'u' * unsigned}int{max(type.bits, 32)}_t", a)
-    if name in ("ceildiv", "floordiv") and not (natural and name == "floordiv"):
-        inexact = binary(binary(a, "%", b), "!=", ZERO)
-        same_sign = binary(binary(a, "<", ZERO), "==" if name == "ceildiv" else "!=", binary(b, "<", ZERO))
-        step = inexact if unsigned or natural else binary(inexact, "&&", same_sign)
-        result = binary(binary(a, "/", b), "+" if name == "ceildiv" else "-", step)
-    else:
-        result = binary(a, _SYMBOLS[name.removeprefix("floor")], b)
-    result = result if a is left and b is right else cast(type.cpp, result)
-    if name == "rem" and right.low > 0 and right.high < inf and right.high > 1 and (unsigned or left.low >= 0):
-        return result._replace(low=0, high=right.high - 1)
-    return result._replace(low=0) if natural else result
-
-
-def _wrapping(name: str, left: Expr, right: Expr, type: ScalarInfo) -> Expr:
+        return integer(into.wrap(operand.constant))
     if type.bits == 1:
-        return binary(left, {"and": "&&", "mul": "&&", "or": "||"}.get(name, "!="), right)
-    if name in ("and", "or", "xor"):
-        masked = name == "and" and (right.constant or 0) > 0
-        return binary(left, _SYMBOLS[name], right, *((0, right.high) if masked else (-inf, inf)))
-    if type.dtype == "index" and name != "shl":  # indices are taken not to overflow
-        if name == "sub":
-            return binary(left, "-", right) if right.constant is None else add(left, integer(-right.constant))
-        return (add if name == "add" else multiply)(left, right)
-    wide = f"uint{max(type.bits, 32)}_t"
-    return cast(type.cpp, binary(cast(wide, left), _SYMBOLS[name], right))
+        return binary(ZERO, "-", operand, *into)
+    return cast(f"{'u' * (into.low == 0)}int{type.bits}_t", operand)._replace(low=into.low, high=into.high)
 
 
-def _compare(predicate: str, left: Expr, right: Expr, type: ScalarInfo) -> Expr:
-    if len(predicate) == 3:
-        left, right = _as(left, type, predicate[0] == "u"), _as(right, type, predicate[0] == "u")
-    if left.constant is not None and right.constant is not None:
-        holds = int(_FOLDS[predicate[-2:]](left.constant, right.constant))
-        return Expr("true" if holds else "false", ATOM, holds, holds)
-    return binary(left, _SYMBOLS[predicate[-2:]], right)
+def _narrowed(number: Expr, type: ScalarInfo) -> Expr:
+    return binary(binary(number, "&", ONE), "!=", ZERO) if type.bits == 1 else cast(type.cpp, number)
+
+
+def _subtract(a: Expr, b: Expr) -> Expr:
+    return add(a, integer(-b.constant)) if b.constant is not None and abs(b.constant) < 1 << 31 else binary(a, "-", b)
+
+
+def _wrapping(name: str, a: Expr, b: Expr, type: ScalarInfo) -> Expr:
+    bits = max(type.bits, 32)
+    if b.constant is not None:  # a literal beyond the signed range would make the arithmetic signed and wider
+        b = integer(Interval.of_width(bits, signed=True).wrap(b.constant))
+    result = binary(a.unsigned or cast(f"uint{bits}_t", a), _SYMBOLS[name], (name != "shl" and b.unsigned) or b)
+    return _narrowed(result, type)._replace(unsigned=result if type.bits == bits else None)
+
+
+def _divide(name: str, a: Expr, b: Expr, read: Interval) -> Expr:
+    """Or shifts right."""
+    if name == "shr" and a.constant is not None:
+        a = cast(f"{'u' * (read.low == 0)}int{integers.shift_mask(read) + 1}_t", a)
+    natural = a.low >= 0 and b.low >= 0
+    if name not in ("ceildiv", "floordiv") or (natural and name == "floordiv"):
+        return binary(a, _SYMBOLS[name.removeprefix("floor")], b)
+    inexact = binary(binary(a, "%", b), "!=", ZERO)
+    same_sign = binary(binary(a, "<", ZERO), "==" if name == "ceildiv" else "!=", binary(b, "<", ZERO))
+    step = inexact if natural else binary(inexact, "&&", same_sign)
+    return binary(binary(a, "/", b), "+" if name == "ceildiv" else "-", step)
 
 
 def _widened(operand: Expr, type: ScalarInfo) -> Expr:
@@ -183,26 +193,15 @@ def _unary(name: str, operand: Expr, source: ScalarInfo, type: ScalarInfo) -> Ex
     if name == "absf":
         wide = _widened(operand, type)
         return cast(type.cpp, choice(binary(wide, "<=", ZERO), binary(ZERO, "-", wide), wide))
-    if name == "absi":
-        return choice(_compare("slt", operand, ZERO, type), _wrapping("sub", ZERO, operand, type), operand)
-    if name == "bitcast" and (source.is_float or type.is_float):
+    if name == "bitcast":
         return Expr(f"ptopass_bit_cast<{type.cpp}, {source.cpp}>({operand.text})")
     if source.is_float:
         wide = _widened(operand, source)
         if wide is not operand and type.cpp == "float":
             return wide
         return cast(type.cpp, cast(f"uint{max(type.bits, 8)}_t", wide) if name == "fptoui" else wide)
-    given = operand
-    if name not in ("trunci", "bitcast"):
-        unsigned = name in ("extui", "uitofp", "index_castui") or (name.endswith("_cast") and source.dtype[0] == "u")
-        operand = _as(operand, source, unsigned)
-    if type.is_float:
-        return cast(type.cpp, cast("float", operand) if type.bits < 32 else operand)
-    if operand.constant is not None:
-        return typed_integer(operand.constant, type)
-    if type.bits == 1:
-        return binary(binary(operand, "&", integer(1)), "!=", ZERO)
-    if source.cpp == type.cpp and operand is given:
-        return operand
-    widens = type.bits > source.bits and type.dtype[0] != "u"
-    return cast(type.cpp, operand)._replace(low=operand.low, high=operand.high) if widens else cast(type.cpp, operand)
+    kept = Interval.of_width(source.bits, source.bits > 1 and source.dtype[0] != "u")
+    read = Interval.of_width(source.bits, name != "uitofp" and not (name.endswith("_cast") and source.dtype[0] == "u"))
+    low, high = kept.clip(operand.low, operand.high)
+    operand = _read(operand._replace(low=low, high=high), source, read)
+    return cast(type.cpp, cast("float", operand) if type.bits < 32 else operand)

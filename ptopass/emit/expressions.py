@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from math import inf, isfinite, isnan
 from typing import NamedTuple
 
+from ptopass.dialects.integers import INT64
 from ptopass.dialects.pto.types import ScalarInfo
 
 ATOM, PREFIX, PRODUCT, SUM, COMPARISON, LOOSE = range(6)
@@ -22,6 +23,8 @@ class Expr(NamedTuple):
     low: float = -inf
     """With `high`, the bounds of an integer's value."""
     high: float = inf
+    unsigned: Expr | None = None
+    """For a result that may wrap: the unsigned arithmetic that it is cast from."""
 
     @property
     def constant(self) -> int | None:
@@ -33,8 +36,8 @@ class Expr(NamedTuple):
 
 
 def integer(value: int) -> Expr:
-    if value == -(1 << 63):
-        return Expr("INT64_MIN", ATOM, value, value)
+    if value in (-(1 << 31), -(1 << 63)):  # as literals, these would have a wider type
+        return Expr(f"INT{value.bit_length()}_MIN", ATOM, value, value)
     return Expr(f"{value}{'u' * (value >= 1 << 63)}", PREFIX if value < 0 else ATOM, value, value)
 
 
@@ -46,7 +49,9 @@ def typed_integer(value: int, type: ScalarInfo) -> Expr:
     value &= (1 << type.bits) - 1
     if type.bits == 1:
         return Expr("true" if value else "false", ATOM, value, value)
-    return integer(value - (1 << type.bits) if value >> (type.bits - 1) and type.dtype[0] != "u" else value)
+    if type.dtype[0] == "u":
+        return Expr(f"{value}{'u' * (value >= 1 << 31)}", ATOM, value, value)
+    return integer(value - (1 << type.bits) if value >> (type.bits - 1) else value)
 
 
 def floating(value: float, type: ScalarInfo) -> Expr:
@@ -83,21 +88,21 @@ def choice(condition: Expr, yes: Expr, no: Expr) -> Expr:
 
 
 def add(left: Expr, right: Expr) -> Expr:
-    """Of indices, or of a pointer and an index."""
+    """Of what cannot overflow, such as the parts of an address."""
     if left.constant is not None and right.constant is not None:
-        return integer(left.constant + right.constant)
+        return integer(INT64.wrap(left.constant + right.constant))
     if left.constant == 0 or right.constant == 0:
         return right if left.constant == 0 else left
     low, high = left.low + right.low, left.high + right.high
-    if right.constant is not None and -(1 << 63) < right.constant < 0:
+    if right.constant is not None and -(1 << 31) < right.constant < 0:
         return binary(left, "-", integer(-right.constant), low, high)
     return binary(left, "+", right, low, high)
 
 
 def multiply(left: Expr, right: Expr) -> Expr:
-    """Of indices."""
+    """Of what cannot overflow."""
     if left.constant is not None and right.constant is not None:
-        return integer(left.constant * right.constant)
+        return integer(INT64.wrap(left.constant * right.constant))
     if left.constant == 0 or right.constant == 0:
         return ZERO
     if left.constant == 1 or right.constant == 1:
@@ -118,4 +123,4 @@ def offset(base: Expr, terms: Iterable[tuple[Expr, Expr]]) -> Expr:
             base = add(base, product)
         else:
             constant += product.constant
-    return add(base, integer(constant))
+    return add(base, integer(INT64.wrap(constant)))

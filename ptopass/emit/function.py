@@ -48,7 +48,7 @@ class FunctionEmitter(Values):
             return self.constant_counts(op) if isinstance(op, arith.ConstantOp) else self.select(op)
         operands = [self.exprs[operand] for operand in operands_of(op)]
         expr = arithmetic.expression(op, operands)
-        same = expr.level == ATOM and expr in operands and op.name != "arith.select"
+        same = expr.level == ATOM and any(expr.text == each.text for each in operands) and op.name != "arith.select"
         # A `?:` of two literals is an int, so it gets a variable of its type.
         self.bind(result, expr, same or not operands or (_reads_well_inline(result) and " ? " not in expr.text))
 
@@ -167,11 +167,10 @@ class FunctionEmitter(Values):
 
     def for_loop(self, op: scf.ForOp) -> None:
         counter, *carried = op.body.block.args
-        lower, upper, step = (self.exprs[bound] for bound in (op.lb, op.ub, op.step))
+        lower, upper, step = (arithmetic.bounded(self.exprs[bound], bound) for bound in (op.lb, op.ub, op.step))
         self.declare(carried, op.iter_args)
         name = self.name(counter) if pto.name_of(counter)[:1].isalpha() else self.code.name("i")
-        self.exprs[counter] = Expr(name, ATOM, lower.low, max(upper.high - 1, lower.low + 1))
-        advance = f"++{name}" if step.constant == 1 else f"{name} += {step.text}"
+        self.exprs[counter], advance = arithmetic.induction_variable(name, (lower, upper, step), counter)
         self.code.line(
             f"for ({self.type_of(counter)} {name} = {lower.text}; {binary(Expr(name), '<', upper).text}; {advance}) {{"
         )

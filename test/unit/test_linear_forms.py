@@ -1,61 +1,102 @@
-"""What the analysis believes about an integer holds on every trip."""
+"""What the analysis believes about an integer holds on every iteration, wraps and all."""
 
-import operator
+from itertools import combinations
 from random import Random
 
 import pytest
+from integer_programs import MAX_ITERATIONS, arguments, draw, run
+from xdsl.dialects import func, scf
+from xdsl.ir import Operation
 
-from ptopass import pipeline
-from ptopass.analysis.scalars import Scalars
+from ptopass.analysis.addresses import Addresses
 from ptopass.dialects import pto
-
-TRIPS = 24
-
-
-def truncating(a, b):
-    return abs(a) // b * (1 if a >= 0 else -1)
+from ptopass.dialects.integers import MAX_TRIP_COUNT, fold, is_foldable
+from ptopass.syntax import parse
 
 
-OF_TWO = {"addi": operator.add, "subi": operator.sub, "maxsi": max, "minsi": min}
-BY_CONSTANT = {
-    "muli": operator.mul,
-    "divsi": truncating,
-    "remsi": lambda a, b: a - b * truncating(a, b),
-    "andi": operator.and_,
-    "shli": operator.lshift,
-    "shrsi": operator.rshift,
-}
+def analysed(text):
+    module = parse(text)
+    function, loop = (next(op for op in module.walk() if isinstance(op, kind)) for kind in (func.FuncOp, scf.ForOp))
+    return function, loop, Addresses(function)
 
 
-def draw(random):
-    """A loop of integer ops, and each value on each trip."""
-    first, step = random.randint(-4, 4), random.randint(1, 3)
-    values = {f"%c{n}": [n] * TRIPS for n in range(1, 9)}
-    values["%i"] = [first + step * trip for trip in range(TRIPS)]
-    lines = []
-    for number in range(6):
-        name = random.choice([*OF_TWO, *BY_CONSTANT])
-        a = random.choice(list(values)[8:])
-        b = random.choice(list(values) if name in OF_TWO else list(values)[:8])
-        values[f"%v{number}"] = list(map((OF_TWO | BY_CONSTANT)[name], values[a], values[b]))
-        lines.append(f"%v{number} = arith.{name} {a}, {b} : index")
-    constants = {"first": first, "end": first + step * TRIPS} | {f"c{n}": n for n in range(1, 9)}
-    text = [f"%{name} = arith.constant {value} : index" for name, value in constants.items()]
-    text = ["func.func @k() {", *text, f"scf.for %i = %first to %end step %c{step} {{", *lines, "}", "return", "}"]
-    return "\n".join(text), values
+def evaluate(form, atoms):
+    """None if an atom's value is not known."""
+    total = form.constant
+    for atom, coefficient in form.terms:
+        value = atoms.get(atom)
+        if atom.table and all(digit in atoms for digit in atom.digits):
+            value = atom.at(atoms)
+        elif atom.quotient and (dividend := evaluate(atom.quotient[0], atoms)) is not None:
+            value = dividend // atom.quotient[1]
+        elif atom.congruent and (plain := evaluate(atom.congruent[0], atoms)) is not None:
+            value = (plain - atom.low) % atom.congruent[1] + atom.low
+        if value is None:
+            return None
+        total += coefficient * value
+    return total
 
 
-@pytest.mark.parametrize("first_seed", range(0, 400, 100))
-def test_bounds_and_differences_hold(first_seed):
+@pytest.mark.parametrize("first_seed", range(0, 200, 100))
+def test_forms_ranges_and_trip_counts_hold(first_seed):
+    evaluated = 0
     for seed in range(first_seed, first_seed + 100):
-        text, values = draw(Random(seed))
-        scalars = Scalars()
-        results = [result for op in pto.ops_in(pipeline.read(text)) for result in op.results]
-        forms = [(scalars.of(result), values.get(f"%{pto.name_of(result)}")) for result in results]
-        forms = [(form, real) for form, real in forms if real]
-        assert len(forms) == 14
-        for form, real in forms:
-            for other, other_real in forms:
-                gap, real_gaps = form.plus(other, -1), list(map(operator.sub, real, other_real))
-                assert gap.low <= min(real_gaps), text
-                assert max(real_gaps) <= gap.high, text
+        text = draw(random := Random(seed))
+        function, loop, scalars = analysed(text)
+        iterations, after, trip_count = run(function, arguments(random))
+        least, most = scalars.trip_count(loop)
+        if trip_count >= MAX_TRIP_COUNT:
+            continue
+        assert least <= trip_count <= most, text
+        if trip_count <= MAX_ITERATIONS:
+            assert scalars.of(loop.results[0]).low <= after[loop.results[0]] <= scalars.of(loop.results[0]).high, text
+        for count in {0, 1, len(iterations) // 2, len(iterations) - 1} & set(range(len(iterations))):
+            values = iterations[count]
+            forms = {scalars.of(value): real for value, real in values.items()}
+            atoms = {form.terms[0][0]: real for form, real in forms.items() if is_one_atom(form)}
+            atoms[scalars.iterations(loop).terms[0][0]] = count
+            for value, real in values.items():
+                form = scalars.of(value)
+                assert form.low <= real <= form.high, (text, pto.name_of(value))
+                assert evaluate(form, atoms) in (real, None), (text, pto.name_of(value))
+                evaluated += bool(form.terms) and evaluate(form, atoms) is not None
+                if abs(real) < 1 << 48:
+                    assert evaluate(scalars.offset(value), atoms) in (real, None), (text, pto.name_of(value))
+                if isinstance(op := value.owner, Operation) and is_foldable(op):
+                    assert fold(op, [values[operand] for operand in op.operands]) == real
+            for (a, real_a), (b, real_b) in combinations([each for each in forms.items() if each[0].terms], 2):
+                assert real_a >= real_b or not a.plus(b, -1).never_negative(), text
+                assert real_b >= real_a or not b.plus(a, -1).never_negative(), text
+    assert evaluated > 1000
+
+
+def is_one_atom(form):
+    return not form.constant and [coefficient for _, coefficient in form.terms] == [1]
+
+
+def last_value(body):
+    constants = "\n".join(f"%c{n} = arith.constant {n} : index\n%w{n} = arith.constant {n} : i32" for n in range(5))
+    loop = f"scf.for %i = %c0 to %n step %c1 {{\n%j = arith.index_cast %i : index to i32\n{body}\n}}"
+    _, loop, scalars = analysed(f"func.func @k(%n: index, %m: i32) {{\n{constants}\n{loop}\nreturn\n}}")
+    return scalars, loop.body.block.last_op.prev_op.results[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "form"),
+    [
+        ("%a = arith.index_cast %m : i32 to index\n%b = arith.muli %a, %c4 : index", "4*%m"),
+        ("%a = arith.remui %i, %c3 : index", "[0, 1, 2][iterations(%i) mod 3]"),
+        ("%a = arith.muli %j, %w3 : i32\n%b = arith.remui %a, %w4 : i32", "[0, 3, 2, 1][iterations(%i) mod 4]"),
+        ("%a = arith.remui %j, %w3 : i32", "[0, 1, 2][wrapped(iterations(%i)) mod 3]"),
+        ("%a = arith.addi %n, %i : index\n%b = arith.subi %a, %n : index", "iterations(%i)"),
+    ],
+)
+def test_what_cannot_wrap_or_does_not_mind_stays_exact(body, form):
+    scalars, value = last_value(body)
+    assert str(scalars.of(value)) == form
+
+
+def test_an_offset_into_memory_has_not_wrapped():
+    scalars, value = last_value("%a = arith.addi %n, %i : index")
+    assert str(scalars.of(value)) == "wrapped(%n + iterations(%i))"
+    assert str(scalars.offset(value)) == "%n + iterations(%i)"

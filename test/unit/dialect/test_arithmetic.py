@@ -4,7 +4,9 @@ import math
 import shutil
 import subprocess
 from itertools import product
+from random import Random
 
+import integer_programs
 import pytest
 
 from ptopass.emit import emit_cpp
@@ -83,7 +85,7 @@ def check(cases, tmp_path):
 @pytest.mark.parametrize("type", BITS)
 def test_integer_ops(type, tmp_path):
     bits, cases = BITS[type], []
-    large = 1 << 40 if type == "index" else (1 << bits - 1) - 1  # indices do not overflow
+    large = (1 << bits - 1) - 1
     for (name, meaning), (a, b) in product(BINARY.items(), ((-7, 2), (7, -3), (large, 5))):
         if b > 0 or not name.startswith("sh"):
             value = meaning(a, b, a % (1 << bits), b % (1 << bits))
@@ -143,3 +145,17 @@ def test_loops_assign_all_their_values_at_once(tmp_path):
       scf.yield %p, %rest : index, index
     }"""
     check([("index", "index", fibonacci, 10, 1, 55), ("index", "index", gcd, 84, 36, 12)], tmp_path)
+
+
+def test_random_loops_wrap_without_undefined_behaviour(tmp_path):
+    texts, calls, expected = [], [], []
+    for seed in range(100):
+        texts.append(integer_programs.draw(random := Random(seed), f"k{seed}"))
+        function = parse(texts[-1]).body.block.first_op
+        for given in (integer_programs.arguments(random) for _ in range(4)):
+            _, values, trip_count = integer_programs.run(function, given)
+            if trip_count <= integer_programs.MAX_ITERATIONS:
+                calls.append(f"k{seed}({', '.join(map(str, given))})")
+                expected.append(values[function.body.block.last_op.operands[0]])
+    assert len(calls) > 250
+    assert dict(zip(calls, run(texts, calls, tmp_path), strict=True)) == dict(zip(calls, expected, strict=True))
