@@ -91,7 +91,7 @@ class Addresses(Scalars):
         for part in sorted(parts, key=_magnitude):
             if (room := room - _magnitude(part)) >= 0:
                 small = small.plus(part)
-        return self.wrap(plain.plus(small, -1), INT64).plus(small)
+        return self.wrap(plain.plus(small, -1), value, INT64).plus(small)
 
     @cached_property
     def cut_at_run_time(self) -> set[Linear | None]:
@@ -261,7 +261,7 @@ class Addresses(Scalars):
         if isinstance(op, pto.ReinterpretOp):
             return self.of(op.src).plus(self.offset(op.offset))
         if isinstance(op, pto.PointerCastOp) and type_range(value) != INT64:
-            return self.wrap(self.of(op.input), type_range(value))
+            return self.wrap(self.of(op.input), value)
         if isinstance(op, pto.AliasOp | pto.PointerCastOp | pto.AssignOp):
             return self.offset(op.operands[-1])
         if isinstance(op, pto.AddPtrOp):

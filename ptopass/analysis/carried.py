@@ -16,7 +16,7 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ptopass.analysis.linear import Linear
 from ptopass.analysis.scalars import Scalars, yielded
-from ptopass.dialects.integers import fold, is_foldable, type_range
+from ptopass.dialects.integers import fold, is_foldable
 from ptopass.dialects.pto import constant_of
 
 _MAX_PERIOD = 64
@@ -31,7 +31,7 @@ def carried_value(scalars: Scalars, argument: BlockArgument) -> Linear | None:
     if step is None:
         return _cycle(scalars, loop, argument)
     start, in_all = _start(scalars, loop, argument)
-    return scalars.wrap(start.plus(scalars.iterations(loop, in_all), step), type_range(argument)) if step else start
+    return scalars.wrap(start.plus(scalars.iterations(loop, in_all), step), argument) if step else start
 
 
 def final_value(scalars: Scalars, result: OpResult) -> Linear | None:
@@ -42,7 +42,7 @@ def final_value(scalars: Scalars, result: OpResult) -> Linear | None:
     if step is None or (step and least != most):
         return None
     start = scalars.of(loop.iter_args[result.index])
-    return scalars.wrap(start.shifted(step * least), type_range(result)) if step else start
+    return scalars.wrap(start.shifted(step * least), result) if step else start
 
 
 def origins(value: SSAValue) -> list[SSAValue]:

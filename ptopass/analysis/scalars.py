@@ -106,8 +106,9 @@ class Scalars:
         table = self.table({which: len(options)}, lambda residues: options[residues[which]], False)
         return table or self.unknown(value, options[0], options[-1])
 
-    def wrap(self, form: Linear, into: Interval) -> Linear:
-        """The number in that range, whose size is a power of two, that has the same residue."""
+    def wrap(self, form: Linear, value: SSAValue, into: Interval | None = None) -> Linear:
+        """The form, wrapped as the value's type wraps, or into another range whose size is a power of two."""
+        into = into or type_range(value)
         if into.holds(form.low, form.high):
             return form
         size = into.size
@@ -123,15 +124,15 @@ class Scalars:
         if digits and (table := self.table(digits, lambda residues: into.wrap(form.at(residues)), form.cyclic)):
             return table
         if (factor := gcd(size, *(c for _, c in form.terms))) > 1:  # the low bits are known, and stay so
-            upper = self.wrap(self.divide(form, factor), Interval(into.low // factor, into.high // factor))
+            upper = self.wrap(self.divide(form, factor), value, Interval(into.low // factor, into.high // factor))
             return upper.times(factor).shifted(form.constant % factor)
-        result = self._derived(("wrap", into), (form,), *into, f"wrapped({form})"[:80])
+        result = self._derived(("wrap", into), (form,), *into, f"%{name_of(value)}")
         result.terms[0][0].congruent = (form, size)
         return result
 
     def read(self, value: SSAValue, into: Interval) -> Linear:
         """The value's bits as a number in that range."""
-        return self.of(value) if into == type_range(value) else self.wrap(self.of(value), into)
+        return self.of(value) if into == type_range(value) else self.wrap(self.of(value), value, into)
 
     def modulo(self, dividend: Linear, modulus: int) -> Linear:
         """The remainder that is never negative."""
@@ -247,7 +248,7 @@ class Scalars:
             form = self.extreme(name, a, b, f"%{name_of(result)}")
         elif form is None:
             form = self._derived((name, read), numbers, *bounds, f"%{name_of(result)}")
-        return form if into.holds(*bounds) else self.wrap(form, into)
+        return form if into.holds(*bounds) else self.wrap(form, result)
 
     def _linear(self, name: str, a: Linear, b: Linear) -> Linear | None:
         """The result before it is wrapped, if more can be said of it than its range."""
@@ -277,7 +278,7 @@ class Scalars:
         if name == "rem" and rounds_down:
             return self.modulo(a, b)
         if name == "rem" and a.digits() is None:
-            result = self._derived(name, (a, Linear(b)), 1 - b, b - 1, "remainder")
+            result = self._derived(name, (a, Linear(b)), 1 - b, b - 1, str(a))
             result.terms[0][0].if_not_negative = self.modulo(a, b)
             return result
         return None

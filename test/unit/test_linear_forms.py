@@ -87,7 +87,7 @@ def last_value(body):
         ("%a = arith.index_cast %m : i32 to index\n%b = arith.muli %a, %c4 : index", "4*%m"),
         ("%a = arith.remui %i, %c3 : index", "[0, 1, 2][iterations(%i) mod 3]"),
         ("%a = arith.muli %j, %w3 : i32\n%b = arith.remui %a, %w4 : i32", "[0, 3, 2, 1][iterations(%i) mod 4]"),
-        ("%a = arith.remui %j, %w3 : i32", "[0, 1, 2][wrapped(iterations(%i)) mod 3]"),
+        ("%a = arith.remui %j, %w3 : i32", "[0, 1, 2][%j mod 3]"),
         ("%a = arith.addi %n, %i : index\n%b = arith.subi %a, %n : index", "iterations(%i)"),
     ],
 )
@@ -98,5 +98,5 @@ def test_what_cannot_wrap_or_does_not_mind_stays_exact(body, form):
 
 def test_an_offset_into_memory_has_not_wrapped():
     scalars, value = last_value("%a = arith.addi %n, %i : index")
-    assert str(scalars.of(value)) == "wrapped(%n + iterations(%i))"
+    assert str(scalars.of(value)) == "%a"
     assert str(scalars.offset(value)) == "%n + iterations(%i)"
