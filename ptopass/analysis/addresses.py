@@ -253,7 +253,7 @@ class Addresses(Scalars):
             return self.offset(op.addr) if op.addr else self._own_address(op, op.result.type.nbytes)
         if isinstance(op, pto.MultiTileGetOp):
             slots: MultiTileType = op.source.type
-            slot = self.modulo(self.of(op.slot).if_not_negative(), slots.count)
+            slot = self.modulo(self.of(op.slot), slots.count)
             return self.of(op.source).plus(slot, slots.slot_bytes)
         if isinstance(op, pto.SubviewOp):
             row, col = map(self.offset, op.offsets)

@@ -16,6 +16,8 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 MAX_TABLE = 512
+OPEN_ENDED = 1 << 16
+"""A loop that may run this often is taken for one of unknown length."""
 _MAX_SMALL_RANGE = 16
 _MAX_EXPANSIONS = 4
 
@@ -52,8 +54,8 @@ class Atom:
 
     @property
     def open_ended(self) -> bool:
-        """Whether it counts a loop whose length is bounded only by types, and by no buffer."""
-        return self.counts is not None and self.high >= 1 << 16
+        """Whether it counts a loop of unknown length."""
+        return self.counts is not None and self.high >= OPEN_ENDED
 
     def at(self, residues: Mapping[Atom, int]) -> int:
         if self.table:
@@ -138,7 +140,7 @@ class Linear(NamedTuple):
         return found
 
     def if_not_negative(self) -> Linear:
-        """The value, given that it is not negative, as a slot or a tile's row must be."""
+        """The value, given that it is not negative, as a tile's row must be."""
         if len(self.terms) == 1 and not self.constant:
             atom, coefficient = self.terms[0]
             if atom.if_not_negative and coefficient > 0:

@@ -16,7 +16,7 @@ from math import gcd, inf
 from xdsl.dialects import scf
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
-from ptopass.analysis.linear import ZERO, Atom, Digits, Linear, add_digits, tabulate
+from ptopass.analysis.linear import OPEN_ENDED, ZERO, Atom, Digits, Linear, add_digits, tabulate
 from ptopass.dialects.integers import (
     MAX_TRIP_COUNT,
     Interval,
@@ -60,27 +60,29 @@ class Scalars:
         return known[value]
 
     def trip_count(self, loop: Operation) -> tuple[int, float]:
-        """The least and the most that a loop may run."""
-        if not isinstance(loop, scf.ForOp):
-            return 1, inf
+        """The least and the most that a loop may run. The most is infinite if little but a type bounds it."""
+        least, most = self._trip_counts(loop) if isinstance(loop, scf.ForOp) else (1, MAX_TRIP_COUNT)
+        return least, most if most - least < OPEN_ENDED else inf
+
+    def _trip_counts(self, loop: scf.ForOp) -> Interval:
         span, step = self.of(loop.ub).plus(self.of(loop.lb), -1), self.of(loop.step).value
         if step is None or step <= 0:
-            return int(span.low > 0), inf if span.high > 0 else 0
+            return Interval(int(span.low > 0), MAX_TRIP_COUNT * (span.high > 0))
         # With `lb + n` as its bound it runs no further than `n`, unless a negative `n` can wrap to a shorter loop than
         # the longest there is.
         modulus = type_range(loop.lb).size
         plain = span.unwrapped(modulus)
         bounded = plain.low >= 0 or plain.low + modulus >= step * MAX_TRIP_COUNT
-        most = max(0, -(-min(span.high, plain.high if bounded else modulus) // step))
-        return min(max(0, -(-span.low // step)), MAX_TRIP_COUNT - 1), most if most < MAX_TRIP_COUNT else inf
+        longest = min(span.high, plain.high if bounded else modulus)
+        return Interval(0, MAX_TRIP_COUNT).clip(-(-span.low // step), -(-longest // step))
 
     def iterations(self, loop: scf.ForOp, in_all: bool = False) -> Linear:
         """The loop's finished iterations since it was last entered, or in all since the function was."""
         depth = self.depth(loop.body.block)
         in_all = in_all and depth > 1
         if (atom := self._atoms.get((loop, in_all))) is None:
-            least, most = self.trip_count(loop)
-            high = MAX_TRIP_COUNT - 1 if in_all or most == inf else max(0, int(most) - 1)
+            least, most = self._trip_counts(loop)
+            high = max(0, (MAX_TRIP_COUNT if in_all else most) - 1)
             atom = self._atom((loop, in_all), f"iterations(%{name_of(loop.body.block.args[0])})", depth, 0, high)
             atom.counts = loop
             atom.restarts = 0 if in_all or depth == 1 else least if least == most else 1
@@ -279,7 +281,8 @@ class Scalars:
             return self.modulo(a, b)
         if name == "rem" and a.digits() is None:
             result = self._derived(name, (a, Linear(b)), 1 - b, b - 1, str(a))
-            result.terms[0][0].if_not_negative = self.modulo(a, b)
+            atom = result.terms[0][0]
+            atom.congruent, atom.if_not_negative = (a.unwrapped(b), b), self.modulo(a, b)
             return result
         return None
 

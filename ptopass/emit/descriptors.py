@@ -40,12 +40,10 @@ def _slot(values: Values, op: pto.MultiTileGetOp) -> None:
     slots, slot = op.source.type, values.index(op.slot)
     if not 0 <= slot.low <= slot.high < slots.count:
         count = integer(slots.count)
-        known = slot.constant is not None
-        slot = (
-            integer(int(slot.low) % slots.count)
-            if known
-            else binary(slot if slot.low >= 0 else cast("uint64_t", slot), "%", count)
-        )
+        if slot.constant is not None:
+            slot = integer(slot.constant % slots.count)
+        else:
+            slot = binary(slot if slot.low >= 0 else add(binary(slot, "%", count), count), "%", count)
     address = offset(values.addresses[op.source], [(slot, integer(slots.slot_bytes))])
     values.place_tile(op.result, address, _valid(values, op.source.owner))
 

@@ -100,7 +100,7 @@ def _slot(frame: Frame, op: pto.MultiTileGetOp) -> Action:
 
     def get(first: TileHandle, slot: int) -> TileHandle:
         tile = first.copy()
-        tile.address += slot % (1 << 64) % type.count * type.slot_bytes
+        tile.address += slot % type.count * type.slot_bytes
         return tile
 
     return frame.computing(op, get, op.source, op.slot)

@@ -29,7 +29,7 @@ def evaluate(form, atoms):
             value = atom.at(atoms)
         elif atom.quotient and (dividend := evaluate(atom.quotient[0], atoms)) is not None:
             value = dividend // atom.quotient[1]
-        elif atom.congruent and (plain := evaluate(atom.congruent[0], atoms)) is not None:
+        elif atom.congruent and not atom.if_not_negative and (plain := evaluate(atom.congruent[0], atoms)) is not None:
             value = (plain - atom.low) % atom.congruent[1] + atom.low
         if value is None:
             return None
@@ -48,6 +48,7 @@ def test_forms_ranges_and_trip_counts_hold(first_seed):
         if trip_count >= MAX_TRIP_COUNT:
             continue
         assert least <= trip_count <= most, text
+        assert trip_count <= scalars.iterations(loop).high + 1, text
         if trip_count <= MAX_ITERATIONS:
             assert scalars.of(loop.results[0]).low <= after[loop.results[0]] <= scalars.of(loop.results[0]).high, text
         for count in {0, 1, len(iterations) // 2, len(iterations) - 1} & set(range(len(iterations))):
