@@ -1,20 +1,48 @@
-"""The clean-up of -O2, alone."""
+"""Drops needless work on renamed tiles: results that nothing reads, copies, fills and repeated computations."""
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-
-from ptopass.passes.pipelining.alone import run_alone
-from ptopass.passes.pipelining.cleanup import clean_up
+from ptopass.dialects.pto import Permit
+from ptopass.passes.editing import erase
+from ptopass.passes.optimize.base import Analyses, OptimisingPass, Setting
+from ptopass.passes.optimize.copies import drop_copies
+from ptopass.passes.optimize.fills import sink_fills
+from ptopass.passes.optimize.motion import only_computes
+from ptopass.passes.optimize.repeats import drop_repeats
 
 
 @dataclass(frozen=True)
-class CleanUpTiles(ModulePass):
-    """Drop needless copies, repeated ops and dead tiles."""
+class CleanUpTiles(OptimisingPass):
+    """Drop dead ops, copies and repeated ops."""
 
     name = "clean-up-tiles"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        run_alone(op, clean_up)
+    def run(self, analyses: Analyses) -> None:
+        _drop_dead(analyses)
+        sink_fills(analyses)
+        before = analyses.program
+        drop_copies(analyses)
+        if analyses.program is not before:
+            sink_fills(analyses)
+        if Setting.SPEND in analyses.settings:
+            drop_repeats(analyses)
+
+
+def _drop_dead(analyses: Analyses) -> None:
+    """A write that no read sees has a tile to itself."""
+    liveness, dropped = analyses.liveness, 0
+    for instruction in reversed(analyses.program.instructions):
+        if not (
+            instruction.effects and Permit.DROP in instruction.effects.permits and only_computes(liveness, instruction)
+        ):
+            continue
+        accesses = [access for access in instruction.accesses if access in liveness.buffer_of]
+        written = [liveness.buffer_of[access] for access in accesses if access.role.writes]
+        if not any(
+            each.role.reads and each.instruction is not instruction for buffer in written for each in buffer.origins
+        ):
+            for access in accesses:
+                liveness.buffer_of[access].forget(access)
+            erase(instruction.op)
+            dropped += 1
+    analyses.changed("dead ops dropped", dropped)

@@ -19,20 +19,26 @@ class Constants:
     def __init__(self, function: func.FuncOp) -> None:
         self._block = function.body.block
         self._made: dict[tuple[int, Attribute], SSAValue] = {}
+        self._last: Operation | None = None
         for op in self._block.ops:
             if not isinstance(op, arith.ConstantOp):
                 break
+            self._last = op
             if (value := pto.constant_of(op.result)) is not None:
                 self._made.setdefault((value, op.result.type), op.result)
 
     def __call__(self, value: int, type: Attribute = INDEX) -> SSAValue:
         if (value, type) not in self._made:
             assert isinstance(type, IndexType | IntegerType)
-            op = arith.ConstantOp(IntegerAttr(value, type))
+            op = arith.ConstantOp(IntegerAttr(value, type, truncate_bits=True))
             pto.set_name(op.result, f"c{value}" if type == INDEX else f"c{value}_{type}")
             Rewriter.insert_op(op, InsertPoint.at_start(self._block))
-            self._made[value, type] = op.result
+            self._made[value, type], self._last = op.result, self._last or op
         return self._made[value, type]
+
+    def start_of(self, block: Block) -> InsertPoint:
+        """The first place in a block at which they can all be used."""
+        return InsertPoint.after(self._last) if block is self._block and self._last else InsertPoint.at_start(block)
 
 
 class Counters:

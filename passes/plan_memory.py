@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import func
+from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import ModuleOp, i64
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.analysis.addresses import Addresses
-from ptopass.analysis.carried import origins
 from ptopass.analysis.dependences import Dependences
-from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.linear import tabulate
+from ptopass.analysis.liveness import LIVE_IN, Buffer, Liveness, extent_of, peak
 from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import MemoryAccess, Program, cores_of
 from ptopass.diagnostics import CompileError, error_at
 from ptopass.dialects import pto
 from ptopass.passes.counters import Constants
-from ptopass.passes.memory.planner import Buffer, Planner, Span, can_overwrite, peak
-from ptopass.target import Core, Space, alignment, capacity
+from ptopass.passes.editing import erase
+from ptopass.passes.memory.in_place import in_place_pairs
+from ptopass.passes.memory.planner import Placement, Planner, taken_by
+from ptopass.target import Arch, Core, Space, alignment, capacity, usable
 
 _SHOWN_TILES = 5
 
@@ -37,29 +39,37 @@ class PlanMemory(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in pto.functions_of(op):
-            declarations = [each for each in pto.ops_in(function) if isinstance(each, Declaration)]
-            taken = _check_given(function, declarations)
-            if unplaced := [each for each in declarations if _address_of(each) is None]:
-                for space, span in _rings_at_constants(function):
-                    taken.setdefault(space, set()).add(span)
-                _FunctionPlanner(function, unplaced, taken).run()
+            plan_memory(function)
+
+
+def plan_memory(function: func.FuncOp, may_exceed: bool = True) -> None:
+    """`may_exceed` lets tiles that need it lie above the bytes that are safest to use."""
+    ops = [op for op in pto.ops_in(function) if isinstance(op, Declaration | pto.ReinterpretOp)]
+    declarations = [op for op in ops if isinstance(op, Declaration)]
+    _check_given(function, declarations)
+    constant = Constants(function) if ops else None
+    if constant and (unplaced := [op for op in declarations if _address_of(op) is None]):
+        addresses = _FunctionPlanner(function, unplaced, may_exceed).addresses
+        for op in unplaced:
+            op.attributes.pop(LIVE_IN, None)
+            if isinstance(op, pto.ReserveBufferOp):
+                op.place(addresses[op])
+            else:
+                op.set_operand("addr", constant(addresses.get(op, 0), i64))  # one that nothing touches needs no room
+    for alias in ops:
+        if constant and isinstance(alias, pto.ReinterpretOp):
+            _declare_at_its_address(alias, constant)
 
 
 def _address_of(op: Declaration) -> SSAValue | int | None:
     return op.addr if isinstance(op, pto.AllocOp) else op.base
 
 
-def _extent_of(op: Declaration) -> tuple[Space, int]:
-    return (op.result.type.space, op.result.type.nbytes) if isinstance(op, pto.AllocOp) else (op.space, op.size)
+def _name(op: Operation) -> str:
+    return f"%{pto.name_of(op.results[0])}"
 
 
-def _name(op: Declaration) -> str:
-    return f"%{pto.name_of(op.result)}"
-
-
-def _check_given(function: func.FuncOp, declarations: list[Declaration]) -> dict[Space, set[Span]]:
-    """Returns the bytes that they take."""
-    taken: dict[Space, set[Span]] = {}
+def _check_given(function: func.FuncOp, declarations: list[Declaration]) -> None:
     arch, addresses = pto.arch_of(function), None
     for op in declarations:
         given = _address_of(op)
@@ -70,22 +80,13 @@ def _check_given(function: func.FuncOp, declarations: list[Declaration]) -> dict
         if known is None and not isinstance(given, int):
             addresses = addresses or Addresses(function)
             candidates = _rotation(addresses, op, given)
-        space, nbytes = _extent_of(op)
+        space, nbytes = extent_of(op)
         for address in candidates:
             if address % alignment(space):
                 raise error_at(op, f"address {address} is misaligned: {space} tiles start on {alignment(space)} bytes")
             if address < 0 or address + nbytes > capacity(arch, space):
                 limit = f"{space} has {capacity(arch, space)} bytes on {arch}"
                 raise error_at(op, f"bytes {address}..{address + nbytes} of {_name(op)} are out of range: {limit}")
-            taken.setdefault(space, set()).add((address, address + nbytes))
-    return taken
-
-
-def _rings_at_constants(function: func.FuncOp) -> Iterator[tuple[Space, Span]]:
-    """The FIFO slots in this core's memory that no `reserve_buffer` stands for."""
-    for fifo in (pto.fifo_of(op) for op in pto.ops_in(function) if isinstance(op, pto.PopOp)):
-        if fifo.base and (base := pto.constant_of(fifo.base)) is not None:
-            yield fifo.space, (base, base + fifo.local_slots * fifo.slot_bytes)
 
 
 def _rotation(addresses: Addresses, op: Operation, value: SSAValue) -> list[int]:
@@ -101,163 +102,143 @@ def _rotation(addresses: Addresses, op: Operation, value: SSAValue) -> list[int]
     return [address.constant] * (not address.terms)
 
 
+def _declare_at_its_address(op: pto.ReinterpretOp, constant: Constants) -> None:
+    """pto-isa and ptoas know tiles only by their addresses."""
+    kind, whole, ops = op.result.type, op.src.owner, list[Operation]()
+    assert isinstance(whole, Operation)
+
+    def plus(first: SSAValue, second: SSAValue) -> SSAValue:
+        if None not in (known := [pto.constant_of(value) for value in (first, second)]):
+            return constant(sum(filter(None, known)), i64)
+        ops.append(arith.AddiOp(first, second))
+        return ops[-1].results[0]
+
+    slots = whole.source if isinstance(whole, pto.MultiTileGetOp) else None
+    declaration = slots.owner if slots else whole
+    assert isinstance(declaration, pto.AllocOp) and declaration.addr is not None
+    address = plus(declaration.addr, op.offset)
+    if slots is None:
+        ops.append(pto.AllocTileOp(kind, address, op.valid_row, op.valid_col))
+    elif (own := pto.MultiTileType(kind, slots.type.count)).slot_bytes == slots.type.slot_bytes and not kind.compact:
+        ops.append(ring := pto.AllocMultiTileOp(own, address, op.valid_row, op.valid_col))
+        pto.set_name(ring.result, f"{pto.name_of(op.result)}_slots")
+        ops.append(pto.MultiTileGetOp(ring.result, whole.operands[1]))
+    else:
+        # The tile is a part of its slot, so the slots lie farther apart than its own would.
+        ops.append(index := arith.IndexCastOp(whole.operands[1], i64))
+        ops.append(slot := arith.RemUIOp(index, constant(slots.type.count, i64)))
+        ops.append(step := arith.MuliOp(slot, constant(slots.type.slot_bytes, i64)))
+        ops.append(pto.AllocTileOp(kind, plus(address, step.result), op.valid_row, op.valid_col))
+    for new in ops:
+        new.location = op.location
+    pto.set_name(ops[-1].results[0], pto.name_of(op.result))
+    Rewriter.insert_op(ops, InsertPoint.before(op))
+    op.result.replace_all_uses_with(ops[-1].results[0])
+    erase(op)
+
+
 class _FunctionPlanner:
-    def __init__(self, function: func.FuncOp, unplaced: list[Declaration], taken: dict[Space, set[Span]]) -> None:
-        self.function, self.taken = function, taken
-        self.buffers = {op: Buffer(*_extent_of(op)) for op in unplaced}
-        self.programs = [Program(function, core) for core in cores_of(function)]
-        self.footprints = [program.footprints for program in self.programs]
-        self.used: set[Operation] = {op for op in unplaced if isinstance(op, pto.ReserveBufferOp)}
+    def __init__(self, function: func.FuncOp, unplaced: list[Declaration], may_exceed: bool) -> None:
+        self.function, self.may_exceed = function, may_exceed
+        self.addresses: dict[Operation, int] = {}
+        self._cores = {core: Liveness(Program(function, core, as_written=False)) for core in cores_of(function)}
+        self._taken = [each for liveness in self._cores.values() for each in taken_by(liveness.program)]
+        self._rings = [Buffer(op) for op in unplaced if isinstance(op, pto.ReserveBufferOp)]
+        self._within: dict[Buffer, tuple[Buffer, int]] = {}
+        """For a buffer that shares another's bytes: that one, and how far into it it lies."""
+        spaces = [space for liveness in self._cores.values() for space in liveness.spaces()]
+        for space in dict.fromkeys(spaces + [ring.space for ring in self._rings]):
+            self._plan({op: index for index, op in enumerate(unplaced)}, space)
 
-    def run(self) -> None:
-        for program in self.programs:
-            for instruction in program.instructions:
-                for access in instruction.accesses:
-                    for declaration in self._declarations(access):
-                        self.buffers[declaration].accesses.append(access)
-                    if access.declared and access.declared.value is access.effects.tied:
-                        self._tie(instruction.accesses[0], access)
-        for space in dict.fromkeys(buffer.space for buffer in self.buffers.values()):
-            self._place(space)
-        constant = Constants(self.function)
-        for op, buffer in self.buffers.items():
-            if isinstance(op, pto.ReserveBufferOp):
-                op.place(buffer.address)
-            else:
-                op.set_operand("addr", constant(buffer.address, i64))
+    def _plan(self, position: dict[Declaration, int], space: Space) -> None:
+        own = self._cores.get(Core.VECTOR if space is Space.VEC else Core.CUBE) or next(iter(self._cores.values()))
+        for other in self._cores.values():
+            for buffer in other.buffers(space) if other is not own else ():
+                # Another core touches it, at no time that is known here.
+                own.declared.pop(buffer.declaration, None)
+                self._rings.append(Buffer(buffer.declaration))
+        for instruction in own.program.instructions:
+            for access in instruction.accesses[1:]:
+                if access.space is space and access.declared and access.declared.value is access.effects.tied:
+                    self._tie(own, instruction.accesses[0], access)
 
-    def _declarations(self, access: MemoryAccess) -> Iterator[pto.AllocOp]:
-        pending = [access.declared.value] if access.declared and access.tile else []
-        seen = set(pending)
-        while pending:
-            for value in origins(pending.pop()):
-                if isinstance(op := value.owner, pto.SubviewOp | pto.AliasOp | pto.MultiTileGetOp):
-                    pending += [op.operands[0]] * (op.operands[0] not in seen)
-                    seen.add(op.operands[0])
-                elif isinstance(op, pto.AllocOp) and op in self.buffers:
-                    yield op
+        def buffers() -> list[Buffer]:
+            found = [*own.buffers(space), *(ring for ring in self._rings if ring.space is space)]
+            return sorted(found, key=lambda buffer: position[buffer.declaration])
 
-    def _tie(self, result: MemoryAccess, source: MemoryAccess) -> None:
-        """For an op that can only work in place."""
-        if set(self._declarations(result)) == (choices := set(self._declarations(source))):
-            return
-        instruction = source.instruction
-        filled = {
-            self.buffers[op]
-            for op in choices
-            for access in self.buffers[op].accesses
-            if access.role.writes
-            and access.instruction is not instruction
-            and access.instruction.body.ancestor_of(instruction)
-        }
-        if len(filled) > 1:
-            chosen = "its source is chosen at run time among tiles that each hold a value"
-            raise error_at(
-                instruction.op, f"{instruction.op.name} works in place, and {chosen}: make that same tile its result"
+        planner = Planner(own.program, space, self._taken)
+        placement = planner.side_by_side(buffers()) or self._reuse(own, planner, buffers)
+        self.addresses.update((buffer.declaration, address) for buffer, address in placement.items())
+        for buffer, (keeper, offset) in reversed(self._within.items()):
+            self.addresses[buffer.declaration] = self.addresses[keeper.declaration] + offset
+
+    def _reuse(self, liveness: Liveness, planner: Planner, buffers: Callable[[], list[Buffer]]) -> Placement:
+        space, program = planner.space, liveness.program
+        if carried := [buffer for buffer in liveness.buffers(space) if not buffer.is_value and buffer.body.depth]:
+            liveness.shorten(carried, Dependences(program, Purpose.VALUES))
+        for buffer in carried:
+            if isinstance(buffer.declaration, pto.AllocMultiTileOp) and any(
+                a.footprint.rotates for a in buffer.origins
+            ):
+                buffer.depth = min(buffer.depth, buffer.body.depth - 1)  # its slots are there to overlap iterations
+        if placement := planner.place(buffers()):
+            return placement
+        for source, result, offset in in_place_pairs(liveness, lambda buffer: buffer.space is space):
+            if offset >= 0 and not offset % alignment(space):
+                self._merge(liveness, source, result, offset)
+        placement = planner.place(buffers())
+        if not placement and self.may_exceed:
+            gathers = any(
+                instruction.op.name in ("pto.mgather", "pto.mscatter") for instruction in program.instructions
             )
-        self._merge(result, source)
+            planner.limit = planner.limit if gathers and program.arch is Arch.A5 else usable(program.arch, space)
+            placement = planner.place(buffers())
+        if not placement:
+            raise self._shortfall(planner, buffers())
+        return placement
 
-    def _merge(self, first: MemoryAccess, second: MemoryAccess) -> None:
-        """Puts the buffers behind two uses at one address."""
-        ops = [*self._declarations(first), *self._declarations(second)]
-        buffers = list(dict.fromkeys(self.buffers[op] for op in ops))
-        for other in buffers[1:]:
-            buffers[0].accesses += other.accesses
-            buffers[0].nbytes = max(buffers[0].nbytes, other.nbytes)
-            buffers[0].hold_through(other.held)
-        if buffers[1:]:
-            self.buffers.update({op: buffers[0] for op, buffer in self.buffers.items() if buffer in buffers})
-
-    def _live(self, space: Space) -> list[Buffer]:
-        """A tile that nothing touches needs no room."""
-        wanted = (b for op, b in self.buffers.items() if b.space is space and (b.accesses or op in self.used))
-        return list(dict.fromkeys(wanted))
-
-    def _place(self, space: Space) -> None:
-        home = Core.VECTOR if space is Space.VEC else Core.CUBE
-        index = next((index for index, program in enumerate(self.programs) if program.core is home), 0)
-        program = self.programs[index]
-        planner = Planner(program, space, self.taken.get(space, ()))
-        if planner.side_by_side(self._live(space)):
+    def _tie(self, liveness: Liveness, result: MemoryAccess, source: MemoryAccess) -> None:
+        """For an op that can only work in place."""
+        assert result.declared and source.declared
+        written, choices = (
+            {self._keeper(b): 0 for b in liveness.behind(a.value)} for a in (result.declared, source.declared)
+        )
+        if written.keys() == choices.keys():
             return
-        self._find_held(program, self.footprints[index], space)
-        if planner.place(self._live(space)):
-            return
-        self._work_in_place(program, space)
-        if not planner.place(self._live(space)):
-            raise self._shortfall(planner)
+        op = source.instruction
 
-    def _find_held(self, program: Program, footprints: Footprints, space: Space) -> None:
-        ssa, instructions = Dependences(program, Purpose.VALUES), set(program.instructions)
-        for op, buffer in self.buffers.items():
-            if buffer.space is space and not instructions.issuperset(access.instruction for access in buffer.accesses):
-                buffer.accesses = []  # another core touches it, at no time that is known here
-                self.used.add(op)
-        for access in (
-            access
-            for instruction in program.instructions
-            for access in instruction.accesses
-            if access.space is space and access.role.reads
-        ):
-            for op in self._declarations(access):
-                assert access.declared is not None
-                passed_on = op.result is not access.declared.value
-                for loop in (dependence.loop for dependence in ssa.writes_seen_by(access)):
-                    # A declaration in a loop starts afresh on each trip.
-                    if loop and (passed_on or not loop.op.is_ancestor(op)):
-                        self.buffers[op].hold_through(loop)
+        def is_filled(buffer: Buffer) -> bool:
+            return any(each.instruction is not op and each.instruction.body.ancestor_of(op) for each in buffer.writes)
 
-    def _work_in_place(self, program: Program, space: Space) -> None:
-        """Lets a result take the place of a source that dies with its op."""
-        for instruction in program.instructions:
-            tiles = {
-                access: access.declared.value
-                for access in instruction.accesses
-                if access.declared and access.space is space
-            }
-            owners = {access: tile.owner for access, tile in tiles.items()}
-            whole = {access: self.buffers.get(op) for access, op in owners.items() if isinstance(op, pto.AllocTileOp)}
-            result = whole.get(instruction.accesses[0]) if instruction.accesses else None
-            if not result or result.lifetime()[0] != instruction.order:
-                continue
-            for access, source in whole.items():
-                if not source or source is result or tiles[access] not in access.effects.in_place:
-                    continue
-                alone = [each for each in source.accesses if each.instruction is instruction] == [access]
-                if (
-                    alone
-                    and source.lifetime()[1] == instruction.order + 1
-                    and can_overwrite(instruction.accesses[0], access)
-                ):
-                    self._merge(instruction.accesses[0], access)
-                    break
+        if sum(map(is_filled, choices)) > 1:
+            chosen = "its source is chosen at run time among tiles that each hold a value"
+            raise error_at(op.op, f"{op.op.name} works in place, and {chosen}: make that same tile its result")
+        keeper, *others = written | choices
+        for other in others:
+            self._merge(liveness, keeper, other, 0)
 
-    def _shortfall(self, planner: Planner) -> CompileError:
-        space, buffers = planner.space, self._live(planner.space)
-        lifetimes = [buffer.lifetime() for buffer in buffers]
+    def _keeper(self, buffer: Buffer) -> Buffer:
+        while buffer in self._within:
+            buffer = self._within[buffer][0]
+        return buffer
+
+    def _merge(self, liveness: Liveness, keeper: Buffer, other: Buffer, offset: int) -> None:
+        liveness.merge(keeper, other, offset)
+        self._within[other] = keeper, offset
+
+    def _shortfall(self, planner: Planner, buffers: list[Buffer]) -> CompileError:
+        lifetimes = [buffer.lifetime for buffer in buffers]
         needed, when = peak(buffers, lifetimes)
-        declared = {buffer: op for op, buffer in reversed(self.buffers.items())}
         live = [buffer for buffer, (begin, end) in zip(buffers, lifetimes, strict=True) if begin <= when < end]
         live.sort(key=lambda buffer: -buffer.size)
+        lack = f"{needed - planner.room} too few" if needed > planner.room else "but not in large enough pieces"
         free = f"{planner.room} are free on {pto.arch_of(self.function)}"
-        message = (
-            f"{space} memory does not fit: {needed} bytes are live here and {free}, {needed - planner.room} too few"
-        )
-        if needed <= planner.room:
-            message = (
-                f"{space} memory does not fit: {needed} bytes are live here and {free}, but not in large enough pieces"
-            )
-        at = next(
-            (
-                access.instruction.op
-                for buffer in live
-                for access in buffer.accesses
-                if access.instruction.order == when
-            ),
-            declared[live[0]],
-        )
-        notes = [(f"{_name(declared[b])} takes {b.size} bytes", declared[b]) for b in live[:_SHOWN_TILES]]
+        accesses = (access for buffer in live for access in buffer.origins)
+        at = next((each.instruction.op for each in accesses if each.instruction.order == when), live[0].declaration)
+        notes = [
+            (f"{_name(each.declaration)} takes {each.size} bytes", each.declaration) for each in live[:_SHOWN_TILES]
+        ]
         rest = live[_SHOWN_TILES:]
-        return error_at(
-            at, message, [*notes, *[f"{len(rest)} more take {sum(b.size for b in rest)} bytes"] * bool(rest)]
-        )
+        more = [f"{len(rest)} more take {sum(each.size for each in rest)} bytes"] * bool(rest)
+        message = f"{planner.space} memory does not fit: {needed} bytes are live here and {free}, {lack}"
+        return error_at(at, message, [*notes, *more])

@@ -20,7 +20,7 @@ from ptopass.target import EVENT_IDS
 if TYPE_CHECKING:
     from ptopass.analysis.placement import PlacedTile
     from ptopass.passes.insert_sync import Reason
-    from ptopass.passes.optimize import Report
+    from ptopass.passes.optimize.report import Report
 
 
 @dataclass(frozen=True)

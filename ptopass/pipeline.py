@@ -28,7 +28,7 @@ from ptopass.target import Arch
 
 if TYPE_CHECKING:
     from ptopass.passes.insert_sync import Reason
-    from ptopass.passes.optimize import Report
+    from ptopass.passes.optimize.report import Report
 
 Observer = Callable[[str, ModuleOp], AbstractContextManager[object]]
 """Entered around each pass, with the pass's name."""
@@ -91,10 +91,7 @@ def lower(module: ModuleOp, options: Options, observe: Observer = unobserved) ->
                 raise error_at(
                     op, "-O2 moves tiles and ops, so this barrier may no longer suffice; drop --no-insert-sync"
                 )
-        from ptopass.passes.optimize import optimize
-
-        with observe("optimize", module):
-            lowered.report = optimize(module)
+        lowered.report = _optimize(module, observe)
     _apply([PlanMemory()], module, observe)
     if options.check and options.sync in (Sync.AUTO, Sync.NONE):
         from ptopass.passes.check_sync import CheckSync
@@ -116,6 +113,20 @@ def lower(module: ModuleOp, options: Options, observe: Observer = unobserved) ->
         with observe(settings.name, module):
             lowered.reasons = synchronise(module, settings)
     return lowered
+
+
+def _optimize(module: ModuleOp, observe: Observer) -> Report:
+    from ptopass.passes.optimize.driver import optimize
+    from ptopass.passes.optimize.tune import PASSES, Tune
+    from ptopass.passes.plan_memory import PlanMemory
+
+    _apply([PlanMemory()], module, observe)
+    with observe("optimize", module):
+        with observe(Tune.name, module):
+            report = optimize(module, keep_best=observe is unobserved)
+        if observe is not unobserved:
+            _apply(PASSES, module, observe)
+    return report
 
 
 def emit(module: ModuleOp, options: Options, lowered: Lowered) -> str:

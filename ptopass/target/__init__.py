@@ -14,6 +14,7 @@ from ptopass.target.chip import (
     has_flag,
     pipes_of,
     plannable,
+    usable,
 )
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "has_flag",
     "pipes_of",
     "plannable",
+    "usable",
 ]

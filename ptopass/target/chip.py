@@ -74,7 +74,15 @@ def capacity(arch: Arch, space: Space) -> int:
 
 
 def plannable(arch: Arch, space: Space) -> int:
-    """The bytes in which the compiler places tiles: it leaves the top 8 KiB of A5's vector buffer to the system."""
+    """The bytes that tiles are placed in, if they fit.
+
+    Above them lie the library's scratch on A3, and on A5 what a launch for gathers and scatters takes.
+    """
+    return (216 if arch is Arch.A5 else 184) * KIB if space is Space.VEC else capacity(arch, space)
+
+
+def usable(arch: Arch, space: Space) -> int:
+    """The bytes for tiles that need more. The top 8 KiB of A5's vector buffer are the system's."""
     return capacity(arch, space) - (8 * KIB if arch is Arch.A5 and space is Space.VEC else 0)
 
 

@@ -74,6 +74,13 @@ class Timer:
         else:
             self.hold(pipe, self.done[pipe])
 
+    def skip(self, cycles: list[float], traffic: float) -> None:
+        """Lets that many cycles of more of the same pass on each pipe."""
+        for pipe, count in enumerate(cycles):
+            self.free[pipe] += count
+            self.done[pipe] += count
+        self.traffic += traffic
+
     def hold(self, pipe: Pipe, until: float) -> None:
         if until > self.free[pipe]:
             self.free[pipe] = until

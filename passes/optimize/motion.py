@@ -1,0 +1,81 @@
+"""What it takes to put an op somewhere else: its operands, and the tile that it writes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ptopass.analysis.liveness import Buffer, Liveness
+from ptopass.analysis.program import Instruction, Node
+from ptopass.dialects import pto
+from ptopass.dialects.pto import Permit, Role
+from ptopass.passes.editing import copy_of, producers
+from ptopass.passes.optimize.base import Analyses
+from ptopass.passes.optimize.sharing import can_float, declare_in
+
+
+class ScalarInputs(NamedTuple):
+    """What values are computed from, through pure ops."""
+
+    nodes: list[Node]
+    depth: int
+    """How many loops lie around the innermost place where any changes."""
+    traps: bool
+    """They cannot be computed anywhere else: a divisor may be 0, or a descriptor is read that changes."""
+
+
+def scalar_inputs(analyses: Analyses, values: list[SSAValue]) -> ScalarInputs:
+    ops = list(producers(values, pto.is_pure))
+    owners = dict.fromkeys(value.owner for value in (*values, *(each for op in ops for each in op.operands)))
+    blocks = [owner for owner in owners if isinstance(owner, Block)]
+    nodes = [analyses.nodes[op] for op in owners if isinstance(op, Operation) and op in analyses.nodes]
+    depth = max([0, *map(analyses.program.footprints.depth, blocks), *(node.body.depth for node in nodes)])
+    return ScalarInputs(nodes, depth, any(_may_trap(op) or not analyses.floats(op) for op in ops))
+
+
+def _may_trap(op: Operation) -> bool:
+    if isinstance(op, pto.AllocOp):
+        return op.addr is None and not can_float(op)
+    divides = op.name.startswith("arith.") and ("div" in op.name or "rem" in op.name) and op.name[-1] == "i"
+    return divides and (pto.constant_of(op.operands[1]) or 0) <= 0
+
+
+def rematerialise(
+    analyses: Analyses, values: list[SSAValue], user: Operation, within: Block | None, outside: Block | None = None
+) -> list[SSAValue]:
+    """Computes again, before `user`, what of the values is computed within a block.
+
+    A tile that has no address is not made twice, but declared at the start of `outside`, or else of `within`.
+    """
+    assert within is not None
+    copies: dict[SSAValue, SSAValue] = {}
+    for op in list(producers(values, lambda op: pto.is_pure(op) and within.is_ancestor(op))):
+        if isinstance(op, pto.AllocOp) and op.addr is None:
+            declare_in(outside or within, op, analyses.constant)
+        elif (number := pto.constant_of(op.results[0])) is not None:
+            copies[op.results[0]] = analyses.constant(number, op.results[0].type)
+        else:
+            Rewriter.insert_op(copy_of(op, copies), InsertPoint.before(user))
+    return [copies.get(value, value) for value in values]
+
+
+def only_computes(liveness: Liveness, instruction: Instruction) -> bool:
+    """Whether all that it does is to write tiles that have no address."""
+    written = [access for access in instruction.accesses if access.role.writes and access.declared]
+    buffers = [liveness.buffer_of.get(access) for access in written]
+    return bool(buffers) and not instruction.op.results and all(buffer and buffer.is_plain for buffer in buffers)
+
+
+def only_result(liveness: Liveness, instruction: Instruction) -> Buffer | None:
+    """The tile that it writes, if it may be run more or less often, has just one, and nothing else writes that."""
+    assert instruction.effects is not None
+    if Permit.REPEAT not in instruction.effects.permits or not only_computes(liveness, instruction):
+        return None
+    first, *others = instruction.accesses
+    written = [liveness.buffer_of[each] for each in instruction.accesses if each.role.writes and each.declared]
+    if first.role is not Role.WRITE or any(liveness.buffer_of.get(access) is written[0] for access in others):
+        return None
+    only_scratch = all(len(buffer.origins) == 1 for buffer in written[1:])
+    return written[0] if only_scratch and all(each.is_value and len(each.writes) == 1 for each in written) else None
