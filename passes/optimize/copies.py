@@ -4,8 +4,6 @@ texp %x -> %a; tmov %a -> %b; tstore %b        the store can read %a
 tadd %sum, %x -> %new; tmov %new -> %sum       the add can write %sum
 """
 
-from math import inf
-
 from ptopass.analysis.liveness import Buffer
 from ptopass.analysis.program import Instruction, MemoryAccess
 from ptopass.analysis.regions import overlaps
@@ -130,4 +128,6 @@ def _can_write_to(write: MemoryAccess, into: MemoryAccess) -> bool:
     if write.instruction.op.name not in ("pto.tload", "pto.texpands") or old != new or old[0] != "ND":
         return False
     # Transfers to rows that may repeat would need a barrier each, which costs more than the copy.
-    return write.effects.pipe is Pipe.V or all(atom.counts and atom.high < inf for atom, _ in into.footprint.base.terms)
+    return write.effects.pipe is Pipe.V or all(
+        atom.counts and not atom.open_ended for atom, _ in into.footprint.base.terms
+    )
