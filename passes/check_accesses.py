@@ -146,6 +146,8 @@ def _past_tensor(program: Program, access: MemoryAccess) -> CompileWarning | Non
     shape = whole.shape if isinstance(whole, pto.MakeTensorViewOp) else whole.sizes
     for axis, (offset, size, extent) in enumerate(zip(window.offsets, window.sizes, shape, strict=True)):
         start = of(offset)
+        if start.low >= 0 and start.high + of(size).high <= of(extent).low:
+            continue
         for side, excess in (
             ("before the start", start.times(-1)),
             ("past the end", start.plus(of(size)).plus(of(extent), -1)),

@@ -17,7 +17,7 @@ class CheckFifos(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(inner, TransferOp) for inner in ops_in(op)):
-            from ptopass.check.fifos import Fifos
+            from ptopass.passes.fifos.checks import Fifos
 
             if error := next(Fifos(op).errors(), None):
                 raise error

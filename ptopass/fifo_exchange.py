@@ -1,12 +1,10 @@
 """Runs the two cores of a FIFO against each other on concrete inputs, where no count is certain."""
 
 from collections.abc import Iterator, Mapping
-from itertools import islice, takewhile
+from itertools import islice
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ptopass.check.fifos import Fifos, Side
-from ptopass.check.traffic import Traffic
 from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import TransferOp
 from ptopass.machine.descriptors import argument_name
@@ -14,6 +12,8 @@ from ptopass.machine.inputs import varied_inputs
 from ptopass.machine.interpreter import Interpreter
 from ptopass.machine.trace import Run
 from ptopass.machine.wording import inputs_text
+from ptopass.passes.fifos.checks import Fifos, Side
+from ptopass.passes.fifos.traffic import TransferPath, shared_arguments
 
 _RUNS, _OPS_PER_RUN = 8, 30_000
 
@@ -29,12 +29,12 @@ def fifo_faults(module: ModuleOp, pinned: Mapping[str, int | float]) -> Iterator
 
 
 def _witnessed(fifos: Fifos, pair: tuple[Side, Side], pinned: Mapping[str, int | float]) -> Iterator[CompileError]:
-    cube, vector = ([(argument_name(arg), arg.type) for arg in side.function.args] for side in pair)
-    shared = len(list(takewhile(lambda both: both[0] == both[1], zip(cube, vector, strict=False))))
-    if shared < len(cube):
+    cube, vector = (side.function for side in pair)
+    shared = len(shared_arguments(cube, vector))
+    if shared < len(cube.args):
         return
     # What only the vector function takes is its lane, and the first lane takes part in every transfer.
-    first_lane = {name: 0 for name, _ in vector[shared:]}
+    first_lane = {argument_name(argument): 0 for argument in vector.args[shared:]}
     kernels = {side: Interpreter(*side) for side in pair}
     for inputs in islice(varied_inputs(), _RUNS):
         runs = {
@@ -51,5 +51,7 @@ def _sees_its_own_data(run: Run) -> bool:
     return any(op.name == "pto.tgetval" or (op.name == "pto.get_subblock_idx" and value) for op, value in run.loaded)
 
 
-def _traffic(run: Run) -> Traffic:
-    return Traffic([step.op for step in run.instructions if isinstance(step.op, TransferOp)], complete=not run.stopped)
+def _traffic(run: Run) -> TransferPath:
+    return TransferPath(
+        [step.op for step in run.instructions if isinstance(step.op, TransferOp)], complete=not run.stopped
+    )

@@ -15,7 +15,7 @@ from ptopass.dialects.pto.ops.fifo import (
 from ptopass.dialects.pto.ops.fifo_rules import C2V, V2C
 
 
-class Channel(NamedTuple):
+class Connection(NamedTuple):
     """A FIFO with all that is on it."""
 
     ends: list[InitializePipeOp]
@@ -34,17 +34,17 @@ def _meeting_points(end: InitializePipeOp) -> Iterator[Hashable]:
         yield end.option("id"), end.directions
 
 
-def channels_of(module: Operation) -> list[Channel]:
+def connections_of(module: Operation) -> list[Connection]:
     """In the order of their first ends."""
     ops = [op for op in module.walk() if isinstance(op, InitializePipeOp | TransferOp)]
-    channel_of: dict[Hashable, Channel] = {}
+    connection_of: dict[Hashable, Connection] = {}
     for end in ops:
         if isinstance(end, InitializePipeOp):
             points = list(_meeting_points(end))
-            channel = next((channel_of[point] for point in points if point in channel_of), Channel([], []))
-            channel.ends.append(end)
-            channel_of |= dict.fromkeys([end, *points], channel)
+            connection = next((connection_of[point] for point in points if point in connection_of), Connection([], []))
+            connection.ends.append(end)
+            connection_of |= dict.fromkeys([end, *points], connection)
     for op in ops:
         if isinstance(op, TransferOp):
-            channel_of[fifo_of(op).init].transfers.append(op)
-    return list({id(channel): channel for channel in channel_of.values()}.values())
+            connection_of[fifo_of(op).init].transfers.append(op)
+    return list({id(connection): connection for connection in connection_of.values()}.values())

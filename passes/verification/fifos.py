@@ -8,10 +8,10 @@ from xdsl.ir import Operation
 from ptopass.diagnostics import error_at, listed
 from ptopass.dialects import pto
 from ptopass.dialects.pto.ops.fifo import quantiser_of
-from ptopass.dialects.pto.ops.fifo_rules import QUANT_MODES
-from ptopass.dialects.pto.peers import Channel, channels_of
+from ptopass.dialects.pto.ops.fifo_rules import BOTH, QUANT_MODES
+from ptopass.dialects.pto.peers import Connection, connections_of
 from ptopass.dialects.pto.rules import is_one_of
-from ptopass.target import Arch, Core
+from ptopass.target import Arch, Core, Space
 
 _ODD_SPLITS = (3, 4)
 
@@ -29,28 +29,28 @@ def check_fifos(module: Operation) -> None:
             peer, name = op.option("peer_func"), op.option("name")
             reason = f"reserves no buffer {name!r}" if op.peer else "is not one function that this module can see"
             raise error_at(op, f"the peer_func @{peer} {reason}")
-    for channel in channels_of(module):
-        _check_ends(channel)
-        for transfer in channel.transfers:
+    for connection in connections_of(module):
+        _check_ends(connection)
+        for transfer in connection.transfers:
             _check_transfer(transfer, order)
-        _check_splits(channel)
-        if "acc_push_epilogue" in channel.ends[0].properties:
-            _check_epilogue(channel)
+        _check_splits(connection)
+        if "acc_push_epilogue" in connection.ends[0].properties:
+            _check_epilogue(connection)
 
 
-def _check_ends(channel: Channel) -> None:
-    first, *others = channel.ends
+def _check_ends(connection: Connection) -> None:
+    first, *others = connection.ends
     addresses = [address for direction in (pto.C2V, pto.V2C) if (address := first.ring_address(direction))]
     reserved = [isinstance(address.owner, pto.ReserveBufferOp | pto.ImportBufferOp) for address in addresses]
     if first.option("flag_base") is None and not all(reserved):
         raise error_at(
             first, "the FIFO's ring must come from reserve_buffer or import_reserved_buffer, or flag_base be given"
         )
-    cores = [pto.core_of(end) for end in channel.ends]
+    cores = [pto.core_of(end) for end in connection.ends]
     if any(reserved) and (len(cores) != 2 or (cores[0] is cores[1] and cores[0] is not None)):
         notes = [("it is also opened here", other) for other in others]
         raise error_at(first, "a FIFO needs exactly one end on the cube core and one on the vector core", notes)
-    for end in channel.ends:
+    for end in connection.ends:
         if not end.results and end.gm_ring is None and pto.arch_of(end) is Arch.A3:
             raise error_at(end, f"{end.name} on A3 needs a gm_slot_buffer or a gm_slot_tensor for its ring")
     for other in others:
@@ -90,27 +90,49 @@ def _check_transfer(op: pto.TransferOp, order: dict[Operation, int]) -> None:
             raise error_at(op, f"{op.name} needs an entry of the slots' shape, {slots}", opened)
     elif isinstance(op, pto.PopOp) and fifo.base is None:
         raise error_at(op, f"{op.name} of a tile needs a FIFO with a consumer buffer", opened)
+    elif entry is not None and not isinstance(op, pto.FreeOp) and (wanted := _unmet(op, fifo, entry.type)):
+        raise error_at(op, f"{op.name} needs {wanted}", opened)
 
 
-def _check_splits(channel: Channel) -> None:
-    by_split = {bool(op.option("split")): op for op in reversed(channel.transfers)}
+def _unmet(op: pto.TransferOp, fifo: pto.Fifo, tile: pto.TileType) -> str | None:
+    """What pto-isa asks of the tile and does not get. It then fails to build, or moves nothing (TPush.hpp)."""
+    space = (Space.ACC if fifo.direction == pto.C2V else Space.VEC) if op.produces else fifo.space
+    if tile.space is not space:
+        return f"a tile in {space}, not in {tile.space}"
+    if fifo.in_gm and fifo.init.directions == BOTH and pto.arch_of(op) is Arch.A5:
+        return "a FIFO of one direction, to move tiles through global memory on A5"
+    if space is Space.ACC:
+        if fifo.in_gm or "acc_push_epilogue" in fifo.init.properties or op.option("split") not in (1, 2):
+            return None
+        extent, multiple, axis = (tile.rows, 2, "rows") if op.option("split") == 1 else (tile.cols, 32, "columns")
+        return f"a multiple of {multiple} {axis} for this split on A5" if extent % multiple else None
+    if "acc_push_epilogue" in fifo.init.properties or (op.produces and fifo.in_gm and 1 in (tile.rows, tile.cols)):
+        return None
+    layouts = ("ND", "NZ") if space is Space.MAT or (op.produces and not fifo.in_gm) else ("ND",)
+    if tile.layout in layouts or (space is Space.MAT and not fifo.in_gm):
+        return None
+    return f"a tile laid out {listed(layouts)}, not {tile.layout}"
+
+
+def _check_splits(connection: Connection) -> None:
+    by_split = {bool(op.option("split")): op for op in reversed(connection.transfers)}
     if len(by_split) == 2:
         notes = [("this has split = 0", by_split[False])]
         raise error_at(by_split[True], "a FIFO cannot carry both split tiles and whole ones", notes)
-    for end in channel.ends:
+    for end in connection.ends:
         if (op := by_split.get(end.option("nosplit"))) is not None:
             message = f"nosplit = {str(end.option('nosplit')).lower()} contradicts split = {op.option('split')}"
             raise error_at(end, message, [("the split is given here", op)])
 
 
-def _check_epilogue(channel: Channel) -> None:
+def _check_epilogue(connection: Connection) -> None:
     """The fixpipe converts each tile on its way, so the two ends' types differ by that conversion."""
-    epilogue: Any = channel.ends[0].properties["acc_push_epilogue"]
+    epilogue: Any = connection.ends[0].properties["acc_push_epilogue"]
     quant, layout = epilogue.fields["quant"], epilogue.fields["layout"][-2:].upper()
     _, source, results = QUANT_MODES[quant]
-    pushes, pops = ([op for op in channel.transfers if isinstance(op, kind)] for kind in (pto.PushOp, pto.PopOp))
+    pushes, pops = ([op for op in connection.transfers if isinstance(op, kind)] for kind in (pto.PushOp, pto.PopOp))
     if not pops:
-        consumer = next((end for end in channel.ends if pto.core_of(end) is Core.VECTOR), channel.ends[0])
+        consumer = next((end for end in connection.ends if pto.core_of(end) is Core.VECTOR), connection.ends[0])
         raise error_at(consumer, "a FIFO with an epilogue needs a pop, whose type says what the epilogue gives")
     popped: Any = pops[0].entry and pops[0].entry.type
     for pop in pops:

@@ -36,7 +36,7 @@ class Ages:
     def __init__(
         self, function: func.FuncOp, makers: Collection[Operation], limit: int, open_trip_count: int | None = None
     ) -> None:
-        """Ages stop growing at `limit`. A loop without a bound runs for any length, or for `open_trip_count`."""
+        """Ages stop growing at `limit`. A loop of run-time length goes round at most `open_trip_count` times."""
         self.uses: dict[tuple[Operation, SSAValue], Age] = {}
         self._makers, self._limit, self._open_trip_count = makers, limit, open_trip_count
         self._scalars, self._arch = Scalars(), pto.arch_of(function)
@@ -78,8 +78,8 @@ class Ages:
 
     def _loop(self, op: scf.ForOp | scf.WhileOp, state: _State) -> _State:
         least, most = self._scalars.trip_count(op)
-        if most == float("inf") and self._open_trip_count:
-            most = max(least, self._open_trip_count)
+        if self._open_trip_count:
+            most = min(most, max(least, self._open_trip_count))
         carried = [state.get(value) for value in (op.iter_args if isinstance(op, scf.ForOp) else op.arguments)]
         exits = [] if least else [_assigned(dict(state), op.results, carried)]
         seen: list[object] = []

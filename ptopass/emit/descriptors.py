@@ -180,7 +180,7 @@ def _buffer(values: Values, op: pto.ReserveBufferOp | pto.ImportBufferOp) -> Non
 def _initialize(values: Values, op: pto.InitializePipeOp) -> None:
     ring, rings = op.gm_ring, [op.ring_address(direction) for direction in (pto.C2V, pto.V2C)]
     direction = {pto.C2V: "C2V", pto.V2C: "V2C", pto.BOTH: "BOTH"}[op.directions]
-    if ring is not None and values.arch is Arch.A5 and (not any(rings) or op.operand("gm_slot_tensor")):
+    if op.in_gm and values.arch is Arch.A5:
         direction += "_GM"
     local_slots = 2 if ring is None else op.option("local_slot_num") or op.slots
     sizes = f"{op.option('slot_size')}, {op.slots}, {local_slots}, {str(bool(op.option('nosplit'))).lower()}"

@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
-from ptopass.dialects.pto.peers import channels_of
+from ptopass.dialects.pto.peers import connections_of
 from ptopass.dialects.pto.views import MAX_RANK, layout_of
 from ptopass.emit.code import Code
 from ptopass.emit.expressions import ONE, PREFIX, Expr, binary, integer, multiply, scaled
@@ -141,9 +141,9 @@ class Values:
     def popped_element(self, end: pto.InitializePipeOp) -> str:
         """The element type of the tiles that come out of a FIFO."""
         if end not in self._popped:
-            for channel in channels_of(cast(Operation, end.get_toplevel_object())):
-                tiles = (op.entry.type for op in channel.transfers if isinstance(op, pto.PopOp) and op.entry)
-                self._popped |= dict.fromkeys(channel.ends, next((tile.scalar.cpp for tile in tiles), ""))
+            for connection in connections_of(cast(Operation, end.get_toplevel_object())):
+                tiles = (op.entry.type for op in connection.transfers if isinstance(op, pto.PopOp) and op.entry)
+                self._popped |= dict.fromkeys(connection.ends, next((tile.scalar.cpp for tile in tiles), ""))
         return self._popped[end]
 
     def pointer(self, value: SSAValue) -> Expr:

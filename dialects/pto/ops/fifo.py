@@ -97,6 +97,13 @@ class InitializePipeOp(PtoOp):
         ring: SSAValue | None = self.operand("gm_addr") or self.operand("gm_slot_tensor")
         return ring or (self.operand("gm_slot_buffer") if arch_of(self) is Arch.A3 else None)
 
+    @property
+    def in_gm(self) -> bool:
+        """Whether the ring is in global memory. A5 takes tiles both ways only through local rings (a5/TPush.hpp)."""
+        if self.results and self.directions == BOTH and self.ring_address(C2V) and arch_of(self) is Arch.A5:
+            return False
+        return self.gm_ring is not None
+
     def ring_address(self, direction: int) -> SSAValue | None:
         """The address of the ring in the consumer's memory."""
         if self.results:
@@ -241,7 +248,7 @@ def fifo_of(op: TransferOp) -> Fifo:
         direction = V2C if init.directions == V2C else C2V
     else:
         direction = C2V if (core is Core.CUBE) == op.produces else V2C
-    in_gm = init.gm_ring is not None
+    in_gm = init.in_gm
     local_slots = (init.option("local_slot_num") or init.slots) if in_gm else init.slots
     space = Space.VEC if direction == C2V else Space.MAT
     return Fifo(
@@ -322,7 +329,10 @@ def _consumer_pipe(op: TransferOp, arch: Arch) -> Pipe:
     fifo = fifo_of(op)
     if not fifo.in_gm:
         return Pipe.V if fifo.space is Space.VEC else Pipe.MTE1
-    return Pipe.S if isinstance(op, FreeOp) and (op.entry is None or _is_tile(op.entry)) else Pipe.MTE2
+    if isinstance(op, FreeOp) and (op.entry is None or _is_tile(op.entry)):
+        return Pipe.S
+    # A5's cube core gives credit on MTE1 even for a slot that it has read on MTE2 (a5/TPush.hpp).
+    return Pipe.MTE1 if isinstance(op, FreeOp) and arch is Arch.A5 and fifo.direction == V2C else Pipe.MTE2
 
 
 def _transfer_effects(op: TransferOp, arch: Arch, effects: Effects) -> Effects:

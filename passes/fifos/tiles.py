@@ -54,7 +54,16 @@ def mismatch(push: TransferOp, pop: TransferOp, fifo: Fifo) -> CompileError | No
             [shape and (shape[0] * lanes[0], shape[1] * lanes[1]) for shape in (valid, (type.rows, type.cols))]
         )
     if None in shapes[0] + shapes[1] or set(shapes[0]) & set(shapes[1]):
-        return None
+        # In a local ring, the producer lays the slot out by its own tile's shape (a5/TPush.hpp).
+        axis = int(taken.row_major)
+        ours, theirs = (full and full[axis] for _, full in shapes)
+        lines = (valid_shape(pop) or (taken.rows, taken.cols))[1 - axis]
+        if fifo.in_gm or ours == theirs or lines <= taken.box[1 - axis]:
+            return None
+        message = (
+            f"the FIFO's ends differ in pitch: {theirs} {('rows', 'columns')[axis]} are popped where {ours} were pushed"
+        )
+        return error_at(pop, message, [("it is pushed here; give both tiles one shape", push)])
     texts = ["{}x{}".format(*(shape[0] or ())) for shape in shapes]
     halves = ", counting both vector cores" * bool(split)
     message = f"the FIFO's ends differ in shape: {texts[1]} is popped where {texts[0]} was pushed{halves}"
