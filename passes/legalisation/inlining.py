@@ -6,7 +6,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
+from ptopass.dialects.pto.ops.memory import has_gaps
 from ptopass.dialects.pto.queries import MAX_NESTING, makes_pointer
+from ptopass.dialects.pto.verification import OpChecker
 
 MAX_INLINED_OPS = 200_000
 
@@ -32,6 +34,16 @@ def inline_tile_code(module: Operation) -> None:
     for function in inlined:
         if pto.is_private(function) and function.sym_name.data not in called:
             Rewriter.erase_op(function)
+    if inlined:
+        _check_uses_of_windows(module)
+
+
+def _check_uses_of_windows(module: Operation) -> None:
+    """The verifier took each tile argument to be dense."""
+    checker = OpChecker(pto.arch_of(module))
+    for op in pto.ops_in(module):
+        if isinstance(op, pto.PtoOp) and any(isinstance(v.type, pto.TileType) and has_gaps(v) for v in op.operands):
+            checker.check(op, pto.core_of(op))
 
 
 def _is_tile_work(op: Operation) -> bool:

@@ -7,7 +7,15 @@ from typing import Any
 
 from ptopass.dialects import pto
 from ptopass.emit.expressions import ATOM, ONE, PREFIX, Expr, cast, integer, scaled
-from ptopass.emit.stand_ins import StandIn, at_full_pitch, flipped, tile_alias, transferred_view, valid_in_both
+from ptopass.emit.stand_ins import (
+    StandIn,
+    at_full_pitch,
+    flipped,
+    tile_alias,
+    transferred_view,
+    valid_in_both,
+    with_static_width,
+)
 from ptopass.emit.types import packing
 from ptopass.emit.values import Values, View
 from ptopass.target import EVENT_IDS
@@ -130,6 +138,7 @@ _STAND_INS: dict[str, Callable[[Values, pto.PtoOp, str], StandIn]] = {
     "bursts": transferred_view,
     "flipped": flipped,
     "common": valid_in_both,
+    "sized": with_static_width,
     "full": at_full_pitch,
 }
 """The forms that declare another descriptor for the operand. `^operand:form` gives its type."""

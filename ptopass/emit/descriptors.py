@@ -9,7 +9,6 @@ from xdsl.ir import SSAValue
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto.ops import fifo
-from ptopass.dialects.pto.ops.memory_rules import LOST_GAPS
 from ptopass.dialects.pto.views import extents_of, layout_of, root_of, slot_view_of
 from ptopass.emit.calls import render
 from ptopass.emit.expressions import ONE, ZERO, Expr, add, binary, cast, choice, integer, offset
@@ -75,8 +74,6 @@ def _at_most(extent: Expr | None, size: int) -> Expr | None:
 
 def _alias(values: Values, op: pto.AliasOp) -> None:
     source, old, new = values.exprs[op.src].text, pto.physical_type_of(op.src), pto.physical_type_of(op.result)
-    if op.loses_gaps():  # Inlining may have shown more of the source than the verifier saw.
-        raise error_at(op, f"{op.name} {LOST_GAPS}")
     if isinstance(op, pto.BitcastOp):
         values.place_tile(op.result, values.address(op.src), values.valid_extents(op.src))
     elif old.nbytes != new.nbytes or packing(old) != packing(new):

@@ -12,9 +12,10 @@ from ptopass.dialects import pto
 from ptopass.dialects.pto.bursts import Axis, TransferError, bursts_of
 from ptopass.dialects.pto.ops.memory import valid_of
 from ptopass.dialects.pto.views import layout_of
-from ptopass.emit.expressions import Expr, binary, cast, choice, integer, multiply, scaled
+from ptopass.emit.expressions import ONE, ZERO, Expr, binary, cast, choice, integer, multiply, scaled
 from ptopass.emit.types import packing, tile_type
 from ptopass.emit.values import Values, View, tile_arguments
+from ptopass.target import Space
 
 
 class StandIn(NamedTuple):
@@ -60,7 +61,10 @@ def transferred_view(values: Values, op: pto.PtoOp, name: str) -> StandIn:
         return StandIn(values.exprs[value].text, values.type_of(value))
     view = values.view(value)
     if bursts.axes:
-        view = _described(values, view, bursts.axes, _valid(values, tile))
+        rows, cols = _valid(values, tile)
+        if tile.type.space is Space.ACC:  # The header divides by the view's width, which must not be cut to 0.
+            cols = choice(binary(cols, ">", ZERO) if cols.constant is None else cols, cols, ONE)
+        view = _described(values, view, bursts.axes, (rows, cols))
     if packed:
         along = max(len(view.shape) - 2 + tile.type.row_major, 0)
         shape = [scaled(extent, 1 + (dim == along)) for dim, extent in enumerate(view.shape)]
@@ -90,13 +94,23 @@ def flipped(values: Values, op: pto.PtoOp, name: str) -> StandIn:
 
 
 def valid_in_both(values: Values, op: pto.PtoOp, name: str) -> StandIn:
-    """A tile of a copy, with no more lines than its own, and valid as far as both tiles are."""
+    """A tile of a copy, with no more lines than its own, and valid as far as both tiles are.
+
+    Its valid rows are left to run time, since a static shape of 1x1 would be copied on the scalar pipe.
+    """
     tile = op.operand(name)
     type, own = pto.physical_type_of(tile), tile.type
     valid = [*map(_least, _valid(values, op.operand("src")), _valid(values, op.operand("dst")))]
     lines = {"rows": own.rows} if own.row_major else {"cols": own.cols}
-    type = type.replace(**lines, valid_rows=valid[0].constant, valid_cols=valid[1].constant)
-    return tile_alias(values, tile, "common", type, valid)
+    return tile_alias(
+        values, tile, "common", type.replace(**lines, valid_rows=None, valid_cols=valid[1].constant), valid
+    )
+
+
+def with_static_width(values: Values, op: pto.PtoOp, name: str) -> StandIn:
+    tile = op.operand(name)
+    type = pto.physical_type_of(tile).replace(valid_cols=valid_of(tile)[1])
+    return tile_alias(values, tile, "sized", type, values.valid_extents(tile))
 
 
 def at_full_pitch(values: Values, op: pto.PtoOp, name: str) -> StandIn:

@@ -3,16 +3,18 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import enum
-from ptopass.dialects.pto.definition import Option, Rule, define
+from ptopass.dialects.pto.definition import OPS, Option, Rule, define
 from ptopass.dialects.pto.effects import Effects, Permit, exactly
 from ptopass.dialects.pto.extents import Part, Window, cols_of, rows_of
 from ptopass.dialects.pto.families import ceil_div, tile_op
-from ptopass.dialects.pto.ops.memory import has_gaps, physical_type_of, valid_of
+from ptopass.dialects.pto.ops.memory import AllocTileOp, has_gaps, physical_type_of, valid_of
 from ptopass.dialects.pto.ops.movement_effects import packs_by_valid_shape, pinned_by_unit_flags
+from ptopass.dialects.pto.queries import constant_of
 from ptopass.dialects.pto.rules import A5, FP4, FP8
 from ptopass.dialects.pto.tiles import Compact
 from ptopass.target import Arch, Pipe, Space
@@ -21,6 +23,8 @@ MAX_EXTENT = 4095
 MX_GROUP = 32
 """The elements along K that share a scale."""
 
+_BYTES_PER_SCALE = 16
+"""The chip reads the scales of a left or right tile at its address divided by this (a5/utils.hpp)."""
 _PRODUCTS = ("pto.tmatmul", "pto.tgemv")
 _PHASE = (Option("accPhase", enum("acc_phase", "unspecified partial final", "AccPhase::"), "unspecified"),)
 
@@ -84,7 +88,8 @@ def _found_by_the_cube(op: Any) -> str | None:
     m, k, n, _ = _extents(op.op, op.arch)
     for name, rows, cols in (("lhs", m, k), ("rhs", k, n), ("dst", m, n)):
         tile = op.op.operand(name)
-        if _is_packed(tile, rows, cols) is False and (has_gaps(tile) or not _is_packed_by_its_move(tile, op.arch)):
+        packed = _is_packed(tile, rows, cols)
+        if not packed and (has_gaps(tile) or (packed is False and not _is_packed_by_its_move(tile, op.arch))):
             fix = (
                 "give it a tile of its own"
                 if has_gaps(tile)
@@ -209,6 +214,42 @@ def _product_rules(is_vector: bool, scaled: bool, variant: str) -> list[Rule]:
     return [*rules, Rule("tiles whose valid boxes are packed", _found_by_the_cube, contextual=True)]
 
 
+def _lies_beside(scales: SSAValue, tile: SSAValue) -> bool:
+    """Whether the input takes care of the pairing, by binding the scales or by the addresses that it gives."""
+    if any(use.operation.name == "pto.tget_scale_addr" and use.operation.operands[0] is tile for use in scales.uses):
+        return True
+    if not isinstance(scales.owner, AllocTileOp):
+        return True
+    if scales.owner.addr is None:
+        return False
+    place, own = constant_of(getattr(tile.owner, "addr", None)), constant_of(scales.owner.addr)
+    return place is None or own is None or place == own * _BYTES_PER_SCALE
+
+
+def _is_known_at(value: SSAValue, op: Operation) -> bool:
+    owner = value.owner
+    block = owner if isinstance(owner, Block) else owner.parent
+    inside = None if block is None else block.find_ancestor_op_in_block(op)
+    return inside is not None and (isinstance(owner, Block) or owner.is_before_in_block(inside))
+
+
+def _bind_scales(op: Any) -> None:
+    """The product does not read the scale tiles that it names, so they must lie where the chip looks."""
+    for tile, scales in ((op.lhs, op.lhs_scale), (op.rhs, op.rhs_scale)):
+        if _lies_beside(scales, tile):
+            continue
+        users = [use.operation for use in scales.uses]
+        fills = [user for user in users if user.name in ("pto.tmov", "pto.textract")]
+        is_shared = any(user not in fills and tile not in user.operands for user in users)
+        at_fills = not is_shared and all(_is_known_at(tile, fill) for fill in fills)
+        for user in fills if at_fills else [op]:
+            binding = OPS["pto.tget_scale_addr"].build(src=tile, dst=scales)
+            binding.location = op.location
+            Rewriter.insert_op(binding, InsertPoint.before(user))
+            if not at_fills:
+                _bind_before_filling(binding)
+
+
 def _product(base: str, scaled: bool, variant: str) -> None:
     factors = "lhs lhs_scale:some rhs rhs_scale:some" if scaled else "lhs rhs"
     sources = {"": factors, "acc": f"acc_in {factors}", "bias": f"{factors} bias"}[variant]
@@ -223,6 +264,7 @@ def _product(base: str, scaled: bool, variant: str) -> None:
         options=_PHASE,
         pipe=Pipe.M,
         refine=_effects,
+        lower=_bind_scales if scaled else None,
         # The chip reads the scales of a tile at its address / 16, whichever tiles the op names (a5/TMatmul.hpp).
         permits=Permit.NONE if scaled else Permit.ALL,
         cpp=partial(_cpp, f"{call}<@accPhase?>($dst, {arguments})"),

@@ -146,6 +146,17 @@ class SubviewOp(PtoOp):
         compact = Compact.Null if window.compact is Compact.Normal else window.compact
         return window.replace(rows=parent.rows, cols=parent.cols, compact=compact)
 
+    def cuts_packed_boxes(self) -> bool:
+        """A compact tile's lines lie as far apart as its valid shape says, which a window cannot follow."""
+        parent = self.source.type
+        if not parent.boxed or parent.compact is not Compact.Normal:
+            return False
+        valid = valid_of(self.source)
+        if parent.is_packed(*valid) is not False:
+            return False
+        same_pitch = valid_of(self.result)[parent.row_major] == valid[parent.row_major] and not has_gaps(self.result)
+        return not same_pitch or any(constant_of(offset) != 0 for offset in self.offsets)
+
 
 def physical_type_of(tile: SSAValue) -> TileType:
     """The type that lays out a tile's bytes, which for a subview may be larger than its own."""
@@ -192,7 +203,7 @@ def valid_of(tile: SSAValue[Any]) -> tuple[int | None, int | None]:
     """A tile's valid extents, as far as its type or the constants that it is declared with give them for good."""
     rows, cols, op = tile.type.valid_rows, tile.type.valid_cols, tile.owner
     op = op.source.owner if isinstance(op, MultiTileGetOp) else op
-    if None not in (rows, cols) or not isinstance(op, AllocOp | ReinterpretOp):
+    if None not in (rows, cols) or not isinstance(op, AllocOp | ReinterpretOp | SubviewOp):
         return rows, cols
     uses = list(islice(tile.uses, _MAX_USES_SEARCHED))
     if len(uses) == _MAX_USES_SEARCHED or any(isinstance(use.operation, SetValidShapeOp | AssignOp) for use in uses):

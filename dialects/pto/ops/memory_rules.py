@@ -12,7 +12,6 @@ from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.target import Space, alignment
 
 MAX_ALIAS_DEPTH = 64
-LOST_GAPS = "cannot regroup a window whose lines are not adjacent; copy it to a tile of its own first"
 _ALIASES = {f"pto.{name}" for name in ("subview", "treshape", "bitcast", "copy_tile_descriptor", "partition_view")}
 _DIMS = (("valid_row", "valid_rows", "rows"), ("valid_col", "valid_cols", "cols"))
 
@@ -156,6 +155,11 @@ def subview() -> list[Rule]:
         r.needs(
             "the result's valid shape to match the valid operands, with '?' for a run-time one", valid_as_given, True
         ),
+        r.needs(
+            "a source that is not compact, or is valid along the whole of its lines",
+            lambda op: not op.op.cuts_packed_boxes(),
+            contextual=True,
+        ),
         r.needs("a window within source that starts on a box", placed, contextual=True),
         r.needs(
             "sizes of whole boxes",
@@ -170,7 +174,8 @@ def _bytes(tile: TileType) -> int:
 
 def _same_bytes() -> list[Rule]:
     def check(op: Any) -> str | None:
-        return LOST_GAPS if op.op.loses_gaps() else None
+        fault = "cannot regroup a window whose lines are not adjacent; copy it to a tile of its own first"
+        return fault if op.op.loses_gaps() else None
 
     return [
         Rule("lines of the same number and size, if src is a window with gaps between them", check, contextual=True),

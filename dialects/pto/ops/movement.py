@@ -22,7 +22,7 @@ from ptopass.dialects.pto.ops.movement_effects import (
     of_window,
     regroups,
 )
-from ptopass.dialects.pto.ops.movement_rules import call_for_move, pitches, window_start
+from ptopass.dialects.pto.ops.movement_rules import call_for_move, copies_byte_pairs, pitches, window_start
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP8, LOW_PRECISION
 from ptopass.target import Arch, Pipe, Space
 
@@ -301,6 +301,9 @@ def _window_cpp(op: Any, arch: Arch) -> str:
     call, at = op.name[4:].upper(), "$indexRow:uint16_t, $indexCol:uint16_t"
     if "tinsertMode" in op.properties:
         return f"{call}<@tinsertMode>($dst, $src, {at})"
+    small = "dst" if call == "TEXTRACT" else "src"
+    if copies_byte_pairs(op, arch) and op.type_of(small).valid_cols is None:
+        return f"{call}($dst, $src, {at})".replace(small, f"{small}:sized")
     modes = _fixpipe_modes(op, always_relu=op.preQuantScalar is not None and call == "TINSERT")
     template = f"<^dst, ^src, ^fp{modes}>" if modes else ""
     suffix = "_FP" if op.fp and not op.option("accToVecMode") else ""

@@ -93,10 +93,11 @@ def _from_mat(op: Any, arch: Arch, effects: Effects, at: tuple[SSAValue, ...] = 
     whole = touching(effects, 1, Window(dst.rows, dst.cols, at))
     is_vector = src.rows == 1 and dst.space is Space.LEFT  # It is copied densely, in pieces of 512 bytes.
     if is_vector or packs_by_valid_shape(op, arch):
-        return with_access(whole, 0, may=Part.WHOLE)
+        as_laid_out = is_vector or dst.compact is Compact.Normal or dst.is_packed(*valid_of(op.dst))
+        return with_access(whole, 0, may=Part.WHOLE, must=Part.VALID if as_laid_out else Part.NOTHING)
     if dst.compact is Compact.Normal and dst.boxed:
         side = (
-            max(dst.box) if src.slayout is not dst.slayout and dst.element_bits == 32 else 1
+            max(dst.box) if src.slayout is not dst.slayout and dst.element_bits != 16 else 1
         )  # Squares are transposed.
         return touching(
             effects, 1, Window(scaled(rows_of(op.dst), side, side), scaled(cols_of(op.dst), side, side), at)

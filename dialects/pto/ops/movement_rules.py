@@ -48,6 +48,23 @@ def call_for_move(op: Any, arch: Arch) -> str:
     return "TEXTRACT" if physical_type_of(op.src).pitch >= physical_type_of(op.dst).pitch else "TINSERT"
 
 
+def copies_byte_pairs(op: Any, arch: Arch) -> bool:
+    """A3 copies windows of vec two bytes at a time, and wants to see an even width in the type (tinsert_common.hpp)."""
+    return arch is A3 and op.src.type.space is Space.VEC and op.src.type.element_bits == 8
+
+
+def _unfit_for_windows(op: Any, *sized: SSAValue) -> str | None:
+    """`sized` are the tiles whose valid shapes count."""
+    types = r.ALL_NUMBERS if op.arch is A3 else f"i8 i32 f16 bf16 f32 {r.LOW_PRECISION}"
+    signed = op.arch is A3 or not op.src.dtype.startswith("u")
+    if op.src.element != op.dst.element or not (r.is_one_of(op.src, types) and signed):
+        return f"on {op.arch.upper()} cannot copy windows of {op.src.dtype} to {op.dst.dtype} within vec; bitcast them"
+    widths = [valid_of(tile)[1] for tile in sized]
+    if copies_byte_pairs(op.op, op.arch) and any(not width or width % 2 for width in widths):
+        return "on A3 copies windows of bytes in pairs, so it needs a constant, even number of valid columns"
+    return None
+
+
 def _copied_within_vec(op: Any) -> str | None:
     src, dst, call = op.op.src, op.op.dst, call_for_move(op.op, op.arch)
     layouts = op.src.layout, op.dst.layout
@@ -61,13 +78,10 @@ def _copied_within_vec(op: Any) -> str | None:
             )
         return f"on {op.arch.upper()} cannot change the layout from {layouts[0]} to {layouts[1]} within vec"
     if call in ("TEXTRACT", "TINSERT"):
-        widths = valid_of(src)[1], valid_of(dst)[1]
-        whole_pairs = op.src.element_bits > 8 or not any(width is None or width % 2 for width in widths)
-        if op.src.element_bits == 64 or op.src.element != op.dst.element or (op.arch is A3 and not whole_pairs):
-            return "between these tiles needs one element type of at most 32 bits, and rows of an even number of bytes"
-    elif op.arch is A3 and _shape(src) != _shape(dst):
+        return _unfit_for_windows(op, src, dst)
+    if op.arch is A3 and _shape(src) != _shape(dst):
         return "on A3 needs column-major or boxed windows to be cut from tiles of one shape"
-    elif op.src.boxed and op.src.layout != "NZ":
+    if op.src.boxed and op.src.layout != "NZ":
         known = (*valid_of(src), *valid_of(dst))
         if has_gaps(src) or has_gaps(dst) or not all(map(r.agree, known, (op.src.rows, op.src.cols) * 2)):
             return f"copies {op.src.layout} tiles only whole"
@@ -117,7 +131,7 @@ def _window_within_vec(op: Any) -> str | None:
     (rows, cols), (most_rows, most_cols) = _shape(op.op.operand(small)), _shape(op.op.operand(large))
     if cols > most_cols or (rows > most_rows and (op.arch is A3 or not op.src.boxed)):
         return f"needs {small} to be no larger than {large}, counting all of a tile that it is a window of"
-    return None
+    return _unfit_for_windows(op, *[op.op.operand(small)] * (r.valid(getattr(op, small)) != (1, 1)))
 
 
 def _starts_on_a_box(op: Any) -> str | None:
