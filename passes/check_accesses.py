@@ -19,6 +19,7 @@ from ptopass.diagnostics import CompileWarning, error_at, warning_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Role
 from ptopass.dialects.pto.effects import Remote
+from ptopass.dialects.pto.ops.fifo import ONE_AT_A_TIME
 from ptopass.dialects.pto.tiles import BLOCK_BYTES
 from ptopass.target import Pipe, Space
 
@@ -229,7 +230,9 @@ def _reused_slots(program: Program) -> Iterator[CompileWarning]:
         if isinstance(op := instruction.op, pto.PopOp) and instruction.accesses[0].tile:
             pops.setdefault(pto.fifo_of(op), set()).add(op)
     for fifo, makers in pops.items():
-        slots = fifo.local_slots
+        # In a local ring, a slot that is freed before the next pop is the producer's again by then.
+        freed = not fifo.in_gm and ONE_AT_A_TIME in fifo.init.attributes
+        slots = 1 if freed else fifo.local_slots
         # What only a loop of some length overwrites is right if the inputs keep that loop short.
         stale = [
             [use for use, age in Ages(program.function, makers, slots, length).uses.items() if age.runs == slots]
@@ -238,6 +241,9 @@ def _reused_slots(program: Program) -> Iterator[CompileWarning]:
         for user, tile in (stale[0] or stale[1])[:1]:
             message = f"{user.name} uses %{pto.name_of(tile)} after a later pop has reused its slot"
             fix = f"the FIFO has {slots} slot{'s' * (slots > 1)} here: give it more, or copy the tile out first"
+            if freed:
+                message = f"{user.name} uses %{pto.name_of(tile)} after tfree, when the producer may overwrite it"
+                fix = "free the slot later, or copy the tile out first"
             if stale[0]:
                 raise error_at(user, message, [(fix, fifo.init)])
             yield warning_at(user, f"{message}, if the loop that pops runs long enough", [(fix, fifo.init)])
