@@ -181,17 +181,20 @@ class Pair:
 
     def _never_negative(self, earlier: Linear, later: Linear, nearest: int, farthest: int) -> bool:
         """Of the sum of two forms, each taken at its own access."""
-        total = Linear(earlier.constant + later.constant)
+        total, low, high = Linear(earlier.constant + later.constant), 0, 0
         for side, form in enumerate((earlier, later)):
             for atom, coefficient in form.terms:
-                term = Linear(0, ((atom, coefficient),))
                 if self._counts(atom) and atom.depth == self.depth + 1:
-                    total = total.plus(term).shifted(side * min(coefficient * nearest, coefficient * farthest))
+                    total, ends = total.plus(Linear.of(atom), coefficient), (side * nearest, side * farthest)
+                elif atom.depth <= self.depth:
+                    total, ends = total.plus(Linear.of(atom), coefficient), (0, 0)
                 else:
-                    total = total.plus(term) if atom.depth <= self.depth else total.shifted(term.low)
-        # Edges within a tile are small, so a wrap of the index between them cannot have happened.
+                    ends = atom.low, atom.high
+                least, most = sorted(coefficient * end for end in ends)
+                low, high = low + least, high + most
+        # Edges within a tile are small, so a gap that is small modulo 2**64 is just that.
         plain = total.unwrapped(1 << 64)
-        return total.never_negative() or (plain.low >= 0 and plain.high < 1 << 62)
+        return total.shifted(low).never_negative() or (plain.low + low >= 0 and plain.high + high < 1 << 62)
 
     def _overlap(self, shift: int, axes: list[tuple[int, int]], offsets: set[int | None]) -> bool:
         earlier, later = self.footprints
