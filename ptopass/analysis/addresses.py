@@ -218,7 +218,7 @@ class Addresses(Scalars):
         for offset, stride in zip(op.offsets, whole.strides, strict=True):
             likely = exact = self.offset(offset)
             if (raw := _clamped(offset)) and self.of(raw).low < 0 <= self.of(raw).high:
-                likely, clamped = self.offset(raw), (*clamped, raw)
+                likely, clamped = self.offset(raw).if_not_negative(), (*clamped, raw)
             address = address.plus(self.multiply(exact, stride))
             unclamped = unclamped.plus(self.multiply(likely, stride))
         return StridedView(address, unclamped, clamped, [self.of(size) for size in op.sizes], whole.strides)

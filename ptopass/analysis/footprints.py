@@ -152,11 +152,10 @@ class Footprints(Addresses):
             if packed and (row.terms or col.terms):
                 return self._within(layout.space, tile.low, tile.high)
             by_rows = by_rows and not packed and not self.splits_boxes(layout, ZERO, col)[1]
-            if (by_rows or not layout.boxed) and (tile.corner or not isinstance(value.owner, pto.SubviewOp)):
-                whole, top, left = tile.corner or (tile, ZERO, ZERO)
-                limit = min(limit, whole.high) if by_rows else limit
-                if whole.address in self.cut_at_run_time:
-                    rectangle = _rectangle(whole, (top.plus(row), left.plus(col)), sizes)
+            if by_rows and tile.corner:
+                limit = min(limit, tile.corner[0].high)
+            if self.cut_at_run_time and (by_rows or not layout.boxed):
+                rectangle = self._rectangle(value, site, (row, col), sizes)
             if by_rows:
                 line, blocks = layout.box[1] * layout.element_bits // 8, -(-cols // layout.box[1])
                 base = base.plus(self.offset_in(layout, row, col))
@@ -181,6 +180,25 @@ class Footprints(Addresses):
         if high <= low:
             region = EMPTY
         return self._intern(layout.space, None, base, region, low, high, exact, shape, site.guards, None, (), rectangle)
+
+    def _rectangle(
+        self, value: SSAValue, site: Site, at: Sequence[Linear], sizes: Sequence[Linear]
+    ) -> Rectangle | None:
+        tile = self.tile_at(value, site)
+        whole, top, left = tile.corner or (tile, ZERO, ZERO)
+        if not whole.address or whole.address not in self.cut_at_run_time:
+            return None
+        if isinstance(value.owner, pto.SubviewOp) and not tile.corner:
+            return None
+        # What goes past the end of a window's valid line may run on into the tile's next line.
+        layout, along = whole.layout, int(whole.layout.row_major)
+        spare = self._valid_size(tile, along, site, value).plus(at[along].plus(sizes[along]), -1)
+        if (top, left)[along] != ZERO and not spare.never_negative():
+            return None
+        starts = top.plus(at[0]), left.plus(at[1])
+        sides = tuple((start, start.plus(size)) for start, size in zip(starts, sizes, strict=True))
+        # The columns of an NZ tile are touched a box at a time.
+        return Rectangle(whole.address, (layout.strides, layout.box, layout.element_bits), sides[: 2 - layout.boxed])
 
     def _window(self, layout: TileType, row: int, col: int, rows: int, cols: int) -> Region:
         key = (layout.data, row, col, rows, cols)
@@ -222,14 +240,6 @@ class Footprints(Addresses):
         if (footprint := self._footprints.get(fields)) is None:
             footprint = self._footprints[fields] = Footprint(*fields)
         return footprint
-
-
-def _rectangle(whole: PlacedTile, corner: Sequence[Linear], sizes: Sequence[Linear]) -> Rectangle:
-    layout = whole.layout
-    assert whole.address is not None
-    sides = [(start, start.plus(size)) for start, size in zip(corner, sizes, strict=True)]
-    # The columns of an NZ tile are touched a box at a time.
-    return Rectangle(whole.address, (layout.strides, layout.box, layout.element_bits), (*sides[: 2 - layout.boxed],))
 
 
 def _fills_boxes(layout: TileType, row: int, col: int, rows: int, cols: int) -> bool:

@@ -85,7 +85,10 @@ class Scalars:
             high = max(0, (MAX_TRIP_COUNT if in_all else most) - 1)
             atom = self._atom((loop, in_all), f"iterations(%{name_of(loop.body.block.args[0])})", depth, 0, high)
             atom.counts = loop
-            atom.restarts = 0 if in_all or depth == 1 else least if least == most else 1
+            # From %n to %n + 2 it runs twice, or not at all if the sum wraps.
+            span = self.of(loop.ub).plus(self.of(loop.lb), -1).unwrapped(type_range(loop.lb).size)
+            even = least == most or ((span.value or 0) > 0 and self.of(loop.step).value)
+            atom.restarts = 0 if in_all or depth == 1 else most if even else 1
         return Linear.of(atom)
 
     def depth(self, block: Block | None) -> int:

@@ -64,3 +64,28 @@ OVERLAPPING = [
 @pytest.mark.parametrize("body", DISJOINT + OVERLAPPING)
 def test_barriers_follow_the_rows(layout, body):
     assert ("pipe_barrier(PIPE_MTE2)" in compiled(layout, body)) == (body in OVERLAPPING)
+
+
+def test_columns_from_a_signed_remainder_need_a_barrier_only_if_clamped():
+    view, tile = "!pto.partition_tensor_view<1x64xf32>", "!pto.tile_buf<vec, 1x64xf32>"
+    stores = "".join(
+        f"""%h{n} = arith.addi %head, %c{n} : index
+        %r{n} = arith.remsi %h{n}, %c8 : index
+        %raw{n} = arith.muli %r{n}, %c64 : index
+        %col{n} = arith.maxsi %raw{n}, %c0 : index
+        %g{n} = pto.partition_view %v, offsets = [%c0, %col{n}], sizes = [%c1, %c64] : !whole -> {view}
+        pto.tstore ins(%t : {tile}) outs(%g{n} : {view})
+        """
+        for n in (1, 2)
+    )
+    constants = "".join(f"%c{n} = arith.constant {n} : index\n" for n in (0, 1, 2, 8, 64, 512))
+    cpp = ptopass.compile(f"""!whole = !pto.tensor_view<?x?xf32>
+    func.func @k(%p: !pto.ptr<f32>, %head: index) attributes {{pto.kernel_kind = #pto.kernel_kind<vector>}} {{
+        {constants}%t = pto.alloc_tile : {tile}
+        %v = pto.make_tensor_view %p, shape = [%c1, %c512], strides = [%c512, %c1] : !whole
+        {stores}return
+    }}""").cpp
+    lines = [line.strip() for line in cpp.splitlines()]
+    before = [lines[n - 1] for n, line in enumerate(lines) if line == "pipe_barrier(PIPE_MTE3);"]
+    assert before
+    assert all(line.startswith("if (raw") for line in before)
