@@ -21,7 +21,7 @@ from ptopass.analysis.overlap import Pair
 from ptopass.analysis.program import SAME_TENSORS, Instruction, MemoryAccess
 from ptopass.dialects import pto
 from ptopass.passes.editing import copy_of, producers
-from ptopass.passes.optimize.base import Analyses, OptimisingPass
+from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass
 from ptopass.target import Space
 
 _MAX_COMPARED = 256
@@ -40,7 +40,7 @@ class GuardAliases(OptimisingPass):
         block = _block_to_guard(analyses)
         if not any(SAME_TENSORS in op.attributes for op in block.ops) and (pairs := list(_risky_pairs(analyses))):
             _guard(block, pairs)
-            analyses.changed("pairs of pointers tested", len(pairs))
+            analyses.changed("pairs of pointers tested", len(pairs), Edit.LOOPS)
 
 
 def _block_to_guard(analyses: Analyses) -> Block:

@@ -21,7 +21,7 @@ from ptopass.analysis.program import Body, Loop
 from ptopass.dialects import pto
 from ptopass.passes.counters import Counters
 from ptopass.passes.editing import erase
-from ptopass.passes.optimize.base import SHORT_OF_MEMORY, Analyses, OptimisingPass
+from ptopass.passes.optimize.base import SHORT_OF_MEMORY, Analyses, Edit, OptimisingPass
 from ptopass.passes.optimize.forecast import Forecast, assumed_trip_count
 from ptopass.passes.optimize.occupancy import Occupancy
 from ptopass.passes.optimize.sharing import can_float, declare_in
@@ -50,7 +50,7 @@ class MultiBuffer(OptimisingPass):
         rings = {buffer: loop for loop, buffers in candidates.items() for buffer in buffers if buffer.slots > 1}
         _rotate(analyses, rings)
         analyses.note(SHORT_OF_MEMORY, is_short)
-        analyses.changed("tiles multi-buffered", len(rings))
+        analyses.changed("tiles multi-buffered", len(rings), Edit.LOOPS)
 
 
 def _can_rotate(buffer: Buffer) -> bool:

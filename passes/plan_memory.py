@@ -42,14 +42,15 @@ class PlanMemory(ModulePass):
             plan_memory(function)
 
 
-def plan_memory(function: func.FuncOp, may_exceed: bool = True) -> None:
-    """`may_exceed` lets tiles that need it lie above the bytes that are safest to use."""
+def plan_memory(function: func.FuncOp, may_exceed: bool = True, programs: list[Program] | None = None) -> None:
+    """`may_exceed` lets tiles that need it lie above the bytes that are safest to use. `programs` may be at hand."""
     ops = [op for op in pto.ops_in(function) if isinstance(op, Declaration | pto.ReinterpretOp)]
     declarations = [op for op in ops if isinstance(op, Declaration)]
     _check_given(function, declarations)
     constant = Constants(function) if ops else None
     if constant and (unplaced := [op for op in declarations if _address_of(op) is None]):
-        addresses = _FunctionPlanner(function, unplaced, may_exceed).addresses
+        programs = programs or [Program(function, core, as_written=False) for core in cores_of(function)]
+        addresses = _FunctionPlanner(programs, unplaced, may_exceed).addresses
         for op in unplaced:
             op.attributes.pop(LIVE_IN, None)
             if isinstance(op, pto.ReserveBufferOp):
@@ -138,10 +139,10 @@ def _declare_at_its_address(op: pto.ReinterpretOp, constant: Constants) -> None:
 
 
 class _FunctionPlanner:
-    def __init__(self, function: func.FuncOp, unplaced: list[Declaration], may_exceed: bool) -> None:
-        self.function, self.may_exceed = function, may_exceed
+    def __init__(self, programs: list[Program], unplaced: list[Declaration], may_exceed: bool) -> None:
+        self.arch, self.may_exceed = programs[0].arch, may_exceed
         self.addresses: dict[Operation, int] = {}
-        self._cores = {core: Liveness(Program(function, core, as_written=False)) for core in cores_of(function)}
+        self._cores = {program.core: Liveness(program) for program in programs}
         self._taken = [each for liveness in self._cores.values() for each in taken_by(liveness.program)]
         self._rings = [Buffer(op) for op in unplaced if isinstance(op, pto.ReserveBufferOp)]
         self._within: dict[Buffer, tuple[Buffer, int]] = {}
@@ -232,7 +233,7 @@ class _FunctionPlanner:
         live = [buffer for buffer, (begin, end) in zip(buffers, lifetimes, strict=True) if begin <= when < end]
         live.sort(key=lambda buffer: -buffer.size)
         lack = f"{needed - planner.room} too few" if needed > planner.room else "but not in large enough pieces"
-        free = f"{planner.room} are free on {pto.arch_of(self.function)}"
+        free = f"{planner.room} are free on {self.arch}"
         accesses = (access for buffer in live for access in buffer.origins)
         at = next((each.instruction.op for each in accesses if each.instruction.order == when), live[0].declaration)
         notes = [

@@ -24,12 +24,12 @@ from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.liveness import LIVE_IN, Span, declarations_behind
 from ptopass.analysis.memory_ssa import MemoryDefinition
 from ptopass.analysis.overlap import may_overlap
-from ptopass.analysis.program import Instruction, Loop, MemoryAccess
+from ptopass.analysis.program import SAME_TENSORS, Instruction, Loop, MemoryAccess
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Permit, TileType
 from ptopass.passes.editing import common_block, copy_of, erase, is_unused
 from ptopass.passes.memory.in_place import can_overwrite
-from ptopass.passes.optimize.base import Analyses, OptimisingPass, Setting
+from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
 from ptopass.passes.optimize.sharing import can_float, declare_in, tile_in
 from ptopass.target import alignment, capacity
 
@@ -49,8 +49,8 @@ class RenameTiles(OptimisingPass):
             renamer.rename(instruction)
         renamer.tidy()
         supplied = Setting.SPEND in analyses.settings and sum(map(_supply_scratch, analyses.program.instructions))
-        analyses.changed("")
-        analyses.changed("scratch tiles supplied", supplied)
+        analyses.note("scratch tiles supplied", supplied)
+        analyses.changed("", edit=Edit.TILES)
 
 
 @dataclass(eq=False)
@@ -277,8 +277,11 @@ class _Renamer:
 
     def tidy(self) -> None:
         """Drops what nothing uses any more."""
-        for op in reversed(pto.ops_in(self.analyses.function)):
-            if op.parent and (is_unused(op) or _shapes_nothing(op)):
+        ops, as_written = pto.ops_in(self.analyses.function), set[Operation]()
+        for branch in (op for op in ops if op.regions and SAME_TENSORS in op.attributes):
+            as_written.update(branch.regions[0].walk())
+        for op in reversed(ops):
+            if op.parent and op not in as_written and (is_unused(op) or _shapes_nothing(op)):
                 erase(op)
 
 

@@ -22,7 +22,7 @@ from ptopass.analysis.scalars import fold, is_foldable
 from ptopass.dialects import pto
 from ptopass.passes.counters import Constants
 from ptopass.passes.editing import copy_of
-from ptopass.passes.optimize.base import Analyses, OptimisingPass, Setting
+from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
 from ptopass.passes.optimize.forecast import UNROLLED
 from ptopass.target import EVENT_IDS, PIPES, Core, Pipe, has_barrier
 from ptopass.target.costs import OVERHEADS, Case
@@ -52,7 +52,7 @@ class UnrollLoops(OptimisingPass):
             else:
                 is_exact = loop.min_trip_count == loop.max_trip_count and loop.min_trip_count % factor == 0
                 unroller.in_part(loop.op, factor, is_exact)
-        analyses.changed("loops unrolled", len(factors))
+        analyses.changed("loops unrolled", len(factors), Edit.LOOPS)
 
 
 class _Iteration(NamedTuple):

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import Flag, auto
+from enum import Enum, Flag, auto
 from functools import cached_property
 
 from xdsl.context import Context
@@ -16,9 +16,10 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ptopass.analysis.dependences import Dependences
+from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.liveness import Liveness
 from ptopass.analysis.memory_ssa import Purpose
-from ptopass.analysis.program import Node, Program, cores_of
+from ptopass.analysis.program import Instruction, Node, Program, cores_of
 from ptopass.dialects import pto
 from ptopass.passes.counters import Constants
 from ptopass.passes.memory.planner import Planner, taken_by
@@ -49,11 +50,22 @@ class Setting(Flag):
         function.attributes[SETTINGS] = StringAttr(" ".join(str(each.name).lower() for each in self))
 
 
+class Edit(Enum):
+    """How much of a function a pass has changed."""
+
+    OPS = auto()
+    """It has added, dropped or moved ops, and has said which tiles it has `moved`."""
+    TILES = auto()
+    LOOPS = auto()
+
+
 class Analyses:
     """Each is made when it is first asked for, and kept until a pass says that it has changed the function."""
 
     def __init__(self, function: func.FuncOp, core: Core, of_function: FunctionAnalyses) -> None:
         self.function, self.core, self._of_function = function, core, of_function
+        self._footprints: Footprints | None = None
+        self._unchanged: dict[Operation, Instruction] = {}
         self._kept = set(vars(self)) | {"_kept"}
 
     @cached_property
@@ -66,7 +78,12 @@ class Analyses:
 
     @cached_property
     def program(self) -> Program:
-        return Program(self.function, self.core, as_written=False)
+        program = Program(self.function, self.core, False, self._footprints, self._unchanged)
+        self._footprints = program.footprints
+        self._unchanged = {
+            each.op: each for each in program.instructions if each.accesses and not each.accesses[0].site.guards
+        }
+        return program
 
     @cached_property
     def nodes(self) -> dict[Operation, Node]:
@@ -114,18 +131,35 @@ class Analyses:
         """For the report, unless `what` is empty."""
         self._of_function.changes[what] += count
 
-    def changed(self, what: str, count: int = 1) -> None:
-        if count:
-            self.note(what, count)
-            for analyses in self._of_function.cores:
-                for name in vars(analyses).keys() - analyses._kept:
-                    delattr(analyses, name)
+    def moved(self, tile: SSAValue) -> None:
+        """Ahead of an edit that puts a tile, and all that is cut from it, in other bytes."""
+        self.program.footprints.forget(tile)
+        for user in (use.operation for use in tile.uses):
+            self._unchanged.pop(user, None)
+            for result in user.results if pto.is_pure(user) else ():
+                self.moved(result)
+
+    def changed(self, what: str, count: int = 1, edit: Edit = Edit.OPS) -> None:
+        self.note(what, count)
+        for analyses in self._of_function.cores if count else ():
+            for name in vars(analyses).keys() - analyses._kept:
+                delattr(analyses, name)
+            footprints = analyses._footprints
+            if edit is Edit.LOOPS or analyses is not self:
+                analyses._footprints, analyses._unchanged = None, {}
+            elif footprints and (edit is Edit.TILES or footprints.cut_at_run_time):
+                footprints.forget_tiles()
+                analyses._unchanged = {}
 
 
 class FunctionAnalyses:
     def __init__(self, function: func.FuncOp, changes: Counter[str] | None = None) -> None:
         self.function, self.changes = function, Counter(changes)
         self.cores = [Analyses(function, core, self) for core in cores_of(function)]
+
+    @property
+    def programs(self) -> list[Program]:
+        return [analyses.program for analyses in self.cores]
 
     def run(self, passes: Iterable[OptimisingPass]) -> None:
         for each in passes:

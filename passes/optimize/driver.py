@@ -32,5 +32,5 @@ def optimize(module: ModuleOp, keep_best: bool) -> Report:
             report.functions.append(outcome)
         if best and keep_best:
             function.body.detach_block(0).drop_all_references()
-            best.function.body.move_blocks(function.body)
+            best.body.move_blocks(function.body)
     return report

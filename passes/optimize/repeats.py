@@ -29,15 +29,10 @@ def drop_repeats(analyses: Analyses) -> None:
     for space, planner in analyses.planners.items():
         buffers = liveness.buffers(space)
         spare[space] = planner.room - peak(buffers, [buffer.lifetime for buffer in buffers])[0]
-    operands = {each: tuple(each.op.operands) for each in analyses.program.instructions}  # as they were analysed
     latest: dict[Hashable, Instruction] = {}
     for instruction in analyses.program.instructions:
         result, write = only_result(liveness, instruction), instruction.accesses[:1]
-        if (
-            result is None
-            or not write[0].overwrites_all
-            or not (key := _computation(analyses, instruction, operands[instruction]))
-        ):
+        if result is None or not write[0].overwrites_all or not (key := _computation(analyses, instruction)):
             continue
         earlier = latest.get(key)
         if (
@@ -57,12 +52,12 @@ def drop_repeats(analyses: Analyses) -> None:
     analyses.changed("repeated ops dropped", dropped)
 
 
-def _computation(analyses: Analyses, instruction: Instruction, values: tuple[SSAValue, ...]) -> Hashable:
+def _computation(analyses: Analyses, instruction: Instruction) -> Hashable:
     """None if what it reads has no name."""
     op, accesses = instruction.op, {each.declared.value: each for each in instruction.accesses if each.declared}
     if not instruction.effects or Permit.DROP not in instruction.effects.permits:
         return None
-    operands = [_operand(analyses, value, accesses.get(value)) for value in values]
+    operands = [_operand(analyses, value, accesses.get(value)) for value in instruction.operands]
     return None if None in operands else (op.name, tuple(sorted(op.properties.items())), *operands)
 
 

@@ -69,6 +69,7 @@ def share(analyses: Analyses, keeper: Buffer, other: Buffer, offset: int) -> boo
         return False
     if offset and any(pto.constant_of(window.offset) is None for window in windows):
         return False
+    analyses.moved(part.result)
     declare_in(common_block([whole, part]), whole, constant)
     for window in windows:
         at = constant(offset + (pto.constant_of(window.offset) or 0), i64) if offset else window.offset

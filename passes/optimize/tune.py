@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
@@ -11,9 +12,10 @@ from typing import NamedTuple
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
-from ptopass.analysis.program import Program, cores_of
+from ptopass.analysis.program import SAME_TENSORS, Program
 from ptopass.diagnostics import CompileError
 from ptopass.dialects import pto
 from ptopass.passes.clean_up_tiles import CleanUpTiles
@@ -21,7 +23,15 @@ from ptopass.passes.editing import copy_of
 from ptopass.passes.guard_aliases import GuardAliases
 from ptopass.passes.hoist_tiles import HoistTiles
 from ptopass.passes.multi_buffer import MultiBuffer
-from ptopass.passes.optimize.base import AS_WRITTEN, SETTINGS, SHORT_OF_MEMORY, FunctionAnalyses, Setting, obstacle_in
+from ptopass.passes.optimize.base import (
+    AS_WRITTEN,
+    SETTINGS,
+    SHORT_OF_MEMORY,
+    Edit,
+    FunctionAnalyses,
+    Setting,
+    obstacle_in,
+)
 from ptopass.passes.optimize.pricing import price
 from ptopass.passes.optimize.report import Outcome
 from ptopass.passes.plan_memory import plan_memory
@@ -60,73 +70,98 @@ class Tune(ModulePass):
             tune(function)
 
 
-class Version(NamedTuple):
-    function: func.FuncOp
-    """A copy that has been through all the passes, and is placed."""
-    cycles: tuple[float, ...]
-    changes: Counter[str]
-
-
-def tune(function: func.FuncOp) -> tuple[Outcome, Version | None]:
-    """The function must be placed."""
-    name, best = function.sym_name.data, None
+def tune(function: func.FuncOp) -> tuple[Outcome, func.FuncOp | None]:
+    """Notes on a placed function what is best for it. Also gives a copy that has been through the passes so."""
     for attribute in (AS_WRITTEN, SETTINGS):
         function.attributes.pop(attribute, None)
+    name, best = function.sym_name.data, None
     outcome = Outcome(name, why_not=obstacle_in(function))
     if not outcome.why_not:
-        programs = [Program(function, core, as_written=False) for core in cores_of(function)]
-        versions, before = list(_versions(function, programs)), _cycles(programs)
-        best = min(
-            (each for each in versions if _wins(before, each.cycles)), key=lambda each: prod(each.cycles), default=None
-        )
-        why_not = (
-            "no other schedule is faster in the cost model"
-            if versions
-            else "its tiles fit in memory in no other way that was tried"
-        )
-        outcome = Outcome(name, dict(best.changes), before, best.cycles) if best else Outcome(name, why_not=why_not)
+        with _copied(function, {}) as guarded:
+            outcome, best = _Search(guarded).run()
     if best:
-        function.attributes[SETTINGS] = best.function.attributes[SETTINGS]
+        function.attributes[SETTINGS] = best.attributes[SETTINGS]
     else:
         function.attributes[AS_WRITTEN] = StringAttr(outcome.why_not)
     return outcome, best
 
 
-def _wins(before: tuple[float, ...], after: tuple[float, ...]) -> bool:
-    gains = [old / new for old, new in zip(before, after, strict=True)]
-    return min(gains) >= _MOST_LOSS and prod(gains) >= _LEAST_GAIN ** len(gains)
+class _Version(NamedTuple):
+    function: func.FuncOp
+    values: dict[SSAValue, SSAValue]
+    """What stands in it for those of the function that it was copied from."""
+    cycles: tuple[float, ...]
+    changes: Counter[str]
 
 
-def _versions(function: func.FuncOp, programs: list[Program]) -> Iterator[Version]:
-    """Roomy first; the frugal ways are tried only if memory was short."""
-    thorough = sum(len(program.instructions) for program in programs) <= _THOROUGH_INSTRUCTIONS
-    for unroll in (Setting(0), *[Setting.UNROLL] * (thorough and any(map(unroll_factors, programs)))):
-        found = False
-        for thrift in (Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL):
-            if found and not (thrift & Setting.SPEND and thorough):
-                break
-            if version := _version(function, unroll | thrift):
-                found = True
-                yield version
-                if not version.changes.pop(SHORT_OF_MEMORY, 0):
+class _Search:
+    """The first pass has no settings, so it runs once. What it keeps as written is set aside meanwhile."""
+
+    def __init__(self, function: func.FuncOp) -> None:
+        self.function, analyses = function, FunctionAnalyses(function)
+        programs = analyses.programs
+        self.thorough = sum(len(program.instructions) for program in programs) <= _THOROUGH_INSTRUCTIONS
+        self.may_unroll = self.thorough and any(map(unroll_factors, programs))
+        analyses.run(PASSES[:1])
+        self.changes, self.before = analyses.changes, _cycles(programs)
+        self.as_written = [[arm.detach_op(op) for op in list(arm.ops)] for arm in _arms_as_written(function)]
+
+    def run(self) -> tuple[Outcome, func.FuncOp | None]:
+        name, versions = self.function.sym_name.data, list(self._versions())
+        if not versions:
+            return Outcome(name, why_not="its tiles fit in memory in no other way that was tried"), None
+        if not (winners := list(filter(self._wins, versions))):
+            return Outcome(name, why_not="no other schedule is faster in the cost model"), None
+        best = min(winners, key=lambda version: prod(version.cycles))
+        for arm, ops in zip(_arms_as_written(best.function), self.as_written, strict=True):
+            arm.add_ops([copy_of(op, best.values) for op in ops])
+        return Outcome(name, dict(best.changes), self.before, best.cycles), best.function
+
+    def _wins(self, version: _Version) -> bool:
+        gains = [old / new for old, new in zip(self.before, version.cycles, strict=True)]
+        return min(gains) >= _MOST_LOSS and prod(gains) >= _LEAST_GAIN ** len(gains)
+
+    def _versions(self) -> Iterator[_Version]:
+        """Roomy first; the frugal ways are tried only if memory was short."""
+        for unroll in (Setting(0), *[Setting.UNROLL] * self.may_unroll):
+            found = False
+            for thrift in (Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL):
+                if found and not (thrift & Setting.SPEND and self.thorough):
                     break
+                if version := self._version(unroll | thrift):
+                    found = True
+                    yield version
+                    if not version.changes.pop(SHORT_OF_MEMORY, 0):
+                        break
+
+    def _version(self, settings: Setting) -> _Version | None:
+        values: dict[SSAValue, SSAValue] = {}
+        with _copied(self.function, values) as copy:
+            settings.put_on(copy)
+            (analyses := FunctionAnalyses(copy, self.changes)).run(PASSES[1:])
+            try:
+                plan_memory(copy, may_exceed=False, programs=analyses.programs)
+            except CompileError:
+                return None
+            for each in analyses.cores[:1]:
+                each.changed("", edit=Edit.TILES)
+            return _Version(copy, values, _cycles(analyses.programs), analyses.changes)
 
 
-def _version(function: func.FuncOp, settings: Setting) -> Version | None:
-    assert function.parent is not None
-    # In the module, the copy finds its chip and its peers.
-    function.parent.insert_op_after(copy := copy_of(function, {}), function)
+@contextmanager
+def _copied(function: func.FuncOp, values: dict[SSAValue, SSAValue]) -> Iterator[func.FuncOp]:
+    """For the time being the copy is in the module, where it finds its chip and its peers."""
+    module = function.parent
+    assert module is not None
+    module.insert_op_after(copy := copy_of(function, values), function)
     try:
-        settings.put_on(copy)
-        (analyses := FunctionAnalyses(copy)).run(PASSES)
-        plan_memory(copy, may_exceed=False)
-        return Version(
-            copy, _cycles([Program(copy, core, as_written=False) for core in cores_of(copy)]), analyses.changes
-        )
-    except CompileError:
-        return None
+        yield copy
     finally:
-        function.parent.detach_op(copy)
+        module.detach_op(copy)
+
+
+def _arms_as_written(function: func.FuncOp) -> list[Block]:
+    return [op.regions[0].block for op in pto.ops_in(function) if op.regions and SAME_TENSORS in op.attributes]
 
 
 def _cycles(programs: list[Program]) -> tuple[float, ...]:

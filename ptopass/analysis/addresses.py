@@ -57,26 +57,37 @@ class Addresses(Scalars):
 
     def __init__(self, function: func.FuncOp) -> None:
         super().__init__()
-        self.overrunning: list[Operation] = []
-        """The windows that move with a loop of unknown length, and so may leave their tile."""
         self.function, self.arch = function, pto.arch_of(function)
-        self._moving_windows: list[pto.SubviewOp] = []
         self.roots: set[Atom] = set()
         """The pointer arguments."""
-        self.unplaced: dict[Operation, int] = {}
         self._next_unplaced = UNPLACED
-        self._tiles: dict[SSAValue, PlacedTile] = {}
         self._views: dict[SSAValue, StridedView | None] = {}
+        self._pop_counts: dict[Operation, Linear] = {}
+        self.forget_tiles()
+
+    def forget_tiles(self) -> None:
+        """After an edit of the function that leaves its scalars, views and loops as they were."""
+        self._known = {value: form for value, form in self._known.items() if not isinstance(value.type, _LOCAL)}
+        vars(self).pop("cut_at_run_time", None)
+        vars(self).pop("_has_unplaced", None)
+        self.overrunning: list[Operation] = []
+        """The windows that move with a loop of unknown length, and so may leave their tile."""
+        self._moving_windows: list[pto.SubviewOp] = []
+        self._tiles: dict[SSAValue, PlacedTile] = {}
         self._rebinders: dict[SSAValue, list[pto.AssignOp | pto.PopOp]] = {}
         self._untraced: set[SSAValue] = set()
         """The tiles that are moved under a name that is not their declaration's."""
         self._pops: dict[object, list[pto.PopOp]] = {}
-        self._pop_counts: dict[Operation, Linear] = {}
         self.reshaped_elsewhere: set[SSAValue] = set()
         """The tiles whose valid shape is changed outside the block that declares them."""
-        for op in pto.ops_in(function):
+        for op in pto.ops_in(self.function):
             if isinstance(op, _CHANGING):
                 self._note_changes(op)
+
+    def forget(self, tile: SSAValue) -> None:
+        """After an edit that gives it another place."""
+        self._known.pop(tile, None)
+        self._tiles.pop(tile, None)
 
     def offset(self, value: SSAValue) -> Linear:
         """A value that is used to reach memory. It is then far smaller than 2**63, which undoes most wraps.
@@ -307,7 +318,7 @@ class Addresses(Scalars):
         return self.one_of(value, candidates)
 
     def _own_address(self, op: Operation, nbytes: int) -> Linear:
-        address = self.unplaced[op] = self._next_unplaced
+        address = self._next_unplaced
         self._next_unplaced += -(-nbytes // 512) * 512
         return Linear(address)
 
@@ -362,6 +373,7 @@ class Addresses(Scalars):
         return Linear.of(self._atom((pop, "pops"), label, depth, 0, MAX_TRIP_COUNT))
 
 
+_LOCAL = (TileType, MultiTileType)
 _CHANGING = (pto.SubviewOp, pto.SetValidShapeOp, pto.AssignOp, pto.PopOp)
 _DERIVED = (pto.MultiTileGetOp, pto.SubviewOp, pto.AliasOp, pto.PointerCastOp, pto.AddPtrOp)
 

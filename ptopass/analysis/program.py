@@ -10,8 +10,9 @@ It describes the function as it was when the tree was made. A pass that changes 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 from xdsl.dialects import func, scf
@@ -35,6 +36,7 @@ from ptopass.dialects.pto import (
     ops_in,
 )
 from ptopass.dialects.pto.effects import Effects
+from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.target import Core, Space
 
 SAME_TENSORS = "pto.same_tensors"
@@ -61,7 +63,7 @@ class Instruction(Node):
     op: Operation
 
     def __init__(self, op: Operation, effects: Effects | None) -> None:
-        self.op, self.effects = op, effects
+        self.op, self.effects, self.operands = op, effects, operands_of(op)
         self.accesses: list[MemoryAccess] = []
 
 
@@ -190,9 +192,19 @@ class Loop(Node):
 
 
 class Program:
-    def __init__(self, function: func.FuncOp, core: Core | None = None, as_written: bool = True) -> None:
-        """Without `as_written`, a branch on `SAME_TENSORS` stands for its second arm."""
-        self._as_written = as_written
+    def __init__(
+        self,
+        function: func.FuncOp,
+        core: Core | None = None,
+        as_written: bool = True,
+        footprints: Footprints | None = None,
+        unchanged: Mapping[Operation, Instruction] = MappingProxyType({}),
+    ) -> None:
+        """Without `as_written`, a branch on `SAME_TENSORS` stands for its second arm.
+
+        After an edit, it can take over the `footprints` and the `unchanged` instructions of an earlier tree.
+        """
+        self._as_written, self._unchanged = as_written, unchanged
         self.function, self.arch = function, arch_of(function)
         self.core = core or core_of(function) or Core.VECTOR
         self.instructions: list[Instruction] = []
@@ -202,7 +214,7 @@ class Program:
         """Each before those inside it."""
         self.in_sections = False
         """Whether another kind of core runs the function too."""
-        self.footprints = Footprints(function)
+        self.footprints = footprints or Footprints(function)
         self._shapes: dict[SSAValue, SetValidShapeOp] = {}
         self.body = self._body(function.body.block, None, ())
         self.renumber()
@@ -257,6 +269,10 @@ class Program:
         )
 
     def _instruction(self, body: Body, op: Operation, guards: tuple[Guard, ...]) -> None:
+        if (known := self._unchanged.get(op)) and known.operands is operands_of(op) and not (guards or self._shapes):
+            body.add(known)
+            self.instructions.append(known)
+            return
         body.add(instruction := Instruction(op, effects := effects_of(op, self.arch)))
         (self.instructions if effects else self.other_instructions).append(instruction)
         if effects:
