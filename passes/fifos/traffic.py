@@ -60,11 +60,16 @@ class Counts(Scalars):
     """Evaluates the trip counts and conditions of two cores."""
 
     def share_arguments(self, cube: func.FuncOp, vector: func.FuncOp) -> None:
-        """The host gives both functions one list of arguments. A caller in the module may not."""
+        """The host gives both functions one list of arguments. A caller in the module gives what it names."""
         top = cube.get_toplevel_object()
         assert isinstance(top, Operation)
-        if not any(type(op) is func.CallOp and pto.callee_of(op) in (cube, vector) for op in pto.ops_in(top)):
-            self._known.update((theirs, self.of(ours)) for ours, theirs in shared_arguments(cube, vector))
+        calls = [op for op in pto.ops_in(top) if type(op) is func.CallOp and pto.callee_of(op) in (cube, vector)]
+        pairs = [] if calls else shared_arguments(cube, vector)
+        given = {pto.callee_of(call): call.operands for call in calls if call.parent is calls[0].parent}
+        if len(calls) == len(given) == 2:
+            passed = dict(zip(given[cube], cube.args, strict=True))
+            pairs = [(passed[v], theirs) for v, theirs in zip(given[vector], vector.args, strict=True) if v in passed]
+        self._known.update((theirs, self.of(ours)) for ours, theirs in pairs)
 
     def traffic(self, function: func.FuncOp, transfers: Collection[TransferOp]) -> Traffic:
         self._relevant: dict[Block, dict[Operation, None]] = {}
