@@ -10,6 +10,7 @@ from ptopass.emit.expressions import ATOM, ONE, PREFIX, Expr, cast, integer, sca
 from ptopass.emit.stand_ins import (
     StandIn,
     at_full_pitch,
+    boxed,
     flipped,
     tile_alias,
     transferred_view,
@@ -138,6 +139,7 @@ _STAND_INS: dict[str, Callable[[Values, pto.PtoOp, str], StandIn]] = {
     "bursts": transferred_view,
     "flipped": flipped,
     "common": valid_in_both,
+    "boxed": boxed,
     "sized": with_static_width,
     "full": at_full_pitch,
 }

@@ -107,6 +107,13 @@ def valid_in_both(values: Values, op: pto.PtoOp, name: str) -> StandIn:
     )
 
 
+def boxed(values: Values, op: pto.PtoOp, name: str) -> StandIn:
+    """An ND tile that is one block wide, as the NZ tile with the same bytes."""
+    tile = op.operand(name)
+    type = tile.type.replace(blayout=pto.Order.COL_MAJOR, slayout=pto.Order.ROW_MAJOR, fractal=512)
+    return tile_alias(values, tile, "boxed", type, values.valid_extents(tile))
+
+
 def with_static_width(values: Values, op: pto.PtoOp, name: str) -> StandIn:
     tile = op.operand(name)
     type = pto.physical_type_of(tile).replace(valid_cols=valid_of(tile)[1])

@@ -19,7 +19,7 @@ from ptopass.dialects.pto.families import (
     with_access,
 )
 from ptopass.dialects.pto.ops import vector_rules as v
-from ptopass.dialects.pto.ops.matrix import MX_GROUP
+from ptopass.dialects.pto.ops.matrix_scales import MX_GROUP
 from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
 from ptopass.dialects.pto.ops.vector_effects import (
     REPEAT_BYTES,

@@ -3,28 +3,23 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from xdsl.ir import Block, Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import SSAValue
 
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import enum
-from ptopass.dialects.pto.definition import OPS, Option, Rule, define
+from ptopass.dialects.pto.definition import Option, Rule
 from ptopass.dialects.pto.effects import Effects, Permit, exactly
 from ptopass.dialects.pto.extents import Part, Window, cols_of, rows_of
-from ptopass.dialects.pto.families import ceil_div, tile_op
-from ptopass.dialects.pto.ops.memory import AllocTileOp, has_gaps, physical_type_of, valid_of
+from ptopass.dialects.pto.families import tile_op
+from ptopass.dialects.pto.ops.matrix_scales import bind_scales, groups_in
+from ptopass.dialects.pto.ops.memory import has_gaps, physical_type_of, valid_of
 from ptopass.dialects.pto.ops.movement_effects import packs_by_valid_shape, pinned_by_unit_flags
-from ptopass.dialects.pto.queries import constant_of
 from ptopass.dialects.pto.rules import A5, FP4, FP8
 from ptopass.dialects.pto.tiles import Compact
 from ptopass.target import Arch, Pipe, Space
 
 MAX_EXTENT = 4095
-MX_GROUP = 32
-"""The elements along K that share a scale."""
 
-_BYTES_PER_SCALE = 16
-"""The chip reads the scales of a left or right tile at its address divided by this (a5/utils.hpp)."""
 _PRODUCTS = ("pto.tmatmul", "pto.tgemv")
 _PHASE = (Option("accPhase", enum("acc_phase", "unspecified partial final", "AccPhase::"), "unspecified"),)
 
@@ -154,17 +149,13 @@ def _shapes_chain(op: Any) -> bool:
     )
 
 
-def _groups(extent: int | None) -> int | None:
-    return None if extent is None else ceil_div(extent, MX_GROUP)
-
-
 def _scale_rules(is_vector: bool) -> list[Rule]:
     def fit(op: Any) -> bool:
         (m, k), n = r.valid(op.lhs), op.rhs.valid_cols
         given = (*r.valid(op.lhs_scale), *r.valid(op.rhs_scale))
         physical = (op.lhs_scale.rows, op.lhs_scale.cols, op.rhs_scale.rows, op.rhs_scale.cols)
-        rows, depth = (m, _groups(k)) if is_vector else (op.lhs.rows, _groups(op.lhs.cols))
-        expected = (m, _groups(k), _groups(k), n, rows, depth, depth, op.rhs.cols)
+        rows, depth = (m, groups_in(k)) if is_vector else (op.lhs.rows, groups_in(op.lhs.cols))
+        expected = (m, groups_in(k), groups_in(k), n, rows, depth, depth, op.rhs.cols)
         return all(map(r.agree, given + physical, expected))
 
     rules = [
@@ -214,42 +205,6 @@ def _product_rules(is_vector: bool, scaled: bool, variant: str) -> list[Rule]:
     return [*rules, Rule("tiles whose valid boxes are packed", _found_by_the_cube, contextual=True)]
 
 
-def _lies_beside(scales: SSAValue, tile: SSAValue) -> bool:
-    """Whether the input takes care of the pairing, by binding the scales or by the addresses that it gives."""
-    if any(use.operation.name == "pto.tget_scale_addr" and use.operation.operands[0] is tile for use in scales.uses):
-        return True
-    if not isinstance(scales.owner, AllocTileOp):
-        return True
-    if scales.owner.addr is None:
-        return False
-    place, own = constant_of(getattr(tile.owner, "addr", None)), constant_of(scales.owner.addr)
-    return place is None or own is None or place == own * _BYTES_PER_SCALE
-
-
-def _is_known_at(value: SSAValue, op: Operation) -> bool:
-    owner = value.owner
-    block = owner if isinstance(owner, Block) else owner.parent
-    inside = None if block is None else block.find_ancestor_op_in_block(op)
-    return inside is not None and (isinstance(owner, Block) or owner.is_before_in_block(inside))
-
-
-def _bind_scales(op: Any) -> None:
-    """The product does not read the scale tiles that it names, so they must lie where the chip looks."""
-    for tile, scales in ((op.lhs, op.lhs_scale), (op.rhs, op.rhs_scale)):
-        if _lies_beside(scales, tile):
-            continue
-        users = [use.operation for use in scales.uses]
-        fills = [user for user in users if user.name in ("pto.tmov", "pto.textract")]
-        is_shared = any(user not in fills and tile not in user.operands for user in users)
-        at_fills = not is_shared and all(_is_known_at(tile, fill) for fill in fills)
-        for user in fills if at_fills else [op]:
-            binding = OPS["pto.tget_scale_addr"].build(src=tile, dst=scales)
-            binding.location = op.location
-            Rewriter.insert_op(binding, InsertPoint.before(user))
-            if not at_fills:
-                _bind_before_filling(binding)
-
-
 def _product(base: str, scaled: bool, variant: str) -> None:
     factors = "lhs lhs_scale:some rhs rhs_scale:some" if scaled else "lhs rhs"
     sources = {"": factors, "acc": f"acc_in {factors}", "bias": f"{factors} bias"}[variant]
@@ -264,7 +219,7 @@ def _product(base: str, scaled: bool, variant: str) -> None:
         options=_PHASE,
         pipe=Pipe.M,
         refine=_effects,
-        lower=_bind_scales if scaled else None,
+        lower=bind_scales if scaled else None,
         # The chip reads the scales of a tile at its address / 16, whichever tiles the op names (a5/TMatmul.hpp).
         permits=Permit.NONE if scaled else Permit.ALL,
         cpp=partial(_cpp, f"{call}<@accPhase?>($dst, {arguments})"),
@@ -276,40 +231,3 @@ for _base in ("tmatmul", "tgemv"):
     for _scaled in (False, True):
         for _variant in ("", "acc", "bias"):
             _product(_base, _scaled, _variant)
-
-
-def _bind_before_filling(op: Any) -> None:
-    """Frontends fill the scale tile first and bind it afterwards; the chip needs it the other way round."""
-    earlier: Operation | None = op.prev_op
-    source_is_later = False
-    while earlier is not None and op.dst not in earlier.operands:
-        source_is_later = source_is_later or earlier is op.src.owner
-        earlier = earlier.prev_op
-    if earlier is None or earlier.name != "pto.tmov" or earlier.operands[1] is not op.dst:
-        return
-    block = op.parent
-    if source_is_later:
-        block.insert_op_after(block.detach_op(earlier), op)
-    else:
-        block.insert_op_before(block.detach_op(op), earlier)
-
-
-def _scales_fit(op: Any) -> bool:
-    rows, cols = r.valid(op.src)
-    return all(
-        map(r.agree, r.valid(op.dst), (rows, _groups(cols)) if op.src.space == "left" else (_groups(rows), cols))
-    )
-
-
-define(
-    "tget_scale_addr",
-    "Binds a tile of MX scales to the place that the chip pairs with a left or right tile.",
-    "src:none dst:none",
-    forms=("ins($src : *) outs($dst : *)",),
-    cpp="TASSIGN($dst, GetScaleAddr($src.data()))",
-    lower=_bind_before_filling,
-    rules=lambda: [
-        *(r.only_on(A5), r.in_space("src", "left right"), r.in_space("dst", "scaling")),
-        r.needs("dst to hold a scale for each 32 elements of src along K", _scales_fit),
-    ],
-)

@@ -16,13 +16,14 @@ from ptopass.dialects.pto.families import (
 from ptopass.dialects.pto.ops.memory import same_place
 from ptopass.dialects.pto.ops.movement_effects import (
     alike,
+    holds_scales,
     of_load,
     of_move,
     of_store,
     of_window,
     regroups,
 )
-from ptopass.dialects.pto.ops.movement_rules import call_for_move, copies_byte_pairs, pitches, window_start
+from ptopass.dialects.pto.ops.movement_rules import MOVES, call_for_move, copies_byte_pairs, pitches, window_start
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP8, LOW_PRECISION
 from ptopass.target import Arch, Pipe, Space
 
@@ -167,6 +168,12 @@ def _store_rules() -> list[Rule]:
         r.on(A3, r.in_space("src", "vec mat acc")),
         r.on(A5, r.in_space("src", "vec acc")),
         *_fixpipe_rules(),
+        r.when(
+            "with atomic_add",
+            lambda op: op.option("atomicType") == "atomic_add",
+            r.elements("dst", ALL_NUMBERS),
+            r.needs("signed elements", lambda op: not op.dst.dtype.startswith("u")),
+        ),
         r.needs("no stPhase with fp", lambda op: op.fp is None or op.option("stPhase") == "unspecified"),
         r.needs("dst to have as many elements as are valid in src", _stores_all),
         _between("vec mat", "gm", _loadable("src dst"), r.same_width("src dst")),
@@ -221,14 +228,6 @@ def _fixpipe_modes(op: Any, always_relu: bool = False) -> str:
     return ", @reluPreMode" * (always_relu or op.option("reluPreMode") != "no_relu")
 
 
-_MOVES = {
-    "TMOV": "TMOV<@stPhase?>($dst, $src)",
-    "flipped": "TMOV($dst:flipped, $src:flipped)",
-    "TEXTRACT": "TEXTRACT($dst:common, $src, 0, 0)",
-    "TINSERT": "TINSERT($dst, $src:common, 0, 0)",
-}
-
-
 def _move_cpp(op: Any, arch: Arch) -> str:
     modes = _fixpipe_modes(op)
     if regroups(op.type_of("fp")):
@@ -237,8 +236,7 @@ def _move_cpp(op: Any, arch: Arch) -> str:
         return f"TMOV{'_FP' * (not op.option('accToVecMode'))}<@stPhase?, ^dst, ^src, ^fp{modes}>($dst, $src, $fp)"
     if modes or op.preQuantScalar:
         return f"TMOV<@stPhase?, ^dst, ^src{modes}>($dst, $src, $preQuantScalar:uint64_t)"
-    call = call_for_move(op, arch)
-    return "TEXTRACT($dst, $src, 0, 0)" if call != "TMOV" and op.src.type.space is Space.MAT else _MOVES[call]
+    return MOVES[call_for_move(op, arch)]
 
 
 def _regroup_fits(op: Any) -> bool:
@@ -254,6 +252,14 @@ def _regroup_fits(op: Any) -> bool:
     return bool(fits and rows * cols == new_rows * new_cols)
 
 
+def _one_row_of(unit: int) -> Rule:
+    def test(op: Any) -> bool:
+        tile = op.src if op.arch is A3 else op.dst
+        return bool(tile.rows == 1 and not tile.cols * tile.element_bits // 8 % unit)
+
+    return r.needs(f"one row of a multiple of {unit} bytes", test)
+
+
 def _move_rules() -> list[Rule]:
     regrouping = r.when(
         "with a scratch tile as fp",
@@ -265,7 +271,7 @@ def _move_rules() -> list[Rule]:
     plain = r.when(
         "as a copy",
         lambda op: not regroups(op.fp),
-        _routes("vec>vec mat>left mat>right mat>bias mat>scaling acc>mat acc>vec", "vec>mat"),
+        _routes("vec>vec mat>left mat>right mat>bias mat>scaling acc>mat", "vec>mat acc>vec"),
         r.needs("no grpAxis", lambda op: "grpAxis" not in op.op.properties),
         r.when("on A3 or from mat", lambda op: op.arch is A3 or op.src.space is Space.MAT, r.same_shape("src dst")),
         r.on(A3, _loadable("src dst")),
@@ -276,7 +282,21 @@ def _move_rules() -> list[Rule]:
             lambda op: not _is_quantised(op) or not (op.option("accToVecMode") or "").startswith("dual"),
         ),
         r.when("with fp or a relu", lambda op: op.fp or op.option("reluPreMode") != "no_relu", r.laid_out("src", "NZ")),
-        r.on(A3, _between("acc", "mat", _FULL_BOXES, r.when("with fp", lambda op: op.fp, r.laid_out("dst", "NZ")))),
+        r.on(A3, _between("acc", "mat", _FULL_BOXES, r.laid_out("dst", "NZ"))),
+        r.when("from acc", _from("acc"), r.laid_out("dst", "ND DN NZ"), *_conversion_rules({"f32": "f16 bf16"})),
+        _between("mat", "left right", r.same_element("src dst")),
+        _between(
+            "mat",
+            "bias",
+            _one_row_of(64),
+            r.on(A3, r.converts({"i32": "i32", "f16 f32": "f32"})),
+            r.on(A5, r.converts({"i32": "i32", "f16 bf16 f32": "f32"})),
+        ),
+        r.when(
+            "into a table for quantising",
+            lambda op: op.dst.space is Space.SCALING and not holds_scales(op.dst),
+            *(_one_row_of(128), r.elements("src dst", "i64")),
+        ),
         pitches(),
     )
     return [regrouping, plain]
@@ -366,15 +386,12 @@ _window_op(
         _between(
             "mat",
             "left",
-            r.laid_out("src", "ND ZZ ZN NZ"),
             r.on(A3, r.laid_out("dst", "ZZ")),
             r.on(A5, r.laid_out("dst", "NZ")),
         ),
         _between(
             "mat",
             "right",
-            r.on(A3, r.laid_out("src", "ND ZZ ZN NZ")),
-            r.on(A5, r.laid_out("src", "ZN NZ")),
             r.laid_out("dst", "ZN"),
         ),
         r.on(A5, _between("vec", "vec", r.laid_out("src dst", "ND")), _between("acc", "vec", r.laid_out("dst", "ND"))),

@@ -7,9 +7,19 @@ from xdsl.ir import SSAValue
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.definition import Rule
 from ptopass.dialects.pto.ops.memory import has_gaps, physical_type_of, valid_of
+from ptopass.dialects.pto.ops.movement_effects import packs_by_valid_shape
 from ptopass.dialects.pto.rules import A3, A5
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, Compact
 from ptopass.target import Arch, Space
+
+MOVES = {
+    "TMOV": "TMOV<@stPhase?>($dst, $src)",
+    "flipped": "TMOV($dst:flipped, $src:flipped)",
+    "boxed": "TMOV($dst, $src:boxed)",
+    "whole": "TEXTRACT($dst, $src, 0, 0)",
+    "TEXTRACT": "TEXTRACT($dst:common, $src, 0, 0)",
+    "TINSERT": "TINSERT($dst, $src:common, 0, 0)",
+}
 
 
 def is_full(tile: SSAValue[Any]) -> bool:
@@ -21,13 +31,19 @@ def is_short(tile: SSAValue[Any]) -> bool:
     return physical_type_of(tile).is_packed(*valid_of(tile)) is False
 
 
+def is_column_of_boxes(tile: SSAValue) -> bool:
+    """An ND tile that is one block wide has the bytes of an NZ tile."""
+    type = physical_type_of(tile)
+    return type.layout == "ND" and type.pitch == BLOCK_BYTES and type.rows % 16 == 0
+
+
 def _shape(tile: SSAValue) -> tuple[int, int]:
     type = physical_type_of(tile)
     return type.rows, type.cols
 
 
 def call_for_move(op: Any, arch: Arch) -> str:
-    """The call that copies rightly: `TMOV`, `flipped` for that on transposed tiles, `TEXTRACT` or `TINSERT`.
+    """The call that copies rightly: a key of `MOVES`.
 
     TMOV wants one physical shape from mat and on A3, and within vec it steps from row to row by the row stride, which
     a column-major tile lacks (TMov.hpp).
@@ -35,7 +51,9 @@ def call_for_move(op: Any, arch: Arch) -> str:
     src, dst = op.src.type, op.dst.type
     one_shape = _shape(op.src) == _shape(op.dst)
     if src.space is Space.MAT:
-        return "TMOV" if one_shape or dst.space not in (Space.LEFT, Space.RIGHT) else "TEXTRACT"
+        if dst.space not in (Space.LEFT, Space.RIGHT):
+            return "TMOV"
+        return "boxed" if is_column_of_boxes(op.src) else "TMOV" if one_shape else "whole"
     if not (src.space is dst.space is Space.VEC and src.layout == dst.layout):
         return "TMOV"
     if src.layout == "DN":
@@ -97,6 +115,15 @@ def _filled_from_mat(op: Any) -> str | None:
         step = 512 * 8 // op.src.element_bits
         whole = not op.src.cols % step and not op.dst.cols % step
         return None if whole else f"copies a vector in pieces of 512 bytes, so needs a multiple of {step} columns"
+    if op.op.name == "pto.tmov" and is_column_of_boxes(op.op.src):
+        return None
+    if op.src.layout not in ("NZ", "ZN"):
+        return f"reads src as boxes, so needs it to be NZ or ZN, not {op.src.layout}"
+    side = max(op.dst.box)
+    squares = (physical_type_of(op.op.src), *[op.dst] * (op.dst.compact is not Compact.Normal))
+    transposes = op.src.slayout is not op.dst.slayout and not packs_by_valid_shape(op.op, op.arch)
+    if transposes and any(tile.rows % side or tile.cols % side for tile in squares):
+        return f"transposes squares of {side}x{side} elements, so needs tiles that are made of them"
     return None
 
 
