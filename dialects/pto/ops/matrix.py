@@ -1,109 +1,36 @@
 """The cube core's products of a matrix with a matrix or a vector."""
 
 from functools import partial
-from typing import Any, NamedTuple
-
-from xdsl.ir import SSAValue
+from typing import Any
 
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import enum
-from ptopass.dialects.pto.definition import Option, Rule
+from ptopass.dialects.pto.definition import Option, Rule, define
 from ptopass.dialects.pto.effects import Effects, Permit, exactly
 from ptopass.dialects.pto.extents import Part, Window, cols_of, rows_of
 from ptopass.dialects.pto.families import tile_op
-from ptopass.dialects.pto.ops.matrix_scales import bind_scales, groups_in
-from ptopass.dialects.pto.ops.memory import has_gaps, physical_type_of, valid_of
-from ptopass.dialects.pto.ops.movement_effects import packs_by_valid_shape, pinned_by_unit_flags
+from ptopass.dialects.pto.ops.matrix_packing import (
+    check_packing,
+    compact_if_needed,
+    extents_multiplied,
+    is_packed,
+    takes_depth_from_rhs,
+    widened_call,
+)
+from ptopass.dialects.pto.ops.matrix_scales import bind_before_filling, bind_scales, groups_in
+from ptopass.dialects.pto.ops.movement_effects import pinned_by_unit_flags
 from ptopass.dialects.pto.rules import A5, FP4, FP8
-from ptopass.dialects.pto.tiles import Compact
-from ptopass.target import Arch, Pipe, Space
+from ptopass.target import Arch, Pipe
 
 MAX_EXTENT = 4095
 
-_PRODUCTS = ("pto.tmatmul", "pto.tgemv")
 _PHASE = (Option("accPhase", enum("acc_phase", "unspecified partial final", "AccPhase::"), "unspecified"),)
-
-
-def _is_packed(tile: SSAValue[Any], rows: int | None, cols: int | None) -> bool | None:
-    """Whether so many of its rows and columns lie where the cube core looks for them; None if that is not known.
-
-    The cube core knows no strides: it takes each operand to be packed by M, K and N (TMatmul.hpp).
-    """
-    layout = physical_type_of(tile)
-    if layout.compact is not Compact.Normal:
-        return layout.is_packed(rows, cols)
-    length = valid_of(tile)[layout.row_major]
-    return length is None or layout.is_packed(rows, cols, length) is not False
-
-
-def _is_packed_by_its_move(tile: SSAValue[Any], arch: Arch) -> bool:
-    """Some moves pack a tile that is not compact: those that transpose bytes, and A5's out of the accumulator."""
-    users: list[Any] = [use.operation for use in tile.uses if not use.operation.name.startswith(_PRODUCTS)]
-    if tile.type.space is Space.ACC:
-        by_valid_rows = arch is A5 and tile.type.valid_rows is None
-        return by_valid_rows and any(user.name.startswith(("pto.tmov", "pto.tpush")) for user in users)
-    moves = (user for user in users if user.name in ("pto.tmov", "pto.textract"))
-    return any(packs_by_valid_shape(move, arch) for move in moves)
-
-
-class _Extents(NamedTuple):
-    m: int | None
-    k: int | None
-    n: int | None
-    widened: tuple[str, ...] = ()
-    """The factors that are multiplied at their full size, since the cube core would not find their valid part."""
-
-
-def _extents(op: Any, arch: Arch) -> _Extents:
-    """A tile that is not compact is filled whole, so more rows or columns of it give more of the result, no other."""
-    (m, k), (depth, n), widened = valid_of(op.lhs), valid_of(op.rhs), []
-    lhs, rhs, dst = op.lhs.type, op.rhs.type, op.dst.type
-    if _takes_depth_from_rhs(op):
-        return _Extents(1, depth, n)
-    if (m, n) == (lhs.rows, rhs.cols) or op.option("accPhase") != "unspecified" or "mx" in op.name:
-        return _Extents(m, k, n)
-
-    def is_plain(tile: SSAValue[Any]) -> bool:
-        return tile.type.compact is Compact.Null and not has_gaps(tile) and not _is_packed_by_its_move(tile, arch)
-
-    packed = _is_packed(op.lhs, m, k) and _is_packed(op.dst, m, n)
-    if m != 0 and not packed and lhs.rows == dst.rows and is_plain(op.lhs) and is_plain(op.dst):
-        m, widened = lhs.rows, ["lhs"]
-    room = min(dst.cols, op.bias.type.cols if op.operand("bias") else dst.cols) >= rhs.cols
-    if n != 0 and not _is_packed(op.rhs, k, n) and room and is_plain(op.rhs) and not has_gaps(op.dst):
-        n, widened = rhs.cols, [*widened, "rhs"]
-    return _Extents(m, k, n, tuple(widened))
-
-
-def _takes_depth_from_rhs(op: Any) -> bool:
-    return bool(op.name.startswith("pto.tgemv") and "mx" not in op.name)
-
-
-def _found_by_the_cube(op: Any) -> str | None:
-    m, k, n, _ = _extents(op.op, op.arch)
-    for name, rows, cols in (("lhs", m, k), ("rhs", k, n), ("dst", m, n)):
-        tile = op.op.operand(name)
-        packed = _is_packed(tile, rows, cols)
-        if not packed and (has_gaps(tile) or (packed is False and not _is_packed_by_its_move(tile, op.arch))):
-            fix = (
-                "give it a tile of its own"
-                if has_gaps(tile)
-                else "give it that shape, or that valid shape and compact=1"
-            )
-            return f"takes the boxes of {name} to be packed as {rows or '?'}x{cols or '?'}, which they are not; {fix}"
-    return None
-
-
-def _cpp(template: str, op: Any, arch: Arch) -> str:
-    for name in _extents(op, arch).widened:
-        template = template.replace(f"${name}", f"${name}:full")
-    return template
 
 
 def _effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     """M and K are the valid shape of lhs, and N the valid columns of rhs. No other valid extent is looked at."""
-    m, k, n, widened = _extents(op, arch)
-    rows, inner = rows_of(op.lhs), rows_of(op.rhs) if _takes_depth_from_rhs(op) else cols_of(op.lhs)
+    m, k, n, widened = extents_multiplied(op, arch)
+    rows, inner = rows_of(op.lhs), rows_of(op.rhs) if takes_depth_from_rhs(op) else cols_of(op.lhs)
     result = Window(rows, cols_of(op.rhs)), m, n
     used = {op.lhs: (Window(rows, inner), m, k), op.rhs: (Window(inner, cols_of(op.rhs)), k, n), op.dst: result}
     if (acc_in := op.operand("acc_in")) is not None:
@@ -114,7 +41,7 @@ def _effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     for access in effects.accesses:
         if access.value in used:
             window, *known = used[access.value]
-            fits = not widened and _is_packed(access.value, *known)
+            fits = not widened and is_packed(access.value, *known)
             access = exactly(access.value, access.role, window)._replace(may=window if fits else Part.WHOLE)
         elif access.value is op.operand("bias"):
             access = access._replace(may=Part.SHAPE if widened else Window(1, cols_of(op.rhs)))
@@ -202,7 +129,7 @@ def _product_rules(is_vector: bool, scaled: bool, variant: str) -> list[Rule]:
                 lambda op: op.bias.rows == 1 and r.at_least(op.bias.cols, op.dst.valid_cols),
             )
         ]
-    return [*rules, Rule("tiles whose valid boxes are packed", _found_by_the_cube, contextual=True)]
+    return [*rules, Rule("tiles whose valid boxes are packed", check_packing, contextual=True)]
 
 
 def _product(base: str, scaled: bool, variant: str) -> None:
@@ -219,10 +146,10 @@ def _product(base: str, scaled: bool, variant: str) -> None:
         options=_PHASE,
         pipe=Pipe.M,
         refine=_effects,
-        lower=bind_scales if scaled else None,
+        lower=bind_scales if scaled else compact_if_needed,
         # The chip reads the scales of a tile at its address / 16, whichever tiles the op names (a5/TMatmul.hpp).
         permits=Permit.NONE if scaled else Permit.ALL,
-        cpp=partial(_cpp, f"{call}<@accPhase?>($dst, {arguments})"),
+        cpp=partial(widened_call, f"{call}<@accPhase?>($dst, {arguments})"),
         rules=lambda: _product_rules(base == "tgemv", scaled, variant),
     )
 
@@ -231,3 +158,24 @@ for _base in ("tmatmul", "tgemv"):
     for _scaled in (False, True):
         for _variant in ("", "acc", "bias"):
             _product(_base, _scaled, _variant)
+
+
+def _scales_fit(op: Any) -> bool:
+    rows, cols = r.valid(op.src)
+    return all(
+        map(r.agree, r.valid(op.dst), (rows, groups_in(cols)) if op.src.space == "left" else (groups_in(rows), cols))
+    )
+
+
+define(
+    "tget_scale_addr",
+    "Binds a tile of MX scales to the place that the chip pairs with a left or right tile.",
+    "src:none dst:none",
+    forms=("ins($src : *) outs($dst : *)",),
+    cpp="TASSIGN($dst, GetScaleAddr($src.data()))",
+    lower=bind_before_filling,
+    rules=lambda: [
+        *(r.only_on(A5), r.in_space("src", "left right"), r.in_space("dst", "scaling")),
+        r.needs("dst to hold a scale for each 32 elements of src along K", _scales_fit),
+    ],
+)

@@ -5,12 +5,10 @@ from typing import Any
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ptopass.dialects.pto import rules as r
-from ptopass.dialects.pto.definition import OPS, define
+from ptopass.dialects.pto.definition import OPS
 from ptopass.dialects.pto.families import ceil_div
 from ptopass.dialects.pto.ops.memory import AllocTileOp
 from ptopass.dialects.pto.queries import constant_of
-from ptopass.dialects.pto.rules import A5
 
 MX_GROUP = 32
 """The elements along K that share a scale."""
@@ -55,10 +53,10 @@ def bind_scales(op: Any) -> None:
             binding.location = op.location
             Rewriter.insert_op(binding, InsertPoint.before(user))
             if not at_fills:
-                _bind_before_filling(binding)
+                bind_before_filling(binding)
 
 
-def _bind_before_filling(op: Any) -> None:
+def bind_before_filling(op: Any) -> None:
     """Frontends fill the scale tile first and bind it afterwards; the chip needs it the other way round."""
     earlier: Operation | None = op.prev_op
     source_is_later = False
@@ -72,24 +70,3 @@ def _bind_before_filling(op: Any) -> None:
         block.insert_op_after(block.detach_op(earlier), op)
     else:
         block.insert_op_before(block.detach_op(op), earlier)
-
-
-def _scales_fit(op: Any) -> bool:
-    rows, cols = r.valid(op.src)
-    return all(
-        map(r.agree, r.valid(op.dst), (rows, groups_in(cols)) if op.src.space == "left" else (groups_in(rows), cols))
-    )
-
-
-define(
-    "tget_scale_addr",
-    "Binds a tile of MX scales to the place that the chip pairs with a left or right tile.",
-    "src:none dst:none",
-    forms=("ins($src : *) outs($dst : *)",),
-    cpp="TASSIGN($dst, GetScaleAddr($src.data()))",
-    lower=_bind_before_filling,
-    rules=lambda: [
-        *(r.only_on(A5), r.in_space("src", "left right"), r.in_space("dst", "scaling")),
-        r.needs("dst to hold a scale for each 32 elements of src along K", _scales_fit),
-    ],
-)

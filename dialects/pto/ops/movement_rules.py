@@ -124,6 +124,10 @@ def _filled_from_mat(op: Any) -> str | None:
     transposes = op.src.slayout is not op.dst.slayout and not packs_by_valid_shape(op.op, op.arch)
     if transposes and any(tile.rows % side or tile.cols % side for tile in squares):
         return f"transposes squares of {side}x{side} elements, so needs tiles that are made of them"
+    rows, depth = valid_of(op.op.dst)
+    packs_floats = op.dst.compact is Compact.Normal and op.dst.space is Space.LEFT and op.dst.element_bits == 32
+    if transposes and packs_floats and op.arch is A3 and (rows or 0) > side and 0 < (depth or 0) % side <= side // 2:
+        return f"pads K to a multiple of {side}, which the product does not expect; make that many columns valid"
     return None
 
 

@@ -122,12 +122,16 @@ def copy(src, dst, arch="a3", name="tmov", at=()):
     return k.op(name, k.tile(src), *at, k.tile(dst))
 
 
-def product(m, k, n, arch="a3", compact="", attributes=""):
-    """Of tiles of 64x64."""
+def product(m, k, n, arch="a3", compact="", attributes="", transposed=False, extracted=False):
+    """Of tiles of 64x64. The left one may be filled by a transposing move, and the result be read by a window."""
     kernel = Kernel(arch)
     shapes = {"left:f16:64x64:NZ": (m, k), "right:f16:64x64:ZN": (k, n), "acc:f32:64x64:NZ": (m, n)}
     tiles = (kernel.tile(f"{spec}:?x?", valid, ", compact=1" * (spec[0] in compact)) for spec, valid in shapes.items())
-    return kernel.op("tmatmul", *tiles, attributes=attributes)
+    left, right, acc = tiles
+    if transposed:
+        kernel.op("tmov", kernel.tile("mat:f16:64x64:ZN"), left)
+    kernel.op("tmatmul", left, right, acc, attributes=attributes)
+    return kernel.op("textract", acc, 0, 0, kernel.tile("mat:f16:16x64")) if extracted else kernel
 
 
 @pytest.mark.parametrize(
@@ -221,9 +225,9 @@ LEFT, RIGHT, ACC = "left:f16:32x32", "right:f16:32x32", "acc:f32:32x32"
         (copy("mat:f32:1x8:ND", "bias:f32:1x8"), "a multiple of 64 bytes"),
         (copy(ACC, "f32:32x32"), "on A3 cannot copy from acc to vec"),
         (copy(ACC, "mat:f32:32x32"), "cannot convert f32 to f32"),
-        (product(64, 32, 64), "boxes of lhs to be packed as 64x32"),
-        (product(16, 64, 64, compact="l"), "boxes of dst to be packed as 16x64"),
-        (product(16, 64, 64, attributes="{accPhase = #pto<acc_phase final>}"), "boxes of dst"),
+        (product(64, 32, 64, transposed=True), "boxes of lhs to be packed as 64x32"),
+        (product(16, 64, 64, "a5", attributes="{accPhase = #pto<acc_phase final>}"), "boxes of lhs"),
+        (product(16, 64, 64, compact="l", extracted=True), "boxes of dst to be packed as 16x64"),
         (
             in_windows(lambda k, w: k.op("tmatmul", k.tile(LEFT), w("right:f16:32x64", "32x32"), k.tile(ACC))),
             "boxes of rhs",
@@ -312,6 +316,20 @@ def test_factors_that_are_not_compact_are_multiplied_at_their_full_pitch(arch):
     assert re.search(r"Major, 64, -1,", kernel.argument("TMATMUL", 1))
     assert re.search(r"Major, -1, 64,", kernel.argument("TMATMUL", 2))
     assert "_full" not in product(None, 64, None, arch, compact="lra").cpp()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "compact"),
+    [
+        (product(64, None, 64), [False, True, False]),
+        (product(None, 32, 64), [True, True, False]),
+        (product(None, 64, 64, "a5", compact="l"), [True, True, False]),
+        (product(16, 64, 64, attributes="{accPhase = #pto<acc_phase final>}"), [True, False, False]),
+        (product(None, 64, 64), [False, False, False]),
+    ],
+)
+def test_a_tile_is_made_compact_where_a_wider_product_is_no_help(kernel, compact):
+    assert ["CompactMode::Normal" in kernel.argument("TMATMUL", number) for number in range(3)] == compact
 
 
 def test_a_static_valid_extent_of_0_is_given_at_run_time():
