@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -53,11 +54,11 @@ def _legalise(op: pto.PtoOp, arch: Arch, placed: bool) -> None:
             new.location = op.location
             _legalise(new, arch, placed)
     elif definition.scratch and not (placed and definition.scratch_is_optional):
-        _supply_scratch(op, arch)
+        supply_scratch(op, arch)
 
 
-def _supply_scratch(op: pto.PtoOp, arch: Arch) -> None:
-    if (type := pto.omitted_scratch(op, arch)) is not None:
+def supply_scratch(op: Operation, arch: Arch) -> None:
+    if isinstance(op, pto.PtoOp) and (type := pto.omitted_scratch(op, arch)) is not None:
         alloc = pto.AllocTileOp(type)
         alloc.location = op.location
         pto.set_name(alloc.result, f"{op.definition.mnemonic}_tmp")

@@ -228,9 +228,8 @@ class _FunctionPlanner:
         self._within[other] = keeper, offset
 
     def _shortfall(self, planner: Planner, buffers: list[Buffer]) -> CompileError:
-        lifetimes = [buffer.lifetime for buffer in buffers]
-        needed, when = peak(buffers, lifetimes)
-        live = [buffer for buffer, (begin, end) in zip(buffers, lifetimes, strict=True) if begin <= when < end]
+        needed, when = peak((buffer.size, buffer.lifetime) for buffer in buffers)
+        live = [buffer for buffer in buffers if buffer.lifetime[0] <= when < buffer.lifetime[1]]
         live.sort(key=lambda buffer: -buffer.size)
         lack = f"{needed - planner.room} too few" if needed > planner.room else "but not in large enough pieces"
         free = f"{planner.room} are free on {self.arch}"

@@ -28,9 +28,11 @@ from ptopass.analysis.program import SAME_TENSORS, Instruction, Loop, MemoryAcce
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Permit, TileType
 from ptopass.passes.editing import common_block, copy_of, erase, is_unused
+from ptopass.passes.legalise import supply_scratch
 from ptopass.passes.memory.in_place import can_overwrite
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
 from ptopass.passes.optimize.sharing import can_float, declare_in, tile_in
+from ptopass.passes.supply_scratch import optional_scratch
 from ptopass.target import alignment, capacity
 
 _SHAPE_OPS = ("pto.set_validshape", "pto.get_validshape", "pto.tile_valid_rows", "pto.tile_valid_cols")
@@ -48,8 +50,10 @@ class RenameTiles(OptimisingPass):
         for instruction in analyses.program.instructions:
             renamer.rename(instruction)
         renamer.tidy()
-        supplied = Setting.SPEND in analyses.settings and sum(map(_supply_scratch, analyses.program.instructions))
-        analyses.note("scratch tiles supplied", supplied)
+        arch, spends = analyses.program.arch, Setting.SPEND in analyses.settings
+        for op in (each.op for each in analyses.program.instructions if spends and optional_scratch(each.op, arch)):
+            supply_scratch(op, arch)
+            analyses.note("scratch tiles supplied", 1)
         analyses.changed("", edit=Edit.TILES)
 
 
@@ -311,14 +315,3 @@ def _as_i64(value: SSAValue, before: Operation) -> SSAValue:
     if value.type == i64:
         return value
     return _inserted((arith.IndexCastOp if value.type == pto.INDEX else arith.ExtSIOp)(value, i64), before)
-
-
-def _supply_scratch(instruction: Instruction) -> bool:
-    """With a scratch tile, A3's row broadcasts stop sharing the library's, which puts a barrier between any two."""
-    op = instruction.op
-    if not (isinstance(op, pto.PtoOp) and op.definition.scratch_is_optional and op.operand("tmp") is None):
-        return False
-    if kind := pto.omitted_scratch(op, pto.arch_of(op)):
-        op.set_operand("tmp", scratch := _inserted(pto.AllocTileOp(kind), op))
-        pto.set_name(scratch, "scratch")
-    return kind is not None

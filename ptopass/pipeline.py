@@ -81,10 +81,13 @@ def run(
 def lower(module: ModuleOp, options: Options, observe: Observer = unobserved) -> Lowered:
     """Optimise, place and synchronise a legal module, in place."""
     from ptopass.passes.plan_memory import PlanMemory
+    from ptopass.passes.supply_scratch import SupplyScratch
 
     lowered = Lowered()
     if options.sync is Sync.MUTEXES and arch_of(module) is not Arch.A5:
         raise error_at(module, "--enable-bufid_sync needs --pto-arch=a5: only A5 has buffer ids")
+    if options.level == 3 and options.sync is not Sync.NONE:
+        _apply([SupplyScratch()], module, observe)
     if options.optimize >= 2:
         for op in ops_in(module) if options.sync is Sync.NONE else ():
             if isinstance(op, BarrierOp):

@@ -7,7 +7,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from ptopass.dialects.pto.attributes import ENUMS, enum
 from ptopass.dialects.pto.definition import OPS, Option, PtoOp, define
-from ptopass.dialects.pto.effects import Effects, Permit, Role, exactly, somewhere_in
+from ptopass.dialects.pto.effects import Effects, Role, exactly, somewhere_in
 from ptopass.dialects.pto.extents import Extent, Part
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.target import Arch, Pipe, Space
@@ -33,7 +33,6 @@ def tile_op(name: str, summary: str, signature: str, precision: str = "", **fiel
         arguments = "".join(f", ${source}" for source in sources if source != "dst")
         fields["cpp"] = f"{name.upper()}{'<@precisionType?>' * bool(precision)}($dst{arguments})"
     fields.setdefault("pipe", Pipe.V)
-    fields.setdefault("permits", Permit.ALL)
     return define(name, summary, signature, **fields)
 
 

@@ -63,48 +63,60 @@ class Planner:
         return placement if at <= self.limit else None
 
     def fits(self, buffers: list[Buffer]) -> bool:
-        return self.side_by_side(buffers) is not None or bool(self._pack(buffers, [each.lifetime for each in buffers]))
+        return self.side_by_side(buffers) is not None or bool(self._pack([(each, [each.lifetime]) for each in buffers]))
 
     def place(self, buffers: list[Buffer]) -> Placement | None:
         """With the widest margins that fit."""
-        lifetimes = [buffer.lifetime for buffer in buffers]
-        if not (best := self._pack(buffers, lifetimes)):
+        if not (best := self._pack([(each, [each.lifetime]) for each in buffers])):
             return None
-        margins = [_Margins(buffer, lifetime) for buffer, lifetime in zip(buffers, lifetimes, strict=True)]
-        horizon = max((end for _, end in lifetimes if end < FOREVER[1]), default=1)
+        margins = list(map(_Margins, buffers))
+        horizon = max((end for _, end in (each.lifetime for each in margins) if end < FOREVER[1]), default=1)
         # A buffer's margin is the budget over its size, so small ones are the last to be crowded.
         low, high = 8, (horizon * max(buffer.size for buffer in buffers) * _COMPUTED_SHARE).bit_length()
         while low <= high:
             middle = (low + high) // 2
-            if placement := self._pack(buffers, [margin.stretched(1 << middle) for margin in margins]):
+            if placement := self._pack([(each.buffer, each.stretched(1 << middle)) for each in margins]):
                 best, low = placement, middle + 1
             else:
                 high = middle - 1
         return best
 
-    def _pack(self, buffers: list[Buffer], lifetimes: list[Span]) -> Placement | None:
-        if peak(buffers, lifetimes)[0] > self.room:
+    def _pack(self, claims: list[tuple[Buffer, list[Span]]]) -> Placement | None:
+        """Each buffer needs its bytes at the times in its spans."""
+        if peak((buffer.size, span) for buffer, spans in claims for span in spans)[0] > self.room:
             return None
-        items = [(buffer, lifetime, buffer.size) for buffer, lifetime in zip(buffers, lifetimes, strict=True)]
-        orders: list[Callable[[tuple[Buffer, Span, int]], tuple[int, int]]] = [
-            lambda item: (-item[2], item[1][0]),
-            lambda item: (item[1][0] - item[1][1], -item[2]),
-            lambda item: (item[1][0], -item[2]),
+        items = [(buffer, spans, buffer.size) for buffer, spans in claims]
+        orders: list[Callable[[tuple[Buffer, list[Span], int]], tuple[int, int]]] = [
+            lambda item: (-item[2], item[1][0][0]),
+            lambda item: (item[1][0][0] - item[1][0][1], -item[2]),
+            lambda item: (item[1][0][0], -item[2]),
         ]
         return next(filter(None, (self._first_fit(sorted(items, key=order)) for order in orders)), None)
 
-    def _first_fit(self, items: Sequence[tuple[Buffer, Span, int]]) -> Placement | None:
-        # Only the times at which a buffer is born matter, and neighbours are looked up by buckets of those.
-        births, placement = sorted({begin for _, (begin, _), _ in items}), {}
+    def _first_fit(self, items: Sequence[tuple[Buffer, list[Span], int]]) -> Placement | None:
+        # Only the times at which a span begins matter, and neighbours are looked up by buckets of those.
+        births, placement = sorted({begin for _, spans, _ in items for begin, _ in spans}), {}
         buckets: list[list[tuple[Span, Span]]] = [[] for _ in range(len(births) // _BIRTHS_PER_BUCKET + 1)]
-        for buffer, (begin, end), size in items:
-            first, last = bisect_left(births, begin), bisect_left(births, end) - 1
-            near = buckets[first // _BIRTHS_PER_BUCKET : last // _BIRTHS_PER_BUCKET + 1]
-            busy = {place for bucket in near for (since, until), place in bucket if since < end and begin < until}
+        for buffer, spans, size in items:
+            near = [
+                (begin, end, bucket)
+                for begin, end in spans
+                for bucket in buckets[
+                    bisect_left(births, begin) // _BIRTHS_PER_BUCKET : (bisect_left(births, end) - 1)
+                    // _BIRTHS_PER_BUCKET
+                    + 1
+                ]
+            ]
+            busy = {
+                place
+                for begin, end, bucket in near
+                for (since, until), place in bucket
+                if since < end and begin < until
+            }
             address = placement[buffer] = self._lowest_gap(sorted((*busy, *self._taken)), size)
             if address + size > self.limit:
                 return None
-            for bucket in near:
+            for begin, end, bucket in near:
                 bucket.append(((begin, end), (address, address + size)))
         return placement
 
@@ -119,18 +131,21 @@ class Planner:
 
 
 class _Margins:
-    def __init__(self, buffer: Buffer, lifetime: Span) -> None:
-        self.lifetime, self.size = lifetime, max(buffer.size, 1)
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer, self.lifetime, self.size = buffer, buffer.lifetime, max(buffer.size, 1)
         self.loop = buffer.body.loop if buffer.origins else None
         moved = [access for access in buffer.origins if access.effects.pipe not in _COMPUTING]
         self.filled = any(access.role.writes for access in moved)
         self.emptied = any(access.role.reads for access in moved)
 
-    def stretched(self, budget: int) -> Span:
+    def stretched(self, budget: int) -> list[Span]:
         margin, loop = budget // self.size, self.loop
         begin = self.lifetime[0] - (margin if self.filled else margin // _COMPUTED_SHARE)
         end = self.lifetime[1] + (margin if self.emptied else 0)
         while loop and (begin < loop.order or end > loop.last_order + 1):
-            # The margin reaches into the next iteration.
-            begin, end, loop = min(begin, loop.order), max(end, loop.last_order + 1), loop.body.loop
-        return begin, end
+            # The margin reaches into the iteration before or after.
+            first, last = loop.order, loop.last_order + 1
+            if end - begin < last - first:
+                return [(begin, end), (last - (first - begin), last) if begin < first else (first, first + end - last)]
+            begin, end, loop = min(begin, first), max(end, last), loop.body.loop
+        return [(begin, end)]

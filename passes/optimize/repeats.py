@@ -25,10 +25,10 @@ _SHARE_OF_SPARE = 4
 
 def drop_repeats(analyses: Analyses) -> None:
     liveness, dropped = analyses.liveness, 0
-    spare = {}
-    for space, planner in analyses.planners.items():
-        buffers = liveness.buffers(space)
-        spare[space] = planner.room - peak(buffers, [buffer.lifetime for buffer in buffers])[0]
+    spare = {
+        space: planner.room - peak((buffer.size, buffer.lifetime) for buffer in liveness.buffers(space))[0]
+        for space, planner in analyses.planners.items()
+    }
     latest: dict[Hashable, Instruction] = {}
     for instruction in analyses.program.instructions:
         result, write = only_result(liveness, instruction), instruction.accesses[:1]

@@ -11,7 +11,7 @@ Times are the `order`s of the program's nodes.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 
@@ -205,12 +205,8 @@ def declarations_behind(tile: SSAValue) -> Iterator[Operation | SSAValue]:
                 pending += map(declaration_of, sources)
 
 
-def peak(buffers: list[Buffer], lifetimes: list[Span]) -> tuple[int, int]:
-    """The most bytes that are live at once, and when."""
-    changes = sorted(
-        change
-        for buffer, (begin, end) in zip(buffers, lifetimes, strict=True)
-        for change in ((begin, buffer.size), (end, -buffer.size))
-    )
+def peak(claims: Iterable[tuple[int, Span]]) -> tuple[int, int]:
+    """The most bytes that are claimed at once, and when."""
+    changes = sorted(change for size, (begin, end) in claims for change in ((begin, size), (end, -size)))
     totals = accumulate(change for _, change in changes)
     return max(zip(totals, (when for when, _ in changes), strict=True), key=lambda point: point[0], default=(0, 0))
