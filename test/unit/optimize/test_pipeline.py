@@ -1,0 +1,44 @@
+"""-O2 is a list of passes, each of which leaves valid IR."""
+
+import re
+from pathlib import Path
+
+import pytest
+from xdsl.context import Context
+
+import ptopass
+from ptopass import pipeline
+from ptopass.cli.compile import main
+from ptopass.passes.optimize.tune import PASSES
+from ptopass.registry import find_pass
+
+PROJECT = Path(__file__).parents[3]
+KERNELS = sorted([*(PROJECT / "examples").glob("*.pto"), *(PROJECT / "test" / "kernels" / "hazards").glob("*.pto")])
+STEPS = ["plan-memory", "tune", *(each.name for each in PASSES), "plan-memory"]
+
+
+def apply(name, module):
+    find_pass(name)().apply(Context(), module)
+
+
+@pytest.mark.parametrize("path", KERNELS[::3], ids=lambda path: path.stem)
+def test_the_passes_by_name_give_what_optimize_gives(path):
+    text = path.read_text()
+    arch = "a5" if "--pto-arch a5" in text else None
+    whole, by_steps = pipeline.load(text, arch=arch), pipeline.load(text, arch=arch)
+    apply("optimize", whole)
+    for name in STEPS:
+        apply(name, by_steps)
+        apply("verify", ptopass.parse(ptopass.print_ir(by_steps)))
+    assert ptopass.print_ir(whole) == ptopass.print_ir(by_steps)
+
+
+def test_every_step_is_dumped_and_dumping_changes_nothing(tmp_path, capsys):
+    kernel = str(PROJECT / "examples" / "matmul.pto")
+    main([kernel, "-O2", "-o", str(tmp_path / "plain.cpp")])
+    main([kernel, "-O2", "-o", str(tmp_path / "dumped.cpp"), "--mlir-print-ir-after-all"])
+    dumps = dict(re.findall(r"IR Dump After (\S+) //----- //\n(.*?)(?=// -----// |\Z)", capsys.readouterr().err, re.S))
+    assert set(STEPS) <= dumps.keys()
+    assert "alloc_multi_tile : " in dumps["multi-buffer"]
+    assert "alloc_multi_tile" not in dumps["schedule-ops"]
+    assert (tmp_path / "plain.cpp").read_text() == (tmp_path / "dumped.cpp").read_text()
