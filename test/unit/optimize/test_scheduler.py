@@ -10,7 +10,10 @@ from ptopass.passes.optimize.occupancy import Occupancy
 from ptopass.passes.optimize.pressure import MemoryPressure
 from ptopass.passes.schedule_ops import predecessors
 
-CHAINS = "tile %x: V\ntile %y: V\nload %in0 %x\ntexp %x %x\nstore %x %out0\nBETWEEN\nload %in8 %y\ntabs %y %y\nstore %y %out8"
+CHAINS = (
+    "tile %x: V\ntile %y: V\nload %in0 %x\ntexp %x %x\nstore %x %out0\n"
+    "BETWEEN\nload %in8 %y\ntabs %y %y\nstore %y %out8"
+)
 
 
 def analysed(body, **types):
