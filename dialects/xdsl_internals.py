@@ -1,16 +1,19 @@
 """The only uses of xDSL's private fields: look here first when xDSL is upgraded.
 
-The getters run for every op, and are several times quicker than the public properties that they stand for.
+These run for every op, and are several times quicker than the public properties and methods that they stand for.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import UNKNOWN_LOC
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
 
 if TYPE_CHECKING:
     from xdsl.parser import AttrParser
+
+_Op = TypeVar("_Op", bound=Operation)
 
 operands_of: Callable[[Operation], tuple[SSAValue, ...]] = attrgetter("_operands")
 next_op_of: Callable[[Operation], Operation | None] = attrgetter("_next_op")
@@ -21,6 +24,48 @@ hint_of: Callable[[SSAValue], str | None] = attrgetter("_name")
 def set_hint(value: SSAValue, hint: str | None) -> None:
     """Unlike `name_hint`, it keeps a numeric suffix."""
     value._name = hint
+
+
+def users_of(value: SSAValue, limit: int = -1) -> list[Operation]:
+    """The op of each use, or of the first `limit`."""
+    users: list[Operation] = []
+    use = value.first_use
+    while use is not None and len(users) != limit:
+        users.append(use._operation)
+        use = use._next_use
+    return users
+
+
+def initialise(
+    op: _Op,
+    operands: Iterable[SSAValue],
+    result_types: Sequence[Attribute],
+    properties: dict[str, Attribute],
+    attributes: dict[str, Attribute],
+    location: Any = UNKNOWN_LOC,
+) -> _Op:
+    """As `Operation.__init__`, but it keeps the dictionaries that it is given, and adds no default to them."""
+    op._operands, uses = SSAValues(operands), []
+    for index, operand in enumerate(op._operands):
+        uses.append(use := Use(op, index, None, following := operand.first_use))
+        if following is not None:
+            following._prev_use = use
+        operand.first_use = use
+    op._operand_uses = tuple(uses)
+    op.results = SSAValues([OpResult(type, op, index) for index, type in enumerate(result_types)])
+    op.properties, op.attributes, op.location = properties, attributes, location
+    op.regions, op.parent, op._next_op, op._prev_op = (), None, None, None
+    return op
+
+
+def append(block: Block, op: Operation) -> None:
+    """As `add_op`, for an op that is new, and so cannot hold the block."""
+    op.parent, op._prev_op = block, block._last_op
+    if block._last_op is None:
+        block._first_op = op
+    else:
+        block._last_op._next_op = op
+    block._last_op = op
 
 
 def skip_to(parser: "AttrParser", position: int) -> None:

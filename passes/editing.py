@@ -1,29 +1,41 @@
 """Small edits of the IR that several passes make."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from xdsl.dialects import arith
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ptopass.dialects import pto
+from ptopass.dialects.xdsl_internals import append, hint_of, initialise, operands_of, set_hint, value_type
 
 _Op = TypeVar("_Op", bound=Operation)
 
 
 def copy_of(op: _Op, values: dict[SSAValue, SSAValue]) -> _Op:
-    """As xDSL's `clone`, which walks the op twice and shortens a name such as `x_1` to `x`."""
-    copy = op.clone_without_regions(values, clone_name_hints=False)
-    for old, new in zip(op.results, copy.results, strict=True):
-        pto.set_name(new, pto.name_of(old))
-    for region, new_region in zip(op.regions, copy.regions, strict=True):
-        for block in region.blocks:
-            new_region.add_block(new_block := Block(arg_types=block.arg_types))
-            for argument, new_argument in zip(block.args, new_block.args, strict=True):
-                pto.set_name(new_argument, pto.name_of(argument))
-                values[argument] = new_argument
-            new_block.add_ops([copy_of(inner, values) for inner in block.ops])
+    """As xDSL's `clone`, which walks the op twice and shortens a name such as `x_1` to `x`. Not for `cf` ops."""
+    kind, operands = type(op), operands_of(op)
+    types, properties, attributes = [*map(value_type, op.results)], op.properties.copy(), op.attributes.copy()
+    copy = kind.__new__(kind)
+    initialise(copy, map(values.get, operands, operands), types, properties, attributes, op.location)
+    _stand_for(op.results, copy.results, values)
+    for region in op.regions:
+        copy.add_region(Region([_copy_of_block(block, values) for block in region.blocks]))
     return copy
+
+
+def _copy_of_block(block: Block, values: dict[SSAValue, SSAValue]) -> Block:
+    copy = Block(arg_types=block.arg_types)
+    _stand_for(block.args, copy.args, values)
+    for op in block.ops:
+        append(copy, copy_of(op, values))
+    return copy
+
+
+def _stand_for(originals: Iterable[SSAValue], copies: Iterable[SSAValue], values: dict[SSAValue, SSAValue]) -> None:
+    for original, copy in zip(originals, copies, strict=True):
+        set_hint(copy, hint_of(original))
+        values[original] = copy
 
 
 def erase(op: Operation) -> None:
@@ -31,7 +43,7 @@ def erase(op: Operation) -> None:
     pending = [op]
     while pending:
         if block := (op := pending.pop()).parent:
-            sources = [value.owner for value in op.operands]
+            sources = [value.owner for value in operands_of(op)]
             block.detach_op(op).drop_all_references()
             pending += [source for source in sources if isinstance(source, Operation) and is_unused(source)]
 
@@ -71,4 +83,4 @@ def producers(values: list[SSAValue], wanted: Callable[[Operation], bool]) -> It
                 yield op
             elif op not in seen and wanted(op):
                 seen.add(op)
-                pending += [(op, True), *((value.owner, False) for value in reversed(op.operands))]
+                pending += [(op, True), *((value.owner, False) for value in reversed([*operands_of(op)]))]

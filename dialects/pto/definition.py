@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
+from itertools import chain
+from operator import methodcaller
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
 from xdsl.dialects.builtin import (
@@ -26,11 +28,12 @@ from ptopass.dialects.pto.effects import Access, Effects, Permit, Role
 from ptopass.dialects.pto.extents import Part
 from ptopass.dialects.pto.tiles import MultiTileType, TileType
 from ptopass.dialects.pto.types import MemoryType, PlainMeta, PointerType, ViewType, scalar_of
-from ptopass.dialects.xdsl_internals import operands_of
+from ptopass.dialects.xdsl_internals import initialise, operands_of, value_type
 from ptopass.target import Arch, Core, Pipe
 
 SEGMENTS = "operandSegmentSizes"
-_item = tuple.__getitem__  # xDSL's tuples of values index through Python code
+_item: Callable[[tuple[SSAValue, ...], int], SSAValue] = tuple.__getitem__
+"""xDSL's tuples of values index through Python code."""
 
 
 class Kind(Enum):
@@ -219,7 +222,7 @@ class Definition:
         self.operands = tuple(map(_operand, self.signature.split()))
         self.option_named = {name: option for option in self.options for name in (option.name, *option.aliases)}
         self.segmented = any(operand.optional or operand.variadic for operand in self.operands)
-        self._layouts: dict[tuple[int, ...] | None, Layout] = {}
+        self.layouts = _Layouts(self.operands)
         self.forms = self.forms or (self._ins_and_outs(),)
 
     def _ins_and_outs(self) -> str:
@@ -230,52 +233,49 @@ class Definition:
             groups[group] += f" <<{text}>>" if operand.optional else text
         return " ".join(f"{word}({text} : *)" for word, text in groups.items() if text)
 
-    def layout(self, sizes: tuple[int, ...] | None) -> Layout:
-        if (layout := self._layouts.get(sizes)) is None:
-            slices, at = {}, 0
-            for operand, size in zip(self.operands, sizes or [1] * len(self.operands), strict=True):
-                slices[operand.name], at = slice(at, at + size), at + size
-            each = [(index, o) for o in self.operands for index in range(slices[o.name].start, slices[o.name].stop)]
-            layout = self._layouts[sizes] = Layout(
-                {name: where.start for name, where in slices.items() if where.stop > where.start},
-                slices,
-                tuple(operand for _, operand in each),
-                tuple(sorted((pair for pair in each if pair[1].role), key=lambda pair: _RANK[pair[1].role])),
-                SegmentsAttr(sizes or ()),
-            )
-        return layout
-
     def effects(self, op: PtoOp, arch: Arch) -> Effects | None:
         if self.pipe is None:
             return None
         pipes = (self.pipe if isinstance(self.pipe, Pipe) else self.pipe(op, arch),)
         values, layout = [*operands_of(op)], op.layout
-        placeholder = Role.SCRATCH if arch is Arch.A5 and not self.scratch_on_a5 else None
-        accesses = [
-            Access(values[index], operand.role, operand.may, operand.must)
-            for index, operand in layout.touched
-            if operand.role and operand.role is not placeholder and isinstance(values[index].type, MemoryType)
-        ]
-        in_place = [values[layout.index[name]] for name in self.in_place.split()]
-        effects = Effects(pipes, pipes, tuple(accesses), tuple(in_place), permits=self.permits)
+        touched = layout.touched if self.scratch_on_a5 or arch is not Arch.A5 else layout.touched_but_scratch
+        accesses = [Access(values[at], *how) for at, how in touched if isinstance(value_type(values[at]), MemoryType)]
+        in_place = tuple([values[layout.index[name]] for name in self.in_place.split()]) if self.in_place else ()
+        effects = Effects(pipes, pipes, tuple(accesses), in_place, permits=self.permits)
         effects = self.refine(op, arch, effects) if self.refine else effects
         # What an attribute that the definition does not know asks for is anyone's guess.
         return effects._replace(permits=effects.permits & Permit.RELOCATE, in_place=()) if op.attributes else effects
 
 
-_RANK = {Role.WRITE: 0, Role.UPDATE: 0, Role.ATOMIC: 0, Role.READ: 1, Role.SCRATCH: 2, None: 3}
+_RANK = {Role.WRITE: 0, Role.UPDATE: 0, Role.ATOMIC: 0, Role.READ: 1, Role.SCRATCH: 2}
 
 
-class Layout(NamedTuple):
+class Layout:
     """Where the declared operands are among an op's values."""
 
-    index: dict[str, int]  # type: ignore[assignment]
-    slices: dict[str, slice]
-    declared: tuple[Operand, ...]
-    """The declaration of each value."""
-    touched: tuple[tuple[int, Operand], ...]
-    """The values with a role, destinations first."""
-    segments: SegmentsAttr
+    def __init__(self, operands: Sequence[Operand], sizes: tuple[int, ...] | None) -> None:
+        self.segments = SegmentsAttr(sizes or ())
+        self.slices: dict[str, slice] = {}
+        self.declared: list[Operand] = []
+        """The declaration of each value."""
+        for operand, size in zip(operands, sizes or [1] * len(operands), strict=True):
+            self.slices[operand.name] = slice(len(self.declared), len(self.declared) + size)
+            self.declared += [operand] * size
+        self.index = {name: where.start for name, where in self.slices.items() if where.stop > where.start}
+        touched = [(index, (o.role, o.may, o.must)) for index, o in enumerate(self.declared) if o.role]
+        self.touched = sorted(touched, key=lambda each: _RANK[each[1][0]])
+        """The values with a role, destinations first."""
+        self.touched_but_scratch = [each for each in self.touched if each[1][0] is not Role.SCRATCH]
+
+
+@dataclass
+class _Layouts(dict[tuple[int, ...] | None, Layout]):
+    """By the number of values of each operand; None stands for one each."""
+
+    operands: Sequence[Operand]
+
+    def __missing__(self, sizes: tuple[int, ...] | None) -> Layout:
+        return self.setdefault(sizes, Layout(self.operands, sizes))
 
 
 OPS: dict[str, type[PtoOp]] = {}
@@ -283,8 +283,11 @@ OPS: dict[str, type[PtoOp]] = {}
 
 
 @lru_cache(maxsize=1024)
-def _accessor(name: str, variadic: bool) -> property:
-    return property(lambda op: op.group(name)) if variadic else property(lambda op: op.operand(name))
+def _accessor(name: str, variadic: bool, index: int | None) -> property:
+    """`index` is the operand's place, if every op of its kind has it there."""
+    if index is not None:
+        return property(lambda op: _item(operands_of(op), index))
+    return property(methodcaller("group" if variadic else "operand", name))
 
 
 class PtoOp(Operation, metaclass=PlainMeta):
@@ -295,8 +298,10 @@ class PtoOp(Operation, metaclass=PlainMeta):
     def __init_subclass__(cls) -> None:
         if definition := cls.__dict__.get("definition"):
             cls.name = f"pto.{definition.mnemonic}"
-            for operand in definition.operands:
-                setattr(cls, operand.name, _accessor(operand.name, operand.variadic))
+            fixed = True
+            for index, operand in enumerate(definition.operands):
+                fixed = fixed and not (operand.optional or operand.variadic)
+                setattr(cls, operand.name, _accessor(operand.name, operand.variadic, index if fixed else None))
             OPS[cls.name] = cls
 
     def __init__(self, result_types: Sequence[Attribute] = (), /, **named: Any) -> None:
@@ -315,15 +320,23 @@ class PtoOp(Operation, metaclass=PlainMeta):
             if value is not None:
                 properties[option.name] = option.attribute(value)
         result_types = result_types or self.inferred_types(groups, properties)
-        if definition.segmented:
-            properties[SEGMENTS] = definition.layout(tuple(map(len, groups.values()))).segments
-        Operation.__init__(
-            self,
-            operands=[value for group in groups.values() for value in group],
-            result_types=result_types,
-            properties=properties,
-            regions=[Region() for _ in range(definition.regions)],
-        )
+        self.fill(groups.values(), result_types, properties, {}, [Region() for _ in range(definition.regions)])
+
+    def fill(
+        self,
+        groups: Collection[Sequence[SSAValue]],
+        result_types: Sequence[Attribute],
+        properties: dict[str, Attribute],
+        attributes: dict[str, Attribute],
+        regions: Sequence[Region],
+    ) -> Self:
+        """`groups` has the values of each declared operand."""
+        if self.definition.segmented:
+            properties[SEGMENTS] = self.definition.layouts[tuple(map(len, groups))].segments
+        initialise(self, chain.from_iterable(groups), result_types, properties, attributes)
+        for region in regions:
+            self.add_region(region)
+        return self
 
     @classmethod
     def build(cls, result_types: Sequence[Attribute] = (), /, **named: Any) -> Self:
@@ -343,15 +356,16 @@ class PtoOp(Operation, metaclass=PlainMeta):
     @property
     def layout(self) -> Layout:
         segments: Any = self.properties.get(SEGMENTS)
-        return self.definition.layout(None if segments is None else segments.data)
+        return self.definition.layouts[None if segments is None else segments.data]
 
     @property
     def result(self) -> SSAValue[Any]:
-        return cast(SSAValue, _item(self.results, 0))
+        return _item(self.results, 0)
 
     def operand(self, name: str) -> Any:
         """The value, or the first of a list; None if it is absent or the op has no such operand."""
-        index = self.layout.index.get(name)
+        segments: Any = self.properties.get(SEGMENTS)  # `layout`, spelt out since nothing is called more often
+        index = self.definition.layouts[None if segments is None else segments.data].index.get(name)
         return None if index is None else _item(operands_of(self), index)
 
     def group(self, name: str) -> tuple[SSAValue, ...]:
@@ -368,7 +382,7 @@ class PtoOp(Operation, metaclass=PlainMeta):
         groups[name] = () if value is None else (value,)
         self.operands = [value for group in groups.values() for value in group]
         if self.definition.segmented:
-            self.properties[SEGMENTS] = self.definition.layout(tuple(map(len, groups.values()))).segments
+            self.properties[SEGMENTS] = self.definition.layouts[tuple(map(len, groups.values()))].segments
 
     def option(self, name: str) -> Any:
         """An attribute as a Python value, or its default."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, i1, i32, i64
@@ -11,6 +12,7 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from ptopass.dialects.pto import OPS, Definition, PtoOp, TileType, forms, type_text
 from ptopass.dialects.pto.definition import SEGMENTS
+from ptopass.dialects.xdsl_internals import initialise
 from ptopass.syntax import standard
 from ptopass.syntax.lexer import TokenRun
 from ptopass.syntax.literals import Literals
@@ -108,12 +110,7 @@ class PlainOps:
         values = [groups.setdefault(operand.name, []) for operand in definition.operands]
         if types is None:
             types = op_class.inferred_types(groups, properties) if definition.results else ()
-        if definition.segmented:
-            properties[SEGMENTS] = definition.layout(tuple(map(len, values))).segments
-        operands = [value for group in values for value in group]
-        return op_class.create(
-            operands=operands, result_types=types, properties=properties, attributes=attributes, regions=regions
-        )
+        return op_class.__new__(op_class).fill(values, types, properties, attributes, regions)
 
     def _standard(
         self,
@@ -142,13 +139,11 @@ class PlainOps:
         if name == "cf.cond_br":
             sizes = [len(groups.get(key, ())) for key in ("condition", "values", "others")]
             properties[SEGMENTS] = DenseArrayBase.from_list(i32, sizes)
-        return standard.op_class(name).create(
-            operands=[value for group in groups.values() for value in group],
-            result_types=types or STANDARD[name].result_types(groups),
-            properties=properties,
-            attributes=attributes,
-            successors=successors,
-        )
+        kind, types = standard.op_class(name), types or STANDARD[name].result_types(groups)
+        op = initialise(kind.__new__(kind), chain.from_iterable(groups.values()), types, properties, attributes)
+        if successors:
+            op.successors = successors
+        return op
 
     def generic(
         self,

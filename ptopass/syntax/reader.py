@@ -15,6 +15,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import ARCH, INDEX, OPS, Position, set_name
 from ptopass.dialects.pto.queries import ARCH_NAMES
+from ptopass.dialects.xdsl_internals import append
 from ptopass.syntax.literals import Literals
 from ptopass.syntax.names import NameTable
 from ptopass.syntax.plain import PlainOps
@@ -22,6 +23,7 @@ from ptopass.syntax.source import Source
 from ptopass.target import Arch
 
 _RESULT = re.compile(r"%([\w$.-]+)(?::(\d{1,6}))?")
+_ONE_RESULT = re.compile(r"(%[\w$.-]+)\s*=")
 Argument = tuple[Any, Attribute]
 """The token that names a block's argument, and its type."""
 
@@ -64,6 +66,11 @@ class Reader:
         return op
 
     def name_results(self, op: Operation, token: Any) -> None:
+        if len(op.results) == 1 and (only := _ONE_RESULT.fullmatch(token.text)):
+            (result,) = op.results
+            self.names.define(only[1], result, token.offset)
+            set_name(result, only[1][1:])
+            return
         groups = [(name, int(count or 1)) for name, count in _RESULT.findall(token.text)]
         if (named := sum(count for _, count in groups)) != len(op.results):
             raise self.source.error(token.offset, f"{op.name} has {len(op.results)} results here, not {named}")
@@ -89,7 +96,7 @@ class Reader:
         blocks = [] if items and items[0].data == "label" and not arguments else [self.block(Block(), arguments)]
         for item in items:
             if item.data == "op":
-                blocks[-1].add_op(self.op(item))
+                append(blocks[-1], self.op(item))
             else:
                 label, parameters = item.children
                 blocks.append(self.block(self.names.blocks[label.text], self.arguments(parameters, label)))

@@ -212,7 +212,9 @@ def _behind(handle: SSAValue | None) -> list[Access]:
     if not isinstance(maker, PtoOp):
         return []
     return [
-        somewhere_in(maker.operands[at], o.role) for at, o in maker.layout.touched if o.role and o.name != "session"
+        somewhere_in(maker.operands[at], role)
+        for at, (role, *_) in maker.layout.touched
+        if maker.layout.declared[at].name != "session"
     ]
 
 
