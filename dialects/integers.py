@@ -9,11 +9,16 @@ A value is kept signed, unless its type is `i1` or unsigned.
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IndexType, IntegerType, Signedness
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ptopass.dialects.xdsl_internals import operands_of, value_type
+
+_INTEGER_TYPES = frozenset((IndexType, IntegerType))
 
 MAX_TRIP_COUNT = 1 << 48
 """No loop runs this many iterations."""
@@ -26,6 +31,7 @@ class Interval(NamedTuple):
     high: int
 
     @staticmethod
+    @cache
     def of_width(bits: int, signed: bool) -> "Interval":
         return Interval(-(1 << bits - 1), (1 << bits - 1) - 1) if signed else Interval(0, (1 << bits) - 1)
 
@@ -37,10 +43,12 @@ class Interval(NamedTuple):
         return self.low <= low and high <= self.high
 
     def clip(self, low: float, high: float) -> "Interval":
+        if self.low <= low <= high <= self.high:
+            return Interval(int(low), int(high))
         return Interval(int(min(max(low, self.low), self.high)), int(max(min(high, self.high), self.low)))
 
     def wrap(self, number: int) -> int:
-        return (number - self.low) % self.size + self.low
+        return (number - self.low) % (self.high - self.low + 1) + self.low
 
 
 INT64 = Interval.of_width(64, signed=True)
@@ -83,7 +91,7 @@ _PREDICATES: list[_Meaning] = [
 
 def type_range(value: SSAValue) -> Interval:
     """What its type can hold. An address has 64 bits."""
-    kind: Any = value.type
+    kind: Any = value_type(value)
     if type(kind) is not IntegerType:
         return INT64
     return Interval.of_width(kind.width.data, kind.width.data > 1 and kind.signedness.data is not Signedness.UNSIGNED)
@@ -91,8 +99,8 @@ def type_range(value: SSAValue) -> Interval:
 
 def range_of(value: SSAValue) -> Interval:
     """What it can be, whatever it is computed from. The chip counts its blocks in 32 bits."""
-    owner, whole = value.owner, type_range(value)
-    counts_blocks = isinstance(owner, Operation) and owner.name.startswith(("pto.get_block_", "pto.get_subblock_"))
+    whole = type_range(value)
+    counts_blocks = type(value) is OpResult and value.op.name.startswith(("pto.get_block_", "pto.get_subblock_"))
     return whole.clip(0, (1 << 32) - 1) if counts_blocks else whole
 
 
@@ -100,13 +108,13 @@ def is_foldable(op: Operation) -> bool:
     """Whether it is a `select`, or computes an integer from integers."""
     if op.name not in _MEANINGS:
         return op.name in ("arith.select", "arith.cmpi")
-    return all(type(value.type) in (IndexType, IntegerType) for value in (*op.operands, *op.results))
+    return _INTEGER_TYPES.issuperset(map(type, map(value_type, operands_of(op) + op.results)))
 
 
 def meaning_of(op: Operation) -> tuple[str, Interval]:
     """A foldable op's key in OPERATIONS, and the range into which it wraps its operands. Not for a `select`."""
     name, signed = _PREDICATES[op.predicate.value.data] if type(op) is arith.CmpiOp else _MEANINGS[op.name]
-    kept = type_range(op.operands[0])
+    kept = type_range(next(iter(operands_of(op))))
     if signed is None or signed == (kept.low < 0) or (op.name.endswith("_cast") and kept.high > 1):
         return name, kept
     return name, Interval.of_width(kept.size.bit_length() - 1, signed)

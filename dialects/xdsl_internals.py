@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 _Op = TypeVar("_Op", bound=Operation)
 
 operands_of: Callable[[Operation], tuple[SSAValue, ...]] = attrgetter("_operands")
-next_op_of: Callable[[Operation], Operation | None] = attrgetter("_next_op")
 value_type: Callable[[SSAValue], Attribute] = attrgetter("_type")
 hint_of: Callable[[SSAValue], str | None] = attrgetter("_name")
 
@@ -24,6 +23,14 @@ hint_of: Callable[[SSAValue], str | None] = attrgetter("_name")
 def set_hint(value: SSAValue, hint: str | None) -> None:
     """Unlike `name_hint`, it keeps a numeric suffix."""
     value._name = hint
+
+
+def ops_of(block: Block) -> list[Operation]:
+    ops, op = [], block._first_op
+    while op is not None:
+        ops.append(op)
+        op = op._next_op
+    return ops
 
 
 def users_of(value: SSAValue, limit: int = -1) -> list[Operation]:

@@ -7,7 +7,7 @@ from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ptopass.dialects import pto
-from ptopass.dialects.xdsl_internals import append, hint_of, initialise, operands_of, set_hint, value_type
+from ptopass.dialects.xdsl_internals import append, hint_of, initialise, operands_of, ops_of, set_hint, value_type
 
 _Op = TypeVar("_Op", bound=Operation)
 
@@ -27,7 +27,7 @@ def copy_of(op: _Op, values: dict[SSAValue, SSAValue]) -> _Op:
 def _copy_of_block(block: Block, values: dict[SSAValue, SSAValue]) -> Block:
     copy = Block(arg_types=block.arg_types)
     _stand_for(block.args, copy.args, values)
-    for op in block.ops:
+    for op in ops_of(block):
         append(copy, copy_of(op, values))
     return copy
 

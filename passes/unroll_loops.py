@@ -18,8 +18,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.analysis.costs import instruction_cost
 from ptopass.analysis.program import Branch, Instruction, Loop, Program
-from ptopass.analysis.scalars import fold, is_foldable
 from ptopass.dialects import pto
+from ptopass.dialects.integers import fold, is_foldable
 from ptopass.passes.counters import Constants
 from ptopass.passes.editing import copy_of
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting

@@ -12,7 +12,7 @@ from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto.queries import MAX_NESTING, core_named_by
 from ptopass.dialects.pto.verification import OpChecker
-from ptopass.dialects.xdsl_internals import operands_of
+from ptopass.dialects.xdsl_internals import operands_of, ops_of
 from ptopass.passes.verification.standard import check_function, check_module, check_standard, refuse_other_backends
 from ptopass.target import Core
 
@@ -61,7 +61,7 @@ class _Walker:
         for block in region.blocks:
             defined += block.args
             visible.update(block.args)
-            for op in block.ops:
+            for op in ops_of(block):
                 if not visible.issuperset(operands_of(op)):
                     missing = next(value for value in operands_of(op) if value not in visible)
                     raise error_at(op, f"{op.name} uses %{pto.name_of(missing)}, which is not defined here")

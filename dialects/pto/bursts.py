@@ -5,6 +5,8 @@ takes the number of bursts from the view and their length from the tile, and int
 matrix (tload_common.hpp and tstore_common.hpp, in common/arch/memory for A3 and common/arch/register for A5).
 """
 
+from enum import IntEnum
+from functools import lru_cache
 from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
@@ -38,6 +40,14 @@ class Axis(NamedTuple):
     """It ends where the tile's valid shape does, if that is sooner."""
 
 
+class _Counted(IntEnum):
+    """Where the number of rows, or of columns, that are moved comes from."""
+
+    IN_TILE = 0
+    IN_VIEW = 1
+    IN_BOTH = 2
+
+
 class Bursts(NamedTuple):
     layout: str = ""
     axes: tuple[Axis, ...] = ()
@@ -47,16 +57,37 @@ class Bursts(NamedTuple):
 
 
 def bursts_of(view: SSAValue[Any], tile: SSAValue[Any], arch: Arch, loads: bool) -> Bursts:
-    type: TileType = tile.type
-    stated, shape, strides, valid = layout_of(view), extents_of(view), strides_of(view), valid_of(tile)
+    of_view = layout_of(view), tuple(extents_of(view)), tuple(strides_of(view))
+    layout, axes, counted = _describe(*of_view, tile.type, physical_type_of(tile), valid_of(tile), arch, loads)
+    if not any(counted):
+        return Bursts(layout, axes)
+    rows, cols = (_size(how, Dimension(tile, number), Dimension(view, number)) for number, how in enumerate(counted))
+    return Bursts(layout, axes, Window(rows, cols))
+
+
+def _size(how: _Counted, own: Dimension, given: Dimension) -> Size:
+    return own if how is _Counted.IN_TILE else given if how is _Counted.IN_VIEW else least(own, given)
+
+
+@lru_cache(maxsize=1024)
+def _describe(
+    stated: str,
+    shape: Extents,
+    strides: Extents,
+    type: TileType,
+    whole: TileType,
+    valid: Extents,
+    arch: Arch,
+    loads: bool,
+) -> tuple[str, tuple[Axis, ...], tuple[_Counted, ...]]:
     if _is_stored_in_boxes(stated, len(shape), type):
-        return Bursts()
+        return "", (), ()
     layout = _layout_for(type, stated, arch, loads)
     inner, own = int(layout == "nd"), _own_axes(shape)
     if not (inner or type.boxed) and len(shape) > 2 and (len(own) > 2 or valid[0] == 1):
         # Here pto-isa sets the matrices of the leading dimensions side by side.
         _check_adjacent(strides[-2], shape[-2], type, inner)
-        return Bursts(layout, _as_written(shape) if stated != layout else ())
+        return layout, _as_written(shape) if stated != layout else (), ()
     axes = _reshaped(own, strides, valid, type)
     reshaped = axes is not None
     matrix_only = type.boxed or not inner or (type.space is Space.MAT and type.rows == 1)
@@ -70,12 +101,11 @@ def bursts_of(view: SSAValue[Any], tile: SSAValue[Any], arch: Arch, loads: bool)
     by_view = _sized_by_view(type, arch, loads, inner)
     _check_room(axes, valid, type, by_view, arch, loads)
     if arch is Arch.A3 and type.space is not Space.ACC:
-        _check_a3_limits(tile, valid[inner], _stride(across, strides), across, loads)
+        _check_a3_limits(whole, valid[inner], _stride(across, strides), across, loads)
     relabelled = stated != layout and (loads or type.boxed or 1 not in (type.rows, type.cols))
     squeezed = matrix_only and len(axes) == 2 and any(extent != 1 for extent in shape[:-2])
     changed = reshaped or relabelled or squeezed or axes[-1].cut or axes[-2].cut
-    window = None if reshaped else _window(view, tile, axes, valid, by_view)
-    return Bursts(layout, axes if changed else (), window)
+    return layout, axes if changed else (), () if reshaped else _counted(axes, valid, by_view)
 
 
 def _is_stored_in_boxes(layout: str, rank: int, tile: TileType) -> bool:
@@ -176,17 +206,13 @@ def _sized_by_view(tile: TileType, arch: Arch, loads: bool, inner: int) -> tuple
     return bool(inner), not inner
 
 
-def _window(
-    view: SSAValue, tile: SSAValue, axes: tuple[Axis, ...], valid: Extents, by_view: tuple[bool, bool]
-) -> Window | None:
-    sizes: list[Size] = []
-    for number, group in enumerate((axes[:-1], axes[-1:])):
-        own, given = Dimension(tile, number), Dimension(view, number)
-        if not by_view[number] or (valid[number] is not None and _count(group) == valid[number]):
-            sizes.append(own)
-        else:
-            sizes.append(least(own, given) if group[0].cut else given)
-    return None if sizes == [Dimension(tile, 0), Dimension(tile, 1)] else Window(sizes[0], sizes[1])
+def _counted(axes: tuple[Axis, ...], valid: Extents, by_view: tuple[bool, bool]) -> tuple[_Counted, ...]:
+    def how(group: tuple[Axis, ...], extent: int | None, in_view: bool) -> _Counted:
+        if not in_view or (extent is not None and _count(group) == extent):
+            return _Counted.IN_TILE
+        return _Counted.IN_BOTH if group[0].cut else _Counted.IN_VIEW
+
+    return tuple(map(how, (axes[:-1], axes[-1:]), valid, by_view))
 
 
 def _not_adjacent(tile: TileType, inner: int, reason: str) -> str:
@@ -212,9 +238,8 @@ def _check_room(
             raise TransferError(f"needs a view with all {wanted} valid {what}s of the tile, not {extent}")
 
 
-def _check_a3_limits(tile: SSAValue[Any], length: int | None, pitch: int | None, across: Axis, loads: bool) -> None:
+def _check_a3_limits(type: TileType, length: int | None, pitch: int | None, across: Axis, loads: bool) -> None:
     """A3 is given the gap between bursts, not their stride, and between mat and global memory in whole blocks."""
-    type = physical_type_of(tile)
     several = across.extent != 1 and pitch is not None
     if type.boxed:
         if several and not 0 <= (pitch or 0) <= _MAX_BOXING_STRIDE:

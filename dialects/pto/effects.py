@@ -19,13 +19,8 @@ class Role(Enum):
     ATOMIC = "atomic"
     """Updated in a way that commutes with other atomic updates."""
 
-    @property
-    def reads(self) -> bool:
-        return self is not Role.WRITE and self is not Role.SCRATCH
-
-    @property
-    def writes(self) -> bool:
-        return self is not Role.READ
+    def __init__(self, word: str) -> None:
+        self.reads, self.writes = word not in ("write", "scratch"), word != "read"
 
 
 class Access(NamedTuple):

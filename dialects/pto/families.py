@@ -79,8 +79,9 @@ def partly_written(effects: Effects) -> Effects:
 
 def touching(effects: Effects, index: int, extent: Extent) -> Effects:
     """That access reads, or writes, exactly these bytes."""
-    access = effects.accesses[index]
-    return with_access(effects, index, **exactly(access.value, access.role, extent)._asdict())
+    accesses = list(effects.accesses)
+    accesses[index] = exactly(accesses[index].value, accesses[index].role, extent)
+    return effects._replace(accesses=tuple(accesses))
 
 
 def overwriting(effects: Effects, *sources: SSAValue) -> Effects:

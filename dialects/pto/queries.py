@@ -14,7 +14,7 @@ from ptopass.dialects.pto.definition import PtoOp
 from ptopass.dialects.pto.effects import Effects, Remote, Role, somewhere_in
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.pto.types import MemoryType
-from ptopass.dialects.xdsl_internals import hint_of, next_op_of, operands_of, set_hint
+from ptopass.dialects.xdsl_internals import hint_of, operands_of, ops_of, set_hint
 from ptopass.target import PIPES, Arch, Core, Pipe, Space, pipes_of
 
 ARCH = "pto.target_arch"
@@ -65,12 +65,10 @@ def ops_in(outer: Operation) -> list[Operation]:
     found: list[Operation] = []
     for region in outer.regions:
         for block in region.blocks:
-            op = block.first_op
-            while op is not None:
+            for op in ops_of(block):
                 found.append(op)
                 if op.regions:
                     found += ops_in(op)
-                op = next_op_of(op)
     return found
 
 

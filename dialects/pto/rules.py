@@ -9,6 +9,7 @@ from ptopass.diagnostics import listed
 from ptopass.dialects.pto.definition import PtoOp, Rule
 from ptopass.dialects.pto.queries import constant_of
 from ptopass.dialects.pto.types import scalar_of, type_text
+from ptopass.dialects.xdsl_internals import operands_of, value_type
 from ptopass.target import Arch
 
 A3, A5 = Arch.A3, Arch.A5
@@ -26,6 +27,10 @@ class Subject:
     def __init__(self, op: PtoOp, arch: Arch) -> None:
         self.op: Any = op
         self.arch, self.option = arch, op.option
+        types = [*map(value_type, operands_of(op))]
+        for name, index in op.layout.index.items():  # a lookup that ends in `__getattr__` is slow
+            setattr(self, name, types[index])
+        self.result: Any = value_type(op.result) if op.results else None
 
     def __getattr__(self, name: str) -> Any:
         return self.op.type_of(name)

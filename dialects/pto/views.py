@@ -11,6 +11,7 @@ from ptopass.dialects.pto.ops.fifo import TransferOp, fifo_of
 from ptopass.dialects.pto.ops.memory import DeclareGlobalOp, MakeTensorViewOp, PartitionViewOp
 from ptopass.dialects.pto.queries import constant_of
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
+from ptopass.dialects.xdsl_internals import users_of
 
 MAX_RANK = 5
 Extents = Sequence[int | None]
@@ -18,18 +19,18 @@ Extents = Sequence[int | None]
 
 def root_of(view: SSAValue) -> SSAValue:
     """The view that a chain of partitions starts from."""
-    while isinstance(view.owner, PartitionViewOp):
-        view = view.owner.source
+    while isinstance(owner := view.owner, PartitionViewOp):
+        view = owner.source
     return view
 
 
 def extents_of(view: SSAValue[Any]) -> Extents:
     """Its shape, as far as the type or constant operands give it."""
-    owner = view.owner
+    owner, shape = view.owner, view.type.shape
     given = owner.sizes if isinstance(owner, PartitionViewOp) else getattr(owner, "shape", ())
-    if len(given) != len(view.type.shape):
-        return [constant_of(extent) for extent in given] or view.type.shape
-    return [constant_of(v) if extent is None else extent for extent, v in zip(view.type.shape, given, strict=True)]
+    if len(given) != len(shape):
+        return [constant_of(extent) for extent in given] or shape
+    return [constant_of(v) if extent is None else extent for extent, v in zip(shape, given, strict=True)]
 
 
 def strides_of(view: SSAValue[Any]) -> Extents:
@@ -43,21 +44,20 @@ def strides_of(view: SSAValue[Any]) -> Extents:
 def slot_view_of(entry: SSAValue) -> SSAValue | None:
     """For an entry of a FIFO in global memory, the view that describes the FIFO's slots."""
     owner = entry.owner
-    users = [use.operation for use in entry.uses] if isinstance(owner, DeclareGlobalOp) else [owner]
+    users = users_of(entry) if isinstance(owner, DeclareGlobalOp) else [owner]
     return next((fifo_of(op).init.gm_ring for op in users if isinstance(op, TransferOp)), None)
 
 
 def layout_of(view: SSAValue) -> str:
     """`nd`, `dn`, `nz` or an MX layout: as stated on the view or a transfer of it, or else as its strides show."""
     root = view
-    while not isinstance(root.owner, MakeTensorViewOp) and (source := _source_of(root)) is not None:
+    while not isinstance(maker := root.owner, MakeTensorViewOp) and (source := _source_of(root)) is not None:
         root = source
-    maker = root.owner
     if isinstance(maker, MakeTensorViewOp) and (stated := maker.option("layout")):
         return str(stated)
     if stated := getattr(view.type, "layout", "") or getattr(root.type, "layout", ""):
         return str(stated)
-    users = [use.operation for use in view.uses if use.operation.name in ("pto.tload", "pto.tstore")]
+    users = [user for user in users_of(view) if user.name in ("pto.tload", "pto.tstore")]
     for user in users:
         if "layout" in user.properties:
             return str(python_value(user.properties["layout"]))

@@ -8,18 +8,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
-from xdsl.dialects import func, scf
+from xdsl.dialects import arith, func, scf
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from ptopass.analysis.carried import carried_value, final_value, origins
 from ptopass.analysis.linear import ZERO, Atom, Linear, tabulate
 from ptopass.analysis.scalars import Scalars
+from ptopass.caching import cached_property
 from ptopass.dialects import pto
 from ptopass.dialects.integers import INT64, MAX_TRIP_COUNT, type_range
 from ptopass.dialects.pto import MultiTileType, PointerType, TileType, constant_of, name_of
+from ptopass.dialects.xdsl_internals import operands_of, value_type
 from ptopass.target import Arch, capacity
 
 UNPLACED = 1 << 24
@@ -67,7 +68,7 @@ class Addresses(Scalars):
 
     def forget_tiles(self) -> None:
         """After an edit of the function that leaves its scalars, views and loops as they were."""
-        self._known = {value: form for value, form in self._known.items() if not isinstance(value.type, _LOCAL)}
+        self._known = {value: form for value, form in self._known.items() if type(value_type(value)) not in _LOCAL}
         vars(self).pop("cut_at_run_time", None)
         vars(self).pop("_has_unplaced", None)
         self.overrunning: list[Operation] = []
@@ -95,7 +96,7 @@ class Addresses(Scalars):
         For any `%n`, `%n + %i` is a wrapped atom, but as an offset it is `%n + iterations(%i)` again.
         """
         form = self.of(value)
-        if (plain := form.unwrapped(INT64.size)) is form:
+        if not form.terms or (plain := form.unwrapped(INT64.size)) is form:
             return form
         small, room = ZERO, INT64.high - (1 << 56)
         parts = [Linear(plain.constant), *(Linear(0, (term,)) for term in plain.terms)]
@@ -130,7 +131,7 @@ class Addresses(Scalars):
 
     def _note_move(self, tile: SSAValue, op: pto.AssignOp | pto.PopOp) -> None:
         self._rebinders.setdefault(tile, []).append(op)
-        if not isinstance(tile.owner, pto.AllocTileOp | pto.DeclareTileOp):
+        if not isinstance(tile.owner, (pto.AllocTileOp, pto.DeclareTileOp)):
             self._untraced.update((tile, *map(_named, origins(tile))))
 
     def tile(self, value: SSAValue) -> PlacedTile:
@@ -144,17 +145,17 @@ class Addresses(Scalars):
         assert isinstance(kind, TileType)
         layout, address = pto.physical_type_of(value), self.of(value)
         declaration = op.source.owner if isinstance(op, pto.MultiTileGetOp) else op
-        rows, cols = (
-            self._valid(static, getattr(declaration, name, None), value)
-            for static, name in ((kind.valid_rows, "valid_row"), (kind.valid_cols, "valid_col"))
-        )
-        if _named(value) in self._untraced:
+        name, rows, cols = _named(value), None, None
+        if name not in self.reshaped_elsewhere:
+            rows = self._valid(kind.valid_rows, declaration, "valid_row")
+            cols = self._valid(kind.valid_cols, declaration, "valid_col")
+        if name in self._untraced:
             return PlacedTile(None, layout, rows, cols, *self._bounds(self.unknown(value, tag="moved"), layout))
         (low, high), askew, corner = self._bounds(address, layout), False, None
-        if isinstance(op, pto.SubviewOp | pto.AliasOp | pto.AssignOp):
+        if isinstance(op, (pto.SubviewOp, pto.AliasOp, pto.AssignOp)):
             parent = self.tile(op.operands[0])
             askew = parent.askew
-            rebinders = self._rebinders.get(_named(value), ())
+            rebinders = self._rebinders.get(name, ())
             if parent.address is None and not (isinstance(op, pto.AssignOp) and len(rebinders) == 1):
                 return PlacedTile(None, layout, rows, cols, parent.low, parent.high)
             if isinstance(op, pto.SubviewOp):
@@ -188,10 +189,10 @@ class Addresses(Scalars):
             askew = any(tile and tile.askew for tile in tiles)
         return PlacedTile(address, layout, rows, cols, low, high, askew, corner)
 
-    def _valid(self, static: int | None, given: SSAValue | None, tile: SSAValue) -> Linear | None:
-        if _named(tile) in self.reshaped_elsewhere:
-            return None
-        return Linear(static) if static is not None else self.of(given) if given else None
+    def _valid(self, static: int | None, declaration: object, operand: str) -> Linear | None:
+        if static is not None:
+            return Linear(static)
+        return self.of(given) if (given := getattr(declaration, operand, None)) else None
 
     def _bounds(self, address: Linear, layout: TileType) -> tuple[int, int]:
         low, high = address.low, address.high + layout.nbytes
@@ -252,16 +253,25 @@ class Addresses(Scalars):
     def _inputs(self, value: SSAValue) -> Sequence[SSAValue]:
         owner = value.owner
         if isinstance(owner, _DERIVED):
-            return owner.operands
-        if isinstance(owner, scf.ForOp):
+            return operands_of(owner)
+        if type(owner) is scf.ForOp:
             assert isinstance(value, OpResult)
             return (owner.iter_args[value.index],)
         return super()._inputs(value)
 
-    def _compute(self, value: SSAValue) -> Linear:
+    def _compute(self, value: SSAValue, inputs: list[Linear]) -> Linear:
         op = value.owner
+        if isinstance(op, pto.PtoOp) and (address := self._address(value, op)) is not None:
+            return address
+        if type(op) is scf.ForOp:
+            return self._other(value)
+        if (rebinders := self._rebinders.get(value)) and len(rebinders) == 1:
+            return self._rebound(rebinders[0])
+        return super()._compute(value, inputs)
+
+    def _address(self, value: SSAValue, op: pto.PtoOp) -> Linear | None:
         if isinstance(op, pto.AllocOp):
-            return self.offset(op.addr) if op.addr else self._own_address(op, op.result.type.nbytes)
+            return self.offset(given) if (given := op.addr) else self._own_address(op, op.result.type.nbytes)
         if isinstance(op, pto.MultiTileGetOp):
             slots: MultiTileType = op.source.type
             slot = self.modulo(self.of(op.slot), slots.count)
@@ -273,19 +283,13 @@ class Addresses(Scalars):
             return self.of(op.src).plus(self.offset(op.offset))
         if isinstance(op, pto.PointerCastOp) and type_range(value) != INT64:
             return self.wrap(self.of(op.input), value)
-        if isinstance(op, pto.AliasOp | pto.PointerCastOp | pto.AssignOp):
+        if isinstance(op, (pto.AliasOp, pto.PointerCastOp, pto.AssignOp)):
             return self.offset(op.operands[-1])
         if isinstance(op, pto.AddPtrOp):
             return self.of(op.ptr).plus(self.offset(op.offset), op.ptr.type.element_bits // 8)
         if isinstance(op, pto.ReserveBufferOp):
             return self._own_address(op, op.size) if op.base is None else Linear(op.base)
-        if isinstance(op, pto.PopOp):
-            return self._popped(op)
-        if isinstance(op, scf.ForOp):
-            return self._other(value)
-        if (rebinders := self._rebinders.get(value)) and len(rebinders) == 1:
-            return self._rebound(rebinders[0])
-        return super()._compute(value)
+        return self._popped(op) if isinstance(op, pto.PopOp) else None
 
     def _other(self, value: SSAValue) -> Linear:
         owner = value.owner
@@ -298,7 +302,7 @@ class Addresses(Scalars):
             found = carried_value(self, value)
         elif isinstance(value, OpResult) and isinstance(owner, scf.ForOp):
             found = final_value(self, value)
-        if found is None and isinstance(value.type, TileType | MultiTileType) and origins(value) != [value]:
+        if found is None and isinstance(value.type, (TileType, MultiTileType)) and origins(value) != [value]:
             found = self._any_origin(value)
         return found or unknown
 
@@ -380,7 +384,7 @@ _DERIVED = (pto.MultiTileGetOp, pto.SubviewOp, pto.AliasOp, pto.PointerCastOp, p
 
 def declaration_of(tile: SSAValue) -> SSAValue:
     """What a chain of windows, aliases and slots starts from."""
-    while isinstance(op := tile.owner, pto.SubviewOp | pto.AliasOp | pto.MultiTileGetOp):
+    while isinstance(op := tile.owner, (pto.SubviewOp, pto.AliasOp, pto.MultiTileGetOp)):
         tile = op.operands[0]
     return tile
 
@@ -403,7 +407,7 @@ def _block_of(op: Operation) -> Block:
 
 def _is_declared(tile: SSAValue) -> bool:
     """Whether the tile is made from a declaration, with no branch or loop argument on the way."""
-    while isinstance(op := tile.owner, pto.SubviewOp | pto.AliasOp | pto.AssignOp):
+    while isinstance(op := tile.owner, (pto.SubviewOp, pto.AliasOp, pto.AssignOp)):
         tile = op.operands[0]
     return origins(tile) == [tile]
 
@@ -417,8 +421,7 @@ def _named(tile: SSAValue) -> SSAValue:
 
 def _clamped(offset: SSAValue) -> SSAValue | None:
     """x, for an offset that is max(x, 0)."""
-    op = offset.owner
-    if isinstance(op, Operation) and op.name == "arith.maxsi":
+    if type(op := offset.owner) is arith.MaxSIOp:
         first, second = op.operands
         return first if constant_of(second) == 0 else second if constant_of(first) == 0 else None
     return None

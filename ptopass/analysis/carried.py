@@ -17,7 +17,7 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 from ptopass.analysis.linear import Linear
 from ptopass.analysis.scalars import Scalars, yielded
 from ptopass.dialects.integers import fold, is_foldable
-from ptopass.dialects.pto import constant_of
+from ptopass.dialects.pto import PtoOp, constant_of
 
 _MAX_PERIOD = 64
 _MAX_OPS = 32
@@ -47,6 +47,8 @@ def final_value(scalars: Scalars, result: OpResult) -> Linear | None:
 
 def origins(value: SSAValue) -> list[SSAValue]:
     """The values that branches, selects and loops may pass on as this one."""
+    if isinstance(value.owner, PtoOp):
+        return [value]
     seen, pending, found = {value}, [value], []
     while pending:
         sources = list(_passed_on(current := pending.pop()))

@@ -24,6 +24,7 @@ from ptopass.dialects import pto
 from ptopass.dialects.integers import OPERATIONS, meaning_of
 from ptopass.dialects.pto import Access, Compact, Part, TileType, ViewType
 from ptopass.dialects.pto.extents import Dimension, Element, Extent, Size, Window
+from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.target import LIBRARY_SCRATCH, Space, capacity
 
 _CACHE_LINE = 64
@@ -43,6 +44,7 @@ class Footprints(Addresses):
     def __init__(self, function: func.FuncOp) -> None:
         super().__init__(function)
         self._footprints: dict[Hashable, Footprint] = {}
+        self._valid_regions: dict[Hashable, Footprint] = {}
         self._windows: dict[Hashable, Region] = {}
 
     def on_first_iteration(self, condition: SSAValue, loop: scf.ForOp) -> bool | None:
@@ -61,8 +63,8 @@ class Footprints(Addresses):
 
     def root_of(self, value: SSAValue) -> Atom | None:
         """The pointer argument behind a view or pointer, if that is known."""
-        while isinstance(op := value.owner, pto.PartitionViewOp | pto.MakeTensorViewOp | pto.AddPtrOp):
-            value = op.operands[0]
+        while isinstance(op := value.owner, (pto.PartitionViewOp, pto.MakeTensorViewOp, pto.AddPtrOp)):
+            value, *_ = operands_of(op)
         roots = [(atom, factor) for atom, factor in self.of(value).terms if atom in self.roots]
         return roots[0][0] if len(roots) == 1 and roots[0][1] == 1 else None
 
@@ -75,7 +77,7 @@ class Footprints(Addresses):
 
     def tile_at(self, value: SSAValue, site: Site) -> PlacedTile:
         """With the valid shape that it has there."""
-        tile, shape = self.tile(value), site.shapes.get(value)
+        tile, shape = self.tile(value), site.shapes and site.shapes.get(value)
         return tile._replace(rows=self.of(shape.valid_row), cols=self.of(shape.valid_col)) if shape else tile
 
     def of_access(self, access: Access | None, site: Site, cached: bool) -> Footprint:
@@ -112,7 +114,7 @@ class Footprints(Addresses):
         op = value.owner
         if None not in kind.shape:
             sizes = [Linear(extent or 0) for extent in kind.shape]
-        elif isinstance(op, pto.PartitionViewOp | pto.MakeTensorViewOp):
+        elif isinstance(op, (pto.PartitionViewOp, pto.MakeTensorViewOp)):
             sizes = [self.of(each) for each in (op.sizes if isinstance(op, pto.PartitionViewOp) else op.shape)]
         else:
             return self.unknown(value, 0, tag=size.axis)
@@ -127,6 +129,14 @@ class Footprints(Addresses):
 
     def of_tile(self, value: SSAValue, extent: Extent, site: Site) -> Footprint:
         tile = self.tile_at(value, site)
+        if extent is not Part.VALID or not (tile.address and tile.rows and tile.cols) or self.cut_at_run_time:
+            return self._of_tile(value, tile, extent, site)
+        # Most accesses are of this kind, and frontends declare the same bytes anew for each result.
+        if (footprint := self._valid_regions.get(key := (tile, site.guards))) is None:
+            footprint = self._valid_regions[key] = self._of_tile(value, tile, extent, site)
+        return footprint
+
+    def _of_tile(self, value: SSAValue, tile: PlacedTile, extent: Extent, site: Site) -> Footprint:
         layout, base = tile.layout, tile.address
         if base is None:
             return self._within(layout.space, tile.low, tile.high)
@@ -142,10 +152,7 @@ class Footprints(Addresses):
                 sizes = self._size(extent.rows, site), self._size(extent.cols, site)
                 (row, col), by_rows = map(self.offset, extent.at) if extent.at else (ZERO, ZERO), extent.by_rows
             else:
-                sizes = (
-                    self._valid_size(tile, 0, site, value),
-                    self._valid_size(tile, 1, site, value),
-                )
+                sizes = self._valid_size(tile, 0, site, value), self._valid_size(tile, 1, site, value)
                 row, col, by_rows = ZERO, ZERO, False
             rows, cols = _at_most(sizes[0], layout.rows), _at_most(sizes[1], layout.cols)
             packed = layout.boxed and layout.compact is Compact.Normal

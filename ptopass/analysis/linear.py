@@ -59,7 +59,7 @@ class Atom:
 
     def at(self, residues: Mapping[Atom, int]) -> int:
         if self.table:
-            return self.table[tuple(residues.get(digit, 0) % modulus for digit, modulus in self.digits.items())]
+            return self.table[tuple([residues.get(digit, 0) % modulus for digit, modulus in self.digits.items()])]
         if self.quotient and self not in residues:
             return self.quotient[0].at(residues) // self.quotient[1]
         return residues.get(self, 0)
@@ -78,10 +78,12 @@ class Linear(NamedTuple):
         constant = self.constant + factor * other.constant
         if not (other.terms and factor):
             return Linear(constant, self.terms)
+        if not self.terms:
+            return Linear(constant, tuple([(atom, factor * coefficient) for atom, coefficient in other.terms]))
         terms = dict(self.terms)
         for atom, coefficient in other.terms:
             terms[atom] = terms.get(atom, 0) + factor * coefficient
-        return Linear(constant, tuple(sorted((t for t in terms.items() if t[1]), key=lambda term: term[0].index)))
+        return Linear(constant, tuple(sorted([t for t in terms.items() if t[1]], key=lambda term: term[0].index)))
 
     def times(self, factor: int) -> Linear:
         return ZERO.plus(self, factor)
@@ -90,7 +92,10 @@ class Linear(NamedTuple):
         return Linear(self.constant + amount, self.terms)
 
     def at(self, residues: Mapping[Atom, int]) -> int:
-        return self.constant + sum(coefficient * atom.at(residues) for atom, coefficient in self.terms)
+        total = self.constant
+        for atom, coefficient in self.terms:
+            total += coefficient * atom.at(residues)
+        return total
 
     @property
     def value(self) -> int | None:
@@ -98,19 +103,25 @@ class Linear(NamedTuple):
 
     @property
     def low(self) -> int:
-        return self.constant + sum(c * (atom.low if c > 0 else atom.high) for atom, c in self.terms)
+        total = self.constant
+        for atom, coefficient in self.terms:
+            total += coefficient * (atom.low if coefficient > 0 else atom.high)
+        return total
 
     @property
     def high(self) -> int:
-        return self.constant + sum(c * (atom.high if c > 0 else atom.low) for atom, c in self.terms)
+        total = self.constant
+        for atom, coefficient in self.terms:
+            total += coefficient * (atom.high if coefficient > 0 else atom.low)
+        return total
 
     @property
     def depth(self) -> int:
-        return max((atom.depth for atom, _ in self.terms), default=0)
+        return max([atom.depth for atom, _ in self.terms]) if self.terms else 0
 
     @property
     def cyclic(self) -> bool:
-        return any(atom.cyclic for atom, _ in self.terms)
+        return bool(self.terms) and any(atom.cyclic for atom, _ in self.terms)
 
     def digits(self) -> Digits | None:
         """What decides the value, if residues do."""

@@ -12,7 +12,6 @@ Times are the `order`s of the program's nodes.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import accumulate
 
 from xdsl.ir import Operation, SSAValue
@@ -22,6 +21,7 @@ from ptopass.analysis.carried import origins
 from ptopass.analysis.dependences import Dependences
 from ptopass.analysis.program import Body, Loop, MemoryAccess, Program, outside_loops
 from ptopass.analysis.regions import Region
+from ptopass.caching import cached_property
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Permit
 from ptopass.target import Space, alignment

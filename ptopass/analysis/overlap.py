@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from math import lcm
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ptopass.analysis.linear import Atom, Linear, combinations
 from ptopass.analysis.regions import Region, overlaps
+from ptopass.caching import cached_property
 from ptopass.target import EVENT_IDS, Space
 
 FAR = 1 << 48
@@ -44,7 +44,7 @@ class Rectangle(NamedTuple):
         return [edge for side in self.sides for edge in side]
 
 
-@dataclass(eq=False, frozen=True)
+@dataclass(eq=False)
 class Footprint:
     """The bytes of `region`, moved by `base`. Equal footprints are one object."""
 

@@ -11,7 +11,6 @@ It describes the function as it was when the tree was made. A pass that changes 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -22,9 +21,11 @@ from ptopass.analysis.addresses import PlacedTile
 from ptopass.analysis.footprints import Footprints, Site
 from ptopass.analysis.linear import Atom
 from ptopass.analysis.overlap import Footprint, Guard
+from ptopass.caching import cached_property
 from ptopass.dialects.pto import (
     Access,
     Part,
+    PtoOp,
     Role,
     SectionOp,
     SetValidShapeOp,
@@ -36,7 +37,7 @@ from ptopass.dialects.pto import (
     ops_in,
 )
 from ptopass.dialects.pto.effects import Effects
-from ptopass.dialects.xdsl_internals import operands_of
+from ptopass.dialects.xdsl_internals import operands_of, ops_of, value_type
 from ptopass.target import Core, Space
 
 SAME_TENSORS = "pto.same_tensors"
@@ -76,7 +77,7 @@ class MemoryAccess:
         self.declared = declared
         """None for the library's own scratch memory."""
         self.role = declared.role if declared else Role.SCRATCH
-        kind: Any = declared and declared.value.type
+        kind: Any = declared and value_type(declared.value)
         self.space: Space = kind.space if declared else Space.VEC
         self.tile: PlacedTile | None = (
             footprints.tile_at(declared.value, site) if type(kind) is TileType and declared else None
@@ -231,9 +232,12 @@ class Program:
         return body
 
     def _fill(self, body: Body, block: Block, guards: tuple[Guard, ...]) -> None:
-        for op in block.ops:
+        for op in ops_of(block):
             kind = type(op)
-            if kind is scf.ForOp or kind is scf.WhileOp:
+            if isinstance(op, PtoOp) and not op.regions:
+                if not op.definition.pure:
+                    self._instruction(body, op, guards)
+            elif kind is scf.ForOp or kind is scf.WhileOp:
                 self._loop(body, op, guards)
             elif kind is scf.IfOp and not self._as_written and SAME_TENSORS in op.attributes:
                 self._fill(body, op.regions[1].block, guards)

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from math import gcd, inf
+from typing import cast
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
@@ -28,8 +29,7 @@ from ptopass.dialects.integers import (
     unwrapped_range,
 )
 from ptopass.dialects.pto import constant_of, name_of
-
-__all__ = ["Scalars", "fold", "is_foldable", "yielded"]
+from ptopass.dialects.xdsl_internals import operands_of
 
 _MAX_TERMS = 16
 
@@ -47,16 +47,19 @@ class Scalars:
 
     def of(self, value: SSAValue) -> Linear:
         known = self._known
-        if value not in known:
-            pending = [value]  # a chain of computations may be longer than Python's stack
-            while pending:
-                if (last := pending[-1]) in known:
-                    pending.pop()
-                elif missing := [needed for needed in self._inputs(last) if needed not in known]:
-                    pending += missing
-                else:
-                    result = self._compute(pending.pop())
-                    known[last] = result if len(result.terms) <= _MAX_TERMS else self.unknown(last)
+        if (form := known.get(value)) is not None:
+            return form
+        pending = [value]  # a chain of computations may be longer than Python's stack
+        while pending:
+            if (last := pending.pop()) in known:
+                continue
+            if (constant := constant_of(last)) is not None:
+                known[last] = Linear(type_range(last).wrap(constant))
+            elif None in (inputs := [*map(known.get, needed := self._inputs(last))]):
+                pending += last, *needed
+            else:
+                form = self._compute(last, cast("list[Linear]", inputs))
+                known[last] = form if len(form.terms) <= _MAX_TERMS else self.unknown(last)
         return known[value]
 
     def trip_count(self, loop: Operation) -> tuple[int, float]:
@@ -96,7 +99,7 @@ class Scalars:
         if block is None or (owner := block.parent_op()) is None:
             return 0
         if block not in self._depths:
-            self._depths[block] = self.depth(owner.parent) + isinstance(owner, scf.ForOp | scf.WhileOp)
+            self._depths[block] = self.depth(owner.parent) + (type(owner) in (scf.ForOp, scf.WhileOp))
         return self._depths[block]
 
     def unknown(self, value: SSAValue, low: float = -inf, high: float = inf, tag: Hashable = None) -> Linear:
@@ -203,21 +206,17 @@ class Scalars:
         return Linear.of(self._atom((name, *inputs), label or str(name), depth, low, high))
 
     def _inputs(self, value: SSAValue) -> Sequence[SSAValue]:
-        owner = value.owner
-        if isinstance(owner, scf.IfOp):
-            assert isinstance(value, OpResult)
-            return owner.cond, *(yielded(arm.block, value.index) for arm in owner.regions)
-        return owner.operands if isinstance(owner, Operation) and is_foldable(owner) else ()
+        if type(value) is not OpResult:
+            return ()
+        if type(op := value.op) is scf.IfOp:
+            return op.cond, *(yielded(arm.block, value.index) for arm in op.regions)
+        return operands_of(op) if is_foldable(op) else ()
 
-    def _compute(self, value: SSAValue) -> Linear:
-        if (constant := constant_of(value)) is not None:
-            return Linear(type_range(value).wrap(constant))
-        if inputs := [self._known[needed] for needed in self._inputs(value)]:
-            op = value.owner
-            assert isinstance(op, Operation)
-            if op.name in ("scf.if", "arith.select"):
+    def _compute(self, value: SSAValue, inputs: list[Linear]) -> Linear:
+        if inputs and type(value) is OpResult:
+            if value.op.name in ("scf.if", "arith.select"):
                 return self._choice(value, *inputs)
-            return self._arithmetic(op, inputs)
+            return self._arithmetic(value.op, inputs)
         owner = value.owner
         loop = owner.parent_op() if isinstance(owner, Block) else owner
         if isinstance(loop, scf.ForOp) and isinstance(value, BlockArgument) and value.index == 0:
@@ -240,8 +239,8 @@ class Scalars:
         return table or self.unknown(value, min(yes.low, no.low), max(yes.high, no.high))
 
     def _arithmetic(self, op: Operation, inputs: list[Linear]) -> Linear:
-        (name, read), result = meaning_of(op), op.results[0]
-        numbers, into = [self.read(operand, read) for operand in op.operands], type_range(result)
+        (name, read), (result,) = meaning_of(op), op.results
+        numbers, into = [self.read(operand, read) for operand in operands_of(op)], type_range(result)
         a, b = numbers[0], numbers[-1]
         bounds = unwrapped_range(name, read, read.clip(a.low, a.high), read.clip(b.low, b.high))
         form = self._linear(name, a, b) if a.terms or b.terms else None

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.dialects.arith import SCALAR_OPS
-from ptopass.dialects.xdsl_internals import operands_of
+from ptopass.dialects.xdsl_internals import operands_of, ops_of
 from ptopass.emit import arithmetic
 from ptopass.emit.calls import declare_stand_ins, render
 from ptopass.emit.descriptors import EMITTERS
@@ -35,7 +35,7 @@ class FunctionEmitter(Values):
 
     def block(self, block: Block) -> None:
         """All but a terminator of structured control flow, which the op around it deals with."""
-        for op in block.ops:
+        for op in ops_of(block):
             if self.comments and op in self.comments:
                 for line in self.comments[op].splitlines():
                     self.code.comment(line)

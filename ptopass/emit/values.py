@@ -11,6 +11,7 @@ from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto.peers import connections_of
 from ptopass.dialects.pto.views import MAX_RANK, layout_of
+from ptopass.dialects.xdsl_internals import users_of
 from ptopass.emit.code import Code
 from ptopass.emit.expressions import ONE, PREFIX, Expr, binary, integer, multiply, scaled
 from ptopass.emit.mx_scales import holds_scales, stored
@@ -173,7 +174,7 @@ class Values:
     def place_tile(self, tile: SSAValue, address: Expr, valid: Sequence[Expr | None] = (None, None)) -> None:
         name = self.declare_tile(tile, valid)
         self.code.line(f"TASSIGN({name}, {address.text});", name)
-        if not any(_rebinds(use.operation, tile) for use in tile.uses):
+        if not any(_rebinds(user, tile) for user in users_of(tile)):
             self.addresses[tile] = address
 
 
@@ -196,7 +197,7 @@ def _refuse_scales(view: SSAValue[Any]) -> None:
 
 
 def _rebinds(op: Operation, tile: SSAValue) -> bool:
-    return isinstance(op, pto.AssignOp | pto.PopOp) or (op.name == "pto.tget_scale_addr" and op.operands[1] is tile)
+    return isinstance(op, (pto.AssignOp, pto.PopOp)) or (op.name == "pto.tget_scale_addr" and op.operands[1] is tile)
 
 
 def _scale_role(tile: SSAValue[Any]) -> str:

@@ -13,7 +13,7 @@ import ptopass
 
 ROOT = Path(ptopass.__file__).parent
 LAYERS = [
-    "version names diagnostics target",
+    "version caching names diagnostics target",
     "options dialects",
     "syntax analysis",
     "machine emit builder tasks",

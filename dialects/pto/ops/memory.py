@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from xdsl.dialects.builtin import i64
@@ -15,6 +14,7 @@ from ptopass.dialects.pto.ops import memory_rules
 from ptopass.dialects.pto.queries import constant_of
 from ptopass.dialects.pto.tiles import Compact, MultiTileType, TileType
 from ptopass.dialects.pto.types import INDEX, MemoryType, PartitionViewType, PointerType, TensorViewType
+from ptopass.dialects.xdsl_internals import users_of
 
 Groups = Mapping[str, Sequence[SSAValue]]
 Properties = Mapping[str, Attribute]
@@ -162,7 +162,7 @@ def physical_type_of(tile: SSAValue) -> TileType:
     """The type that lays out a tile's bytes, which for a subview may be larger than its own."""
     while isinstance(owner := tile.owner, AssignOp):
         tile = owner.tile
-    type = owner.physical_type() if isinstance(owner, SubviewOp | AliasOp) else tile.type
+    type = owner.physical_type() if isinstance(owner, (SubviewOp, AliasOp)) else tile.type
     assert isinstance(type, TileType)
     return type
 
@@ -201,12 +201,12 @@ def same_place(first: SSAValue, second: SSAValue) -> bool:
 
 def valid_of(tile: SSAValue[Any]) -> tuple[int | None, int | None]:
     """A tile's valid extents, as far as its type or the constants that it is declared with give them for good."""
-    rows, cols, op = tile.type.valid_rows, tile.type.valid_cols, tile.owner
+    rows, cols, op = (kind := tile.type).valid_rows, kind.valid_cols, tile.owner
     op = op.source.owner if isinstance(op, MultiTileGetOp) else op
-    if None not in (rows, cols) or not isinstance(op, AllocOp | ReinterpretOp | SubviewOp):
+    if (rows is not None and cols is not None) or not isinstance(op, (AllocOp, ReinterpretOp, SubviewOp)):
         return rows, cols
-    uses = list(islice(tile.uses, _MAX_USES_SEARCHED))
-    if len(uses) == _MAX_USES_SEARCHED or any(isinstance(use.operation, SetValidShapeOp | AssignOp) for use in uses):
+    users = users_of(tile, _MAX_USES_SEARCHED)
+    if len(users) == _MAX_USES_SEARCHED or not {SetValidShapeOp, AssignOp}.isdisjoint(map(type, users)):
         return rows, cols
     return constant_of(op.valid_row) if rows is None else rows, constant_of(op.valid_col) if cols is None else cols
 
