@@ -19,6 +19,8 @@ from ptopass.target import PIPES, Arch, Core, Pipe, Space, pipes_of
 
 ARCH = "pto.target_arch"
 KERNEL_KIND = "pto.kernel_kind"
+SAME_TENSORS = "pto.same_tensors"
+"""Marks the branch whose first arm is the kernel as written, for callers that pass one tensor as two arguments."""
 MAX_NESTING = 100
 """Of regions, and in text of all brackets. It bounds the recursion of every pass."""
 ARCH_NAMES = {"a2": Arch.A3, "a3": Arch.A3, "a2a3": Arch.A3, "a5": Arch.A5}

@@ -66,6 +66,8 @@ class Dataflow:
         """What another core can observe: each op, its name, and global memory if the op releases it."""
         self.undefined_scalar = False
         """Whether a scalar was read from undefined bytes, after which the run may go any way."""
+        self.misshapen: Work | None = None
+        """The first instruction with a tile whose valid shape does not lie within it."""
         self._contents: dict[Memory, Contents] = {}
         self._acquired = 0
 

@@ -42,6 +42,8 @@ def difference(original: Behaviour, changed: Behaviour) -> str | None:
 def _difference(original: Behaviour, changed: Behaviour) -> str | None:
     if changed.run.stopped:
         return f"it {changed.run.stopped}"
+    if changed.dataflow.misshapen and not original.dataflow.misshapen:
+        return f"{_place(changed.dataflow.misshapen)} has a valid shape that does not lie within its tile"
     before, after = original.dataflow.remote, changed.dataflow.remote
     if [work.op.name for work, _, _ in before] != [work.op.name for work, _, _ in after]:
         return "it deals with other cores in another order"

@@ -53,6 +53,11 @@ class TileHandle:
     def copy(self) -> "TileHandle":
         return TileHandle(self.memory, self.address, self.geometry, self.valid_rows, self.valid_cols)
 
+    @property
+    def is_misshapen(self) -> bool:
+        rows, cols = self.valid_rows, self.valid_cols
+        return min(rows, cols) < 0 or (min(rows, cols) > 0 and (rows > self.geometry.rows or cols > self.geometry.cols))
+
     def valid(self) -> ByteSet:
         return self.window(0, 0, self.valid_rows, self.valid_cols)
 

@@ -16,6 +16,8 @@ class Inputs(NamedTuple):
     seed: int = 0
     pinned: Mapping[str, int | float] = MappingProxyType({})
     """Arguments by name."""
+    same_tensor: tuple[int, ...] = ()
+    """The numbers of pointer arguments that are given one tensor."""
 
     def draw(self, *key: int) -> int:
         """The same key gives the same value, in any process."""

@@ -113,6 +113,9 @@ class Issuer:
             frame.values[slot] = self._read(work, result, name)
 
     def _follow(self, work: Work, dataflow: Dataflow) -> int:
+        operands = (self.frame.values[slot] for slot in self._describers[2])
+        if not dataflow.misshapen and any(type(it) is TileHandle and it.is_misshapen for it in operands):
+            dataflow.misshapen = work
         overwritten = {number: measure() for number, measure in self._partial_writes.items()}
         return dataflow.execute(work, overwritten, self._signature())
 

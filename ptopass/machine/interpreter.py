@@ -18,7 +18,7 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, BlockArgument, Operation, Region
 
-from ptopass.dialects.pto.queries import arch_of, callee_of, constant_of, core_of, functions_of
+from ptopass.dialects.pto.queries import SAME_TENSORS, arch_of, callee_of, constant_of, core_of, functions_of
 from ptopass.dialects.pto.types import scalar_of
 from ptopass.machine.dataflow import Dataflow
 from ptopass.machine.descriptors import DESCRIPTOR_OPS, argument_name, argument_value
@@ -55,9 +55,11 @@ class Interpreter:
         run = Run(self.function, self._frame.arch, self.core)
         self._frame.start(run, inputs, dataflow)
         self._limit, self._call_depth = limit, 0
-        arguments = [
+        arguments: list[Any] = [
             given or self._scalar(argument) for given, argument in zip(self._arguments, self.function.args, strict=True)
         ]
+        for number in inputs.same_tensor:
+            arguments[number] = arguments[number]._replace(memory=arguments[inputs.same_tensor[0]].memory)
         try:
             self._body(self.function.body)(_passed(arguments))
         except Stop as stop:
@@ -68,9 +70,8 @@ class Interpreter:
 
     def unreached(self) -> list[Operation]:
         """The first op of each region that could have been entered, and so far was not."""
-        return [
-            block.first_op for block in self._unentered if block.first_op and block.first_op.name not in _TERMINATORS
-        ]
+        firsts = (block.first_op for block in self._unentered if not _is_for_same_tensors(block))
+        return [first for first in firsts if first and first.name not in _TERMINATORS]
 
     def short_loops(self, trip_count: int) -> list[Operation]:
         """Those whose bounds are computed, and that so far were reached but never had that trip count."""
@@ -184,6 +185,11 @@ class Interpreter:
             return results
 
         return call
+
+
+def _is_for_same_tensors(block: Block) -> bool:
+    branch = block.parent_op()
+    return branch is not None and SAME_TENSORS in branch.attributes and block.parent is branch.regions[0]
 
 
 def _passed(values: Sequence[Any]) -> Sequence[Any]:

@@ -161,17 +161,23 @@ _TEXTS = [
 ]
 
 
-def type_text(spec):
+def tile_fields(spec):
+    """The space, element, shape, layout, valid shape (or nothing), and whether it is padded."""
     parts = spec.split(":")
-    if len(parts) == 1:
-        return spec
     space = parts.pop(0) if parts[0] in (*_USUAL, "gm") else "vec"
-    element, shape, *rest = parts
+    element, shape, layout, valid, padded = parts + [""] * (5 - len(parts))
+    return space, element, shape, layout or _USUAL.get(space), valid, bool(padded)
+
+
+def type_text(spec):
+    if ":" not in spec:
+        return spec
+    space, element, shape, layout, valid, padded = tile_fields(spec)
     if space == "gm":
         return f"!pto.partition_tensor_view<{shape}x{element}>"
-    fields = _BOXES[rest[0] if rest else _USUAL[space]] + "".join(f", valid={valid}" for valid in rest[1:2])
+    fields = _BOXES[layout] + (valid and f", valid={valid}")
     fractal = 1024 if space == "acc" else 32 if "E8M0" in element else 512
-    return f"!pto.tile_buf<{space}, {shape}x{element}{fields}, fractal={fractal}, pad={int('padded' in rest)}>"
+    return f"!pto.tile_buf<{space}, {shape}x{element}{fields}, fractal={fractal}, pad={int(padded)}>"
 
 
 class Sample(NamedTuple):

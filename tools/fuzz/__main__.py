@@ -5,11 +5,14 @@ import gc
 import sys
 import time
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from multiprocessing import Pool
 from pathlib import Path
 from random import Random
+
+sys.path.append(str(Path(__file__).parents[2] / "test" / "unit"))  # For the samples of each op.
 
 from judge import INVALID, Failure, judge, options_for
 from kernels import draw_kernel
@@ -19,18 +22,20 @@ from ptopass.options import Sync
 from ptopass.target import EVENT_IDS
 
 
-def failure_of(text: str, args: argparse.Namespace) -> Failure | None:
+def failure_of(text: str, seed: int, args: argparse.Namespace) -> Failure | None:
     sync = Sync.INSERT if args.sync is Sync.MUTEXES and "--pto-arch a5" not in text else args.sync
-    return judge(text, replace(options_for(text, args.optimize), sync=sync, event_ids=args.event_ids))
+    return judge(
+        text, replace(options_for(text, args.optimize), sync=sync, event_ids=args.event_ids), rereads=seed % 5 == 0
+    )
 
 
 def try_seed(args: argparse.Namespace, seed: int) -> Failure | None:
-    return failure_of(draw_kernel(Random(seed), args.optimize), args)
+    return failure_of(draw_kernel(Random(seed), args.optimize), seed, args)
 
 
 def report(seed: int, kind: str, args: argparse.Namespace) -> None:
     def still_fails(smaller: str) -> bool:
-        failure = failure_of(smaller, args)
+        failure = failure_of(smaller, seed, args)
         return failure is not None and failure.kind == kind
 
     text = draw_kernel(Random(seed), args.optimize)
@@ -38,7 +43,7 @@ def report(seed: int, kind: str, args: argparse.Namespace) -> None:
     path = args.out_dir / f"seed_{seed}.pto"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(small)
-    failure = failure_of(small, args)
+    failure = failure_of(small, seed, args)
     print(f"seed {seed}: {kind}; shrunk to {path}\n{failure and failure.text}\n", flush=True)
 
 
@@ -64,14 +69,15 @@ def main() -> int:
         print(*(draw_kernel(Random(seed), args.optimize) for seed in seeds), sep="\n", end="")
         return 0
     gc.set_threshold(100_000)
-    with Pool(args.jobs) as pool:
-        for seed, failure in zip(seeds, pool.imap(partial(try_seed, args), seeds, 10), strict=True):
+    with Pool(args.jobs) if args.jobs > 1 else nullcontext() as pool:
+        failed = (partial(pool.imap, chunksize=10) if pool else map)(partial(try_seed, args), seeds)
+        for seed, failure in zip(seeds, failed, strict=True):
             if failure:
                 failures[failure.kind] += 1
                 if failures[failure.kind] <= args.shrink:
                     report(seed, failure.kind, args)
                 else:
-                    print(f"seed {seed}: {failure.kind}", flush=True)
+                    print(f"seed {seed}: {failure.kind}: {failure.text.splitlines()[0]}", flush=True)
     kinds = "".join(f", {count} {kind}" for kind, count in failures.most_common())
     print(f"{len(seeds)} kernels in {time.monotonic() - start:.0f} s, {failures.total()} failed{kinds}")
     return int(bool(failures))

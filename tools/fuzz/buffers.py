@@ -1,33 +1,12 @@
 """The ways in which a random kernel keeps its tiles, and so spells their rotation."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
-from generator import DrawnTile, Generator
+from generator import Generator
+from tiles import DrawnTile, Form
 from writer import Index
 
 from ptopass.target import Space, alignment
-
-ACC_LAYOUT = "blayout=col_major, slayout=row_major, fractal=1024"
-
-
-class Form(NamedTuple):
-    """A tile type, less its valid shape."""
-
-    space: Space
-    element: str
-    rows: int
-    cols: int
-    layout: str = "blayout=row_major, slayout=none_box, fractal=512"
-
-    @property
-    def size(self) -> int:
-        return self.rows * self.cols * int(self.element[1:]) // 8
-
-    def type(self, dynamic: bool) -> str:
-        valid = "v_row=?, v_col=?" if dynamic else f"v_row={self.rows}, v_col={self.cols}"
-        shape = f"dtype={self.element}, rows={self.rows}, cols={self.cols}"
-        return f"!pto.tile_buf<loc={self.space}, {shape}, {valid}, {self.layout}, pad=0>"
 
 
 class Arena:
@@ -52,17 +31,29 @@ class Arena:
         return self.take(size)
 
 
-def allocate(generator: Generator, form: Form, address: Index, dynamic: bool, rows: Index | None = None) -> DrawnTile:
-    out, text = generator.out, "pto.alloc_tile"
-    rows = rows or form.rows
+def allocate(
+    generator: Generator,
+    form: Form,
+    address: Index,
+    dynamic: bool,
+    rows: Index | None = None,
+    cols: Index | None = None,
+) -> DrawnTile:
+    out, text, type = generator.out, "pto.alloc_tile", form.type(dynamic)
+    rows, cols = rows or form.rows, cols or form.cols
     if generator.placed:
-        text += f" addr = {out.constant(address, 'i64') if isinstance(address, int) else address}"
+        text += f" addr = {out.index(address, 'i64')}"
     if dynamic:
-        text += f" valid_row = {out.index(rows)} valid_col = {out.index(form.cols)}"
-    name, begin = out.define("tile", f"{text} : {form.type(dynamic)}"), address if isinstance(address, int) else 0
-    return DrawnTile(
-        name, form.type(dynamic), ((begin, begin + form.size),), (form, begin % form.size), rows, form.cols
-    )
+        text += f" valid_row = {out.index(rows)} valid_col = {out.index(cols)}"
+    name, begin = out.define("tile", f"{text} : {type}"), address if isinstance(address, int) else 0
+    return DrawnTile(name, type, form, ((begin, begin + form.size),), (form, begin % form.size), rows, cols)
+
+
+def subview(generator: Generator, parent: DrawnTile, row: Index, col: Index, rows: int, cols: int) -> DrawnTile:
+    out, form = generator.out, parent.form._replace(rows=rows, cols=cols)
+    window = f"{parent.name}[{out.index(row)}, {out.index(col)}] sizes [{rows}, {cols}]"
+    name = out.define("window", f"pto.subview {window} : {parent.type} -> {form.type()}")
+    return DrawnTile(name, form.type(), form, parent.reach, name, rows, cols)
 
 
 class Slots:
@@ -80,7 +71,7 @@ class Slots:
             case "plain":
                 self.tile = allocate(generator, form, self.address, dynamic)
             case "multi":
-                self.type = f"!pto.multi_tile_buf<{form.type(False)}, count={slots}>"
+                self.type = f"!pto.multi_tile_buf<{form.type()}, count={slots}>"
                 address = f" addr = {out.constant(self.address, 'i64')}" if generator.placed else ""
                 self.name = out.define("ring", f"pto.alloc_multi_tile{address} : {self.type}")
             case "rows":
@@ -94,14 +85,14 @@ class Slots:
             return ["plain", "per use"] if generator.placed else ["plain"]
         spellings = ["multi", "multi"] if space in (Space.VEC, Space.MAT, Space.ACC) else []
         if _computes_addresses(generator):
-            spellings += ["computed", "selected"]
+            spellings += ["computed", "selected", "assigned"]
         if "subviews" in generator.features and space is Space.VEC:
             spellings += ["rows", "rows", "columns"]
         return spellings
 
     @property
     def has_dynamic_tiles(self) -> bool:
-        return self.dynamic and self.spelling not in ("multi", "rows", "columns")
+        return self.dynamic and self.spelling not in ("multi", "rows", "columns", "assigned")
 
     def get(self, slot: str | None = None) -> DrawnTile:
         generator, form, out = self.generator, self.form, self.generator.out
@@ -113,20 +104,21 @@ class Slots:
             name = out.define("tile", f"pto.multi_tile_get {self.name}[{slot}] : {self.type} -> {type}")
         elif self.tile:
             if self.spelling == "rows":
-                at = f"{out.arith('muli', slot, form.rows)}, {out.index(0)}"
+                corner: tuple[Index, Index] = out.arith("muli", slot, form.rows), 0
             else:
-                at, grid = f"{out.index(0)}, {out.arith('muli', slot, form.cols)}", (form, -1 - self.address)
-            window = f"{self.tile.name}[{at}] sizes [{form.rows}, {form.cols}]"
-            name = out.define("tile", f"pto.subview {window} : {self.tile.type} -> {type}")
+                corner, grid = (0, out.arith("muli", slot, form.cols)), (form, -1 - self.address)
+            name = subview(generator, self.tile, *corner, form.rows, form.cols).name
+        elif self.spelling == "assigned":
+            declared = out.define("unbound", f"pto.declare_tile -> {type}")
+            name = out.define("tile", f"pto.tassign {declared}, {self._address_of(slot)} : {type} -> {type}")
         else:
             name = allocate(generator, form, self._address_of(slot), self.dynamic).name
-        return DrawnTile(
-            name, type, ((self.address, self.address + self.slots * form.size),), grid, form.rows, form.cols
-        )
+        reach = ((self.address, self.address + self.slots * form.size),)
+        return DrawnTile(name, type, form, reach, grid, form.rows, form.cols)
 
     def _address_of(self, slot: str) -> str:
         out, size = self.generator.out, self.form.size
-        if self.spelling == "computed" or self.slots > 4:
+        if self.spelling != "selected" or self.slots > 4:
             return out.define("at", f"arith.index_cast {out.affine(size, slot, self.address)} : index to i64")
         address = out.constant(self.address, "i64")
         for number in range(1, self.slots):

@@ -2,12 +2,15 @@
 
 from functools import partial
 
-from buffers import ACC_LAYOUT, Arena, Form, Slots, alike, draw_buffers
-from generator import DrawnTile, Generator
+from buffers import Arena, Slots, alike, allocate, draw_buffers, subview
+from episode import Episode
+from fifo import DrawnFifo
+from generator import Generator
+from tiles import DrawnTile, Form
+from variants import Shaping
+from writer import PINNED
 
 from ptopass.target import Arch, Core, Pipe, Space, capacity
-
-_NZ = "blayout=col_major, slayout=row_major, fractal=512"
 
 
 class CubeGenerator(Generator):
@@ -25,27 +28,25 @@ class CubeGenerator(Generator):
     def declare(self) -> None:
         self.side = side = self.pick(16, 64, 32, 48, 64)
         self.declare_views(side * self.pick(1, 2))
-        left = _NZ if self.arch is Arch.A5 else "blayout=row_major, slayout=row_major, fractal=512"
         forms = (
-            (Form(Space.MAT, "f16", side, side, _NZ), self.random.randint(2, 4)),
-            (Form(Space.LEFT, "f16", side, side, left), self.pick(1, 2)),
-            (
-                Form(Space.RIGHT, "f16", side, side, "blayout=row_major, slayout=col_major, fractal=512"),
-                self.pick(1, 2),
-            ),
-            (Form(Space.ACC, "f32", side, side, ACC_LAYOUT), self.pick(1, 2)),
+            (Form(Space.MAT, "f16", side, side, "NZ"), self.random.randint(2, 4)),
+            (Form(Space.LEFT, "f16", side, side, "NZ" if self.arch is Arch.A5 else "ZZ"), self.pick(1, 2)),
+            (Form(Space.RIGHT, "f16", side, side, "ZN"), self.pick(1, 2)),
+            (Form(Space.ACC, "f32", side, side, "NZ"), self.pick(1, 2)),
         )
         dynamic = "dynamic shapes" in self.features
-        arenas = {form.space: Arena(self, form.space, capacity(self.arch, form.space)) for form, _ in forms}
-        arenas[Space.MAT].size //= 2  # Leaves room for the panel.
+        arenas = {form.space: Arena(self, form.space, capacity(self.arch, form.space) // 2) for form, _ in forms}
         self.buffers = {form.space: draw_buffers(self, arenas[form.space], form, n, dynamic) for form, n in forms}
         self.panel = None
         if "subviews" in self.features:
             self.panel = Slots(self, arenas[Space.MAT], forms[0][0]._replace(rows=2 * side), 1, dynamic)
-            self.load(self.panel.get(), side)
+            self.load(self.panel.get())
         self.carried = self.pick(*self.buffers[self.pick(Space.MAT, Space.ACC, Space.LEFT)])
         if self.chance(0.5):
             self.fill_everything()
+        if "fifo" in self.features:
+            pops = self.chance(0.5)
+            self.fifo = DrawnFifo(self, forms[0 if pops else -1][0], pops)
 
     def fill_everything(self) -> None:
         for space, buffers in self.buffers.items():
@@ -54,7 +55,7 @@ class CubeGenerator(Generator):
 
     def fill(self, space: Space, tile: DrawnTile) -> None:
         if space is Space.MAT:
-            self.load(tile, self.side)
+            self.load(tile)
         elif space is Space.ACC:
             self.op("tmatmul", [self.tile(Space.LEFT), self.tile(Space.RIGHT)], tile)
         else:
@@ -62,6 +63,10 @@ class CubeGenerator(Generator):
 
     def carriable(self) -> DrawnTile:
         return self.pick(*alike(self.carried, self.buffers[self.carried.form.space])).get()
+
+    def renewed(self, tile: DrawnTile) -> DrawnTile:
+        self.fill(tile.form.space, new := allocate(self, tile.form, 0, "?" in tile.type))
+        return new
 
     def tile(self, space: Space) -> DrawnTile:
         if self.tiles and space is self.carried.form.space and self.chance(0.7):
@@ -73,6 +78,14 @@ class CubeGenerator(Generator):
             offset = self.out.arith("muli", self.position(), self.side * self.width)
             value = self.out.define("x", f"pto.load_scalar %work[{offset}] : !pto.ptr<f16> -> f16")
             self.out.line(f"pto.store_scalar {value}, %b[{offset}] : !pto.ptr<f16>, f16")
+        elif self.may("fifo", 0.5):
+            self.through_fifo()
+        elif self.may("samples", 0.4):
+            Episode(self, Shaping("f32", self.pick(16, 16, 48), self.pick(64, 64, 128)), 0).play()
+        elif self.may("samples", 0.1):
+            self.with_unit_flags()
+        elif self.may("subviews", 0.2):
+            self.gather_rows()
         elif self.may("loose ops", 0.6):
             self.loose_op()
         else:
@@ -80,10 +93,39 @@ class CubeGenerator(Generator):
             self.pick(self.product, self.reduction, self.reduction)(result)
             self.drain(result)
 
+    def through_fifo(self) -> None:
+        if not self.fifo.pops:
+            self.product(result := self.tile(Space.ACC))
+            return self.fifo.push(result)
+        with self.fifo.popped() as popped:
+            operands = self.operands(popped)
+        self.finish(operands)
+
+    def finish(self, operands: list[DrawnTile]) -> None:
+        self.multiply(operands, result := self.tile(Space.ACC), accumulates=False)
+        self.drain(result)
+
+    def with_unit_flags(self) -> None:
+        operands, result = self.operands(), self.tile(Space.ACC)
+        with self.loop(*self.bounds()):
+            self.op("tmatmul", operands, result, f" {{accPhase = #pto<acc_phase final>}}{PINNED}")
+            self.store(result, suffix=f" {{stPhase = #pto<st_phase final>}}{PINNED}")
+
+    def gather_rows(self) -> None:
+        """Load an NZ tile a few rows at a time."""
+        out, side, tile, rows = self.out, self.side, self.tile(Space.MAT), self.pick(1, 1, 2, 16)
+        type = tile.form._replace(valid=f"{rows}x{side}").type()
+        with self.loop(0, out.arith("minsi", self.pick("%n", "%m"), side // rows)) as loop:
+            corner = f"{out.arith('muli', loop.counter, rows)}, {out.index(0)}"
+            window = f"{tile.name}[{corner}] sizes [{side}, {side}] valid [{out.index(rows)}, {out.index(side)}]"
+            name = out.define("rows", f"pto.subview {window} : {tile.type} -> {type}")
+            self.load(tile._replace(name=name, type=type, rows=rows))
+        self.finish(self.operands(tile))
+
     def loose_op(self) -> None:
         match self.pick("load", "move", "multiply", "accumulate", "drain"):
             case "load":
-                self.load(self.tile(Space.MAT), self.side)
+                self.load(self.tile(Space.MAT))
             case "move":
                 self.move(self.tile(Space.MAT), self.pick(Space.LEFT, Space.RIGHT))
             case "drain":
@@ -102,7 +144,7 @@ class CubeGenerator(Generator):
 
     def from_panel(self, panel: DrawnTile, space: Space) -> DrawnTile:
         if self.chance(0.4):
-            self.load(panel, self.side)
+            self.load(panel)
         row = self.out.arith("muli", self.slot(2), self.side)
         self.op("textract", [panel, (row, "index"), (self.out.index(0), "index")], tile := self.tile(space))
         return tile
@@ -114,7 +156,7 @@ class CubeGenerator(Generator):
                 operands.append(self.from_panel(self.panel.get(), space))
                 continue
             if source is None:
-                self.load(source := self.tile(Space.MAT), self.side)
+                self.load(source := self.tile(Space.MAT))
             operands.append(self.move(source, space))
         return operands
 
@@ -148,18 +190,15 @@ class CubeGenerator(Generator):
             self.op("tmov", [result], staged := self.tile(Space.MAT))
             self.multiply(self.operands(staged), result := self.tile(Space.ACC), accumulates=False)
         if self.side > 16 and self.may("subviews", 0.3):
-            type = self.buffers[Space.ACC][0].form._replace(rows=16).type(False)
-            corner = f"{self.out.index(self.pick(0, 16))}, {self.out.index(0)}"
-            window = f"pto.subview {result.name}[{corner}] sizes [16, {self.side}] : {result.type} -> {type}"
-            result = result._replace(name=self.out.define("rows", window), type=type, rows=16)
-        self.store(result, self.side)
+            result = subview(self, result, self.pick(0, 16), 0, 16, self.side)
+        self.store(result)
 
     def prefetch(self) -> None:
         ring, result = self.buffers[Space.MAT][0], self.tile(Space.ACC)
         self.product(result)
         self.prefetching(
             ring.slots,
-            lambda slot, block: self.load(ring.get(slot), self.side, block),
+            lambda slot, block: self.load(ring.get(slot), block),
             lambda slot, _: self.multiply(self.operands(ring.get(slot)), result, accumulates=True),
         )
         self.drain(result)

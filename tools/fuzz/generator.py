@@ -8,54 +8,45 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
+from tiles import DrawnTile, Form, any_of
 from writer import Index, Writer
 
-from ptopass.target import EVENT_IDS, Arch, Core, Pipe
+from ptopass.target import EVENT_IDS, Arch, Core, Pipe, Space
 
 T = TypeVar("T")
 
 FEATURES = (
     "atomics",
     "branches",
+    "calls",
     "carried tiles",
-    "comm",
     "computed addresses",
     "dynamic shapes",
     "few ids",
     "fifo",
     "flags",
     "loose ops",
+    "narrow integers",
     "odd bounds",
     "overlap",
     "prefetch",
     "rings",
     "round trips",
+    "samples",
     "scalars",
     "sections",
     "subviews",
     "while",
 )
-_RARE = {"comm", "few ids", "fifo", "flags", "atomics", "sections"}
+_ODDS = {"samples": 0.7} | dict.fromkeys(("atomics", "calls", "few ids", "fifo", "flags", "sections"), 0.15)
 _MAX_LOOPS = 3
 _GM_ROWS = 1 << 20
 
 Flag = tuple[Pipe, Pipe, int]
-
-
-class DrawnTile(NamedTuple):
-    name: str
-    type: str
-    reach: tuple[tuple[int, int], ...]
-    """The address ranges in which it may lie; made-up ones at level2."""
-    grid: object
-    """Tiles of one grid are the same bytes or have none in common."""
-    rows: Index
-    cols: int
-
-    def apart_from(self, other: "DrawnTile") -> bool:
-        return all(end <= begin2 or end2 <= begin for begin, end in self.reach for begin2, end2 in other.reach)
+Typed = DrawnTile | tuple[str, str]
+"""A value and its type."""
 
 
 @dataclass
@@ -77,7 +68,7 @@ class Generator(ABC):
     def __init__(self, random: Random, arch: Arch, placed: bool, avoided: Collection[str] = ()) -> None:
         self.random, self.arch, self.placed = random, arch, placed
         self.out = Writer()
-        self.features = {feature for feature in FEATURES if self.chance(0.15 if feature in _RARE else 0.45)}
+        self.features = {feature for feature in FEATURES if self.chance(_ODDS.get(feature, 0.45))}
         self.features.difference_update(avoided)
         self.budget = random.randint(1, self.pick(4, 8, 14))
         self.loops: list[DrawnLoop] = []
@@ -87,6 +78,8 @@ class Generator(ABC):
         self.periods: list[int] = []
         self.held: set[Flag] = set()
         self.views: dict[str, str] = {}
+        self.functions: dict[str, None] = {}
+        """The others that the kernel needs."""
         self.width = 0
         self.has_negatives = self.in_section = False
 
@@ -106,9 +99,9 @@ class Generator(ABC):
     def carriable(self) -> DrawnTile:
         """A tile to hand on; they all have one type."""
 
-    def peers(self) -> str:
-        """The other functions that the kernel needs."""
-        return ""
+    @abstractmethod
+    def renewed(self, tile: DrawnTile) -> DrawnTile:
+        """A new, filled tile of that type, to hand on in its place."""
 
     def chance(self, probability: float) -> bool:
         return self.random.random() > 1 - probability
@@ -135,7 +128,7 @@ class Generator(ABC):
         pointers += ["%out: !pto.ptr<f32>", "%table: !pto.ptr<i32>", "%signal: !pto.ptr<i32>"]
         kind = f"attributes {{pto.kernel_kind = #pto.kernel_kind<{self.core}>}}"
         head = f"  func.func @kernel({', '.join(pointers)}, %n: index, %m: index, %k: index) {kind} {{"
-        return f"{head}\n{self.out.body()}\n    return\n  }}{self.peers()}"
+        return f"{head}\n{self.out.body()}\n    return\n  }}{''.join(self.functions)}"
 
     # Statements
 
@@ -184,7 +177,7 @@ class Generator(ABC):
         first, second, name = self.carriable(), self.carriable(), self.out.name("chosen")
         if self.chance(0.25):
             selected = self.out.select(self.condition(), first.name, second.name, first.type)
-            return self.tiles.append(_any_of(selected, [first, second]))
+            return self.tiles.append(any_of(selected, [first, second]))
         opening = f"{name} = scf.if {self.condition()} -> ({first.type}) {{"
         for tile, line, closes in ((first, opening, False), (second, "} else {", True)):
             with self.out.region(line, closes), self.scope():
@@ -192,7 +185,7 @@ class Generator(ABC):
                     self.tiles.append(tile)
                     self.work()
                 self.out.yield_([tile.name], [tile.type])
-        self.tiles.append(_any_of(name, [first, second]))
+        self.tiles.append(any_of(name, [first, second]))
 
     def condition(self) -> str:
         out, value = self.out, self.pick(*self.indices)
@@ -251,11 +244,14 @@ class Generator(ABC):
         if self.periods and self.chance(0.4):
             loop.wrapping[self.pick(*self.periods)] = out.name("slot")
         given = [self.carriable() for _ in range(self.pick(2, 1, 3))] if self.may("carried tiles", 0.35) else []
-        carried = [_any_of(out.name("held"), given) for _ in given]
+        carried = [any_of(out.name("held"), given) for _ in given]
         names = [*loop.wrapping.values(), *(tile.name for tile in carried)]
         firsts = [out.constant(self.pick(0, 1)) for _ in loop.wrapping] + [tile.name for tile in given]
         types = ["index"] * len(loop.wrapping) + [tile.type for tile in given]
         is_while = self.may("while", 0.4)
+        width = (
+            self.pick("i8", "i16", "i32") if not is_while and step != 64 and self.may("narrow integers", 0.4) else ""
+        )
         if is_while:
             names, firsts, types = [loop.counter, *names], [out.index(start), *firsts], ["index", *types]
         prefix, results = out.results(len(names))
@@ -264,18 +260,24 @@ class Generator(ABC):
         else:
             pairs = ", ".join(f"{name} = {first}" for name, first in zip(names, firsts, strict=True))
             state = f" iter_args({pairs}) -> ({', '.join(types)})" if names else ""
-            limits = f"{out.index(start)} to {out.index(end)} step {out.index(step)}"
-            opening = f"{prefix}scf.for {loop.counter} = {limits}{state} {{"
+            first, last, stride = (out.cast(out.index(each), "index", width or "index") for each in (start, end, step))
+            counter, suffix = (f"{loop.counter}_{width}", f" : {width}") if width else (loop.counter, "")
+            opening = f"{prefix}scf.for {counter} = {first} to {last} step {stride}{state}{suffix} {{"
         with out.region(opening), self.scope():
+            if width:
+                out.line(f"{loop.counter} = arith.index_cast {counter} : {width} to index")
             self.loops.append(loop)
             self.indices.append(loop.counter)
             self.tiles += carried
             yield loop
             nexts = [out.arith("addi", loop.counter, step)] if is_while else []
             nexts += [self.advance(counter, period) for period, counter in loop.wrapping.items()]
-            out.yield_(nexts + [tile.name for tile in carried[1:] + carried[:1]], types)
+            handed = carried[1:] + carried[:1]
+            if handed and not self.placed and self.chance(0.3):
+                handed[-1] = self.renewed(handed[-1])
+            out.yield_(nexts + [tile.name for tile in handed], types)
             self.loops.pop()
-        self.tiles += [_any_of(name, given) for name in results[len(results) - len(given) :]]
+        self.tiles += [any_of(name, given) for name in results[len(results) - len(given) :]]
 
     def while_head(self, prefix: str, loop: DrawnLoop, names: list[str], firsts: list[str], types: list[str]) -> str:
         """Print the condition region, and return the line that opens the body."""
@@ -317,6 +319,8 @@ class Generator(ABC):
         if period in loop.wrapping and self.chance(0.8):
             counter = loop.wrapping[period]
             return self.modulo(out.arith("addi", counter, ahead), period) if ahead else counter
+        if self.may("narrow integers", 0.4):
+            return self.hashed(loop.counter, period)
         match self.pick("counter", "counter", "trip", "trip", "scaled", "flattened", "halved", "backwards"):
             case "trip":
                 value = out.arith("addi", self.trip(loop), ahead)
@@ -331,6 +335,18 @@ class Generator(ABC):
             case _:
                 value = out.arith("addi", loop.counter, ahead)
         return self.modulo(value, period)
+
+    def hashed(self, value: str, period: int) -> str:
+        """A slot from arithmetic that wraps within a few iterations."""
+        out, bits = self.out, self.pick(8, 16, 32)
+        type, top = f"i{bits}", (1 << bits - 1) - 1
+        op, right = self.pick(
+            ("addi", top - 1), ("addi", -2), ("muli", top // 2 + 2), ("muli", top), ("shli", bits - 2)
+        )
+        mixed = out.arith(op, out.cast(value, "index", type), right, type)
+        if self.chance(0.5):
+            return out.cast(out.arith("remui", mixed, period, type), type, "index")
+        return out.arith("remui", out.cast(mixed, type, "index"), period)
 
     def prefetching(self, period: int, fill: Callable[[str, str], None], use: Callable[[str, str], None]) -> None:
         """A loop that fills slots some trips before it uses them. The callbacks take a slot and a block number."""
@@ -412,33 +428,45 @@ class Generator(ABC):
             return self.out.arith("addi", counter, self.pick(0, 0, 0, 1, 2))
         return self.out.index(self.pick_index(0, 1, 2, *self.indices))
 
-    def window(self, tensor: str, height: int, tile: DrawnTile, block: str | None = None) -> str:
-        """A typed operand: a part of a tensor, which is cut into blocks of `height` rows, that fits the tile."""
-        out, element = self.out, self.element_of(tensor)
-        if f"{tensor}, shifted" in self.views and self.chance(0.4):
-            tensor += ", shifted"
-        row = out.affine(height, block or self.position(), height // 2 if self.chance(0.1) else 0)
-        column = self.pick(0, 0, self.width - tile.cols)
-        type = f"!pto.partition_tensor_view<{tile.rows if isinstance(tile.rows, int) else '?'}x{tile.cols}x{element}>"
-        place = f"offsets = [{row}, {out.index(column)}], sizes = [{out.index(tile.rows)}, {out.index(tile.cols)}]"
-        view = f"pto.partition_view {self.views[tensor]}, {place} : !pto.tensor_view<?x?x{element}> -> {type}"
-        return f"{out.define('part', view)} : {type}"
+    def own_view(self, tensor: str, element: str, extents: Sequence[Index], strides: Sequence[Index]) -> str:
+        out, pointer, declared = self.out, f"%{tensor}", self.element_of(tensor)
+        if element != declared:
+            pointer = out.define("cast", f"pto.castptr {pointer} : !pto.ptr<{declared}> -> !pto.ptr<{element}>")
+        shape, steps = (", ".join(map(out.index, values)) for values in (extents, strides))
+        view = f"pto.make_tensor_view {pointer}, shape = [{shape}], strides = [{steps}]"
+        return out.define(tensor, f"{view} : !pto.tensor_view<?x?x{element}>")
 
-    def load(self, tile: DrawnTile, height: int, block: str | None = None) -> None:
-        tensor = "work" if self.may("round trips", 0.5) else self.pick("a", "b")
-        self.out.line(f"pto.tload ins({self.window(tensor, height, tile, block)}) outs({tile.name} : {tile.type})")
+    def window(self, tensor: str, form: Form, rows: Index, cols: Index, block: str | None = None) -> tuple[str, str]:
+        """A part of a tensor, which is cut into blocks as large as the form, and its type."""
+        out, by_columns = self.out, form.layout in ("DN", "ZN")
+        height = form.cols if by_columns else form.rows
+        along = out.affine(height, block or self.position(), height // 2 if self.chance(0.1) else 0)
+        is_cast = form.space is Space.ACC and form.element == "f32"
+        element, corner = self.element_of(tensor) if is_cast else form.element, (along, out.index(0))
+        if by_columns:
+            view, corner = self.own_view(tensor, element, (form.rows, _GM_ROWS), (1, form.rows)), corner[::-1]
+        elif element != self.element_of(tensor) or form.cols > self.width:
+            view = self.own_view(tensor, element, (_GM_ROWS, form.cols), (form.cols, 1))
+        else:
+            shifted = f"{tensor}, shifted"
+            view = self.views[shifted if shifted in self.views and self.chance(0.4) else tensor]
+            corner = along, out.index(self.pick(0, 0, self.width - form.cols))
+        shape = "x".join(str(extent) if isinstance(extent, int) else "?" for extent in (rows, cols))
+        type = f"!pto.partition_tensor_view<{shape}x{element}>"
+        place = f"{view}, offsets = [{', '.join(corner)}], sizes = [{out.index(rows)}, {out.index(cols)}]"
+        return out.define("part", f"pto.partition_view {place} : !pto.tensor_view<?x?x{element}> -> {type}"), type
 
-    def store(self, tile: DrawnTile, height: int, block: str | None = None) -> None:
-        tensor = "work" if self.may("round trips", 0.5) else "out"
-        atomic = " {atomicType = #pto<atomic_type atomic_add>}" if self.may("atomics", 0.6) else ""
-        window = self.window(tensor, height, tile, block)
-        self.out.line(f"pto.tstore ins({tile.name} : {tile.type}) outs({window}){atomic}")
+    def tensor(self, written: bool) -> str:
+        return "work" if self.may("round trips", 0.5) else "out" if written else self.pick("a", "b")
 
-    def op(self, name: str, sources: Sequence[DrawnTile | tuple[str, str]], destination: DrawnTile) -> None:
+    def load(self, tile: DrawnTile, block: str | None = None, suffix: str = "") -> None:
+        self.op("tload", [self.window(self.tensor(False), tile.form, tile.rows, tile.cols, block)], tile, suffix)
+
+    def store(self, tile: DrawnTile, block: str | None = None, suffix: str = "") -> None:
+        if not suffix and tile.form.element == "f32" and self.may("atomics", 0.6):
+            suffix = " {atomicType = #pto<atomic_type atomic_add>}"
+        self.op("tstore", [tile], self.window(self.tensor(True), tile.form, tile.rows, tile.cols, block), suffix)
+
+    def op(self, name: str, sources: Sequence[Typed], destination: Typed, suffix: str = "") -> None:
         names, types = (", ".join(str(source[field]) for source in sources) for field in (0, 1))
-        self.out.line(f"pto.{name} ins({names} : {types}) outs({destination.name} : {destination.type})")
-
-
-def _any_of(name: str, tiles: Sequence[DrawnTile]) -> DrawnTile:
-    grid = tiles[0].grid if all(tile.grid == tiles[0].grid for tile in tiles) else name
-    return tiles[0]._replace(name=name, reach=tuple({span: 0 for tile in tiles for span in tile.reach}), grid=grid)
+        self.out.line(f"pto.{name} ins({names} : {types}) outs({destination[0]} : {destination[1]}){suffix}")

@@ -1,8 +1,15 @@
 """Compiles a kernel, and tests the result against the original."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from traceback import extract_tb, format_exc
 from typing import NamedTuple
+
+from writer import PINNED
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 
 from ptopass import pipeline
 from ptopass.diagnostics import CompileError
@@ -13,11 +20,16 @@ from ptopass.machine.findings import FindingKind
 from ptopass.machine.inputs import Inputs
 from ptopass.machine.interpreter import Interpreter, interpreters_of
 from ptopass.machine.races import RaceDetector
-from ptopass.machine.trace import Run
+from ptopass.machine.trace import Run, Work
+from ptopass.machine.wording import inputs_text, line_of
 from ptopass.options import Options, Sync
+from ptopass.passes.check_accesses import check_accesses
+from ptopass.passes.check_fifos import CheckFifos
+from ptopass.passes.verify import Verify
 from ptopass.report.describe import describe
+from ptopass.syntax import parse, print_ir
 
-INVALID = "invalid input"
+INVALID, REFUSED = "invalid input", "refused"
 _INPUTS = (
     *(Inputs((value,)) for value in (1, 0, 3, 2)),
     Inputs((0, 1, 2, 3), 1),
@@ -26,6 +38,8 @@ _INPUTS = (
 )
 _COMPARED_WITHOUT_O2 = (2, 4)
 """Placement and sync leave loops and branches alone, so a few inputs are enough for their dataflow."""
+_SAME_TENSORS = (Inputs((3,), 1, same_tensor=(0, 3)), Inputs((1, 2, 4), 1, same_tensor=(1, 2, 3)))
+"""Of the pointers a, b, work and out."""
 _OPS = 4_000
 _OF_THE_INPUT = (
     FindingKind.HANG,
@@ -46,46 +60,85 @@ def options_for(text: str, optimize: int = 0) -> Options:
     return Options(level=3 if "level3" in text.partition("\n")[0] else 2, sync=Sync.INSERT, optimize=optimize)
 
 
-def judge(text: str, options: Options) -> Failure | None:
+def judge(text: str, options: Options, rereads: bool = False) -> Failure | None:
     """What is wrong with the compiled kernel, if anything.
 
-    It must be free of findings, and compute what the original does when its unplaced tiles all lie apart.
+    It must be free of findings, and compute what the original does when its unplaced tiles all lie apart. With
+    `rereads`, the IR after each pass must read back too.
     """
     try:
-        module = pipeline.load(text)
+        return next(_failures(text, options, rereads), None)
     except CompileError as error:
-        return Failure(INVALID, str(error))
-    compared = range(len(_INPUTS)) if options.optimize >= 2 else _COMPARED_WITHOUT_O2
-    originals = [{n: Behaviour.of(kernel, _INPUTS[n], _OPS) for n in compared} for kernel in interpreters_of(module)]
-    by_hand = {op for op in ops_in(module) if isinstance(op, FlagOp)}
-    for run in (each.run for behaviours in originals for each in behaviours.values()) if by_hand else ():
-        if finding := next((each for each in RaceDetector(run).findings() if each.kind in _OF_THE_INPUT), None):
-            return Failure(INVALID, str(describe(Witness(finding, run)).error()))
-    try:
-        pipeline.lower(module, options)
-    except CompileError as error:
-        return Failure("refused", str(error))
+        return Failure(REFUSED, str(error))
     except Exception as error:
         return Failure(f"{type(error).__name__} in {extract_tb(error.__traceback__)[-1].name}", format_exc(-3))
-    pairs = zip(interpreters_of(module), originals, strict=True)
-    return next((failure for pair in pairs for failure in _failures(*pair, by_hand)), None)
 
 
-def _failures(kernel: Interpreter, originals: dict[int, Behaviour], by_hand: set[FlagOp]) -> Iterator[Failure]:
-    for number, inputs in enumerate(_INPUTS):
-        original = originals.get(number)
-        if original and original.is_defined:
-            compiled = Behaviour.after(original, kernel, inputs)
-            yield from _findings(compiled.run, by_hand)
-            if text := difference(original, compiled):
-                yield Failure("other result", text)
-        else:
-            yield from _findings(kernel.run(inputs, _OPS), by_hand)
+def _failures(text: str, options: Options, rereads: bool) -> Iterator[Failure]:
+    try:
+        module = pipeline.load(text)
+        CheckFifos().apply(Context(), module)
+        check_accesses(module)
+    except CompileError as error:
+        yield Failure(INVALID, str(error))
+        return
+    optimized, kernel = options.optimize >= 2, _kernel(module)
+    compared = [*_INPUTS, *_SAME_TENSORS] if optimized else [_INPUTS[number] for number in _COMPARED_WITHOUT_O2]
+    originals = {inputs[:2]: Behaviour.of(kernel, inputs, _OPS) for inputs in compared}
+    by_hand = {line_of(op) for op in ops_in(module) if isinstance(op, FlagOp)}
+    for run in (each.run for each in originals.values()) if by_hand else ():
+        if finding := next((each for each in RaceDetector(run).findings() if each.kind in _OF_THE_INPUT), None):
+            yield Failure(INVALID, str(describe(Witness(finding, run)).error()))
+    unread: list[Failure] = []
+    lowered = pipeline.lower(module, options, partial(_rereading, unread, set()) if rereads else pipeline.unobserved)
+    yield from unread
+    kernel, pinned = _kernel(module), {n for n, line in enumerate(text.splitlines(), 1) if line.endswith(PINNED)}
+    for inputs in _INPUTS:
+        yield from _on_input(kernel, inputs, originals.get(inputs[:2]), by_hand, pinned)
+    for inputs in _SAME_TENSORS if optimized else ():
+        if failure := next(_on_input(kernel, inputs, originals[inputs[:2]], by_hand, pinned), None):
+            pipeline.lower(default := pipeline.load(text), replace(options, optimize=0))
+            if not any(_findings(_kernel(default).run(inputs, _OPS), by_hand)):
+                yield Failure(f"{failure.kind} in one tensor", f"as arguments {inputs.same_tensor}: {failure.text}")
+    pipeline.emit(module, options, lowered)
 
 
-def _findings(run: Run, by_hand: set[FlagOp]) -> Iterator[Failure]:
+def _kernel(module: ModuleOp) -> Interpreter:
+    return next(interpreters_of(module))
+
+
+@contextmanager
+def _rereading(failures: list[Failure], seen: set[str], name: str, module: ModuleOp) -> Iterator[None]:
+    yield
+    if (text := print_ir(module)) not in seen:
+        seen.add(text)
+        try:
+            Verify().apply(Context(), parse(text))
+        except CompileError as error:
+            failures.append(Failure(f"unreadable after {name}", str(error)))
+
+
+def _on_input(
+    kernel: Interpreter, inputs: Inputs, original: Behaviour | None, by_hand: set[int], pinned: set[int]
+) -> Iterator[Failure]:
+    if not original or not original.is_defined:
+        yield from _findings(kernel.run(inputs, _OPS), by_hand)
+        return
+    compiled = Behaviour.after(original, kernel, inputs)
+    yield from _findings(compiled.run, by_hand)
+    if text := difference(original, compiled):
+        yield Failure("other result", text)
+    if pinned and _work_at(pinned, original.run) != _work_at(pinned, compiled.run):
+        yield Failure("pinned op moved", f"with {inputs_text(original.run)}, the pinned lines run otherwise")
+
+
+def _work_at(lines: set[int], run: Run) -> list[int]:
+    return [line for each in run.instructions if type(each) is Work and (line := line_of(each.op)) in lines]
+
+
+def _findings(run: Run, by_hand: set[int]) -> Iterator[Failure]:
     """The compiler promises no early reuse, but cannot help it between two hand-written ops."""
     for finding in RaceDetector(run).findings():
-        steps = (step for step in (finding.instruction, finding.earlier) if step)
-        if finding.kind is not FindingKind.EARLY_REUSE or not all(step.op in by_hand for step in steps):
+        ops = (each.op for each in (finding.instruction, finding.earlier) if each)
+        if finding.kind is not FindingKind.EARLY_REUSE or not all(line_of(op) in by_hand for op in ops):
             yield Failure(finding.kind, str(describe(Witness(finding, run)).error()))

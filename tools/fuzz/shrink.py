@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
+from writer import PINNED
+
 _VALUE = re.compile(r"%[\w.]+")
 _FIFO_OPS = ("pto.aic_init", "pto.aiv_init", "pto.tpush", "pto.tfree")
 _FLAG = re.compile(r"_flag(\[.*\])")
@@ -30,7 +32,7 @@ def _indent(line: str) -> int:
 def _without(lines: list[str], at: int) -> Iterator[list[str]]:
     """Kernels that lack the op at that line."""
     line = lines[at].strip()
-    if line.startswith(("}", "return", "scf.yield", "scf.condition", "func.func", *_FIFO_OPS)):
+    if line.startswith(("}", "return", "scf.yield", "scf.condition", "func.func", *_FIFO_OPS)) or line.endswith(PINNED):
         return
     if "pto.tpop" in line:
         free = next(n for n in range(at, len(lines)) if "pto.tfree" in lines[n])

@@ -2,27 +2,26 @@
 
 from collections.abc import Sequence
 
-from buffers import ACC_LAYOUT, Arena, Form, Slots, alike, allocate, draw_buffers
-from generator import DrawnTile, Generator
-from writer import Index
+from buffers import Arena, Slots, alike, allocate, draw_buffers
+from episode import Episode
+from fifo import DrawnFifo
+from generator import Generator
+from tiles import DrawnTile, Form
+from variants import Shaping
+from writer import PINNED, Index
 
 from ptopass.target import Arch, Core, Pipe, Space
 
-_KEPT_BYTES = 80 * 1024
 _TEMPORARIES = 4
-_SEQUENCE_SCRATCH = 2048
-_FIFO_ADDRESS, _FIFO_SLOTS = 144 * 1024, 2
-_PRODUCER = """
-  func.func @producer(%b: !pto.ptr<f32>, %n: index) attributes {{pto.kernel_kind = #pto.kernel_kind<cube>}} {{
-    %c0 = arith.constant 0 : index
-    %c1 = arith.constant 1 : index
-    %at = arith.constant 0 : i64
-    %ring = pto.import_reserved_buffer {{name = "ring", peer_func = @kernel}} -> i32
-    {opening}
-    %result = pto.alloc_tile{address} : {type}
-    scf.for %i = %c0 to %n step %c1 {{
-      pto.tpush_to_aiv(%result : {type}) {{split = 0}}
-    }}
+_PEEK = """
+  func.func private @peek(%address: i64, %at: index) -> f32 {
+    %pointer = pto.inttoptr %address : i64 -> !pto.ptr<f32>
+    %value = pto.load_scalar %pointer[%at] : !pto.ptr<f32> -> f32
+    return %value : f32
+  }"""
+_SCALE = """
+  func.func private @scale(%tile: {type}, %factor: f32) {{
+    pto.tmuls ins(%tile, %factor : {type}, f32) outs(%tile : {type})
     return
   }}"""
 
@@ -41,10 +40,13 @@ class VectorGenerator(Generator):
     )
 
     def declare(self) -> None:
-        self.form = Form(Space.VEC, "f32", self.pick(16, 32), self.pick(16, 32, 64, 128))
+        if sampled := "samples" in self.features:
+            self.form = Form(Space.VEC, "f32", *self.pick((16, 64), (16, 64), (8, 96), (8, 160), (32, 16)))
+        else:
+            self.form = Form(Space.VEC, "f32", self.pick(16, 32), self.pick(16, 32, 64, 128))
         self.declare_views(self.form.cols * self.pick(1, 1, 2))
         self.dynamic = "dynamic shapes" in self.features or self.chance(0.3)
-        self.arena = Arena(self, Space.VEC, _KEPT_BYTES)
+        self.arena = Arena(self, Space.VEC, (40 if sampled else 80) * 1024)
         self.buffers = draw_buffers(self, self.arena, self.form, self.random.randint(2, 5), self.dynamic)
         self.scalars = [self.out.constant(2, "f32"), self.out.constant(3, "f32")]
         plain = [buffer for buffer in self.buffers if buffer.spelling != "columns"]
@@ -53,36 +55,18 @@ class VectorGenerator(Generator):
         if self.chance(0.6):
             for buffer in self.buffers:
                 buffer.for_each_slot(self.produce)
+        if self.form.rows < 16:  # The cube has no such tile.
+            self.features.discard("fifo")
         if "fifo" in self.features:
-            self.declare_fifo()
-
-    def declare_fifo(self) -> None:
-        out, size = self.out, self.form.size
-        place = f"auto = false, base = {_FIFO_ADDRESS}" if self.placed else "auto = true"
-        attributes = f'name = "ring", size = {_FIFO_SLOTS * size}, location = #pto.address_space<vec>, {place}'
-        ring = out.define("fifo", f"pto.reserve_buffer {{{attributes}}} -> i32")
-        out.line(self.fifo_opening("aiv", ring))
-
-    def fifo_opening(self, end: str, ring: str) -> str:
-        buffers, size = f"c2v_consumer_buf = {ring} : i32", self.form.size
-        if self.arch is Arch.A3:
-            buffers = f"gm_slot_buffer = %b : !pto.ptr<f32>, {buffers}"
-        return f"pto.{end}_initialize_pipe {{dir_mask = 1, slot_size = {size}, slot_num = {_FIFO_SLOTS}}} ({buffers})"
-
-    def peers(self) -> str:
-        if "fifo" not in self.features:
-            return ""
-        form = self.form._replace(space=Space.ACC, layout=ACC_LAYOUT)
-        return _PRODUCER.format(
-            opening=self.fifo_opening("aic", "%ring"),
-            address=" addr = %at" * self.placed,
-            type=form.type(False),
-        )
+            self.fifo = DrawnFifo(self, self.form, pops=self.arch is Arch.A5 or self.chance(0.5))
 
     # Tiles
 
     def carriable(self) -> DrawnTile:
         return self.pick(*self.carriables).get()
+
+    def renewed(self, tile: DrawnTile) -> DrawnTile:
+        return self.produce(allocate(self, self.form, 0, "?" in tile.type))
 
     def kept(self) -> DrawnTile:
         if self.tiles and self.chance(0.6):
@@ -98,7 +82,7 @@ class VectorGenerator(Generator):
         if not self.placed:
             return allocate(self, form, self.arena.take(size), dynamic, rows)
         taken = {begin for tile in beside for begin, _ in tile.reach}
-        free = [at for at in range(_KEPT_BYTES, _KEPT_BYTES + _TEMPORARIES * size, size) if at not in taken]
+        free = [at for at in range(self.arena.size, self.arena.size + _TEMPORARIES * size, size) if at not in taken]
         return allocate(self, form, self.pick(*free, free[0]), dynamic, rows)
 
     def destination(
@@ -130,11 +114,14 @@ class VectorGenerator(Generator):
 
     def work(self) -> None:
         if self.may("scalars", 0.3):
-            self.pick(self.through_element, self.through_scalar, self.scalar_store, self.sequence)()
-        elif self.may("comm", 0.4):
-            self.pick(self.put, self.notify, self.wait)()
+            self.pick(self.through_element, self.through_scalar, self.scalar_store, self.poll)()
+        elif self.may("calls", 0.4):
+            self.call()
         elif self.may("fifo", 0.5):
-            self.pop()
+            self.through_fifo()
+        elif self.may("samples", 0.6):
+            element = self.pick("f32", "f32", "f32", "f16", "i32")
+            Episode(self, Shaping(element, self.form.rows, self.form.cols), self.arena.size, self.kept()).play()
         elif self.may("dynamic shapes", 0.35):
             self.pick(self.ragged_stage, self.partly_written)()
         elif self.may("loose ops", 0.6):
@@ -150,7 +137,7 @@ class VectorGenerator(Generator):
             case "compute":
                 self.compute(tile)
             case "store":
-                self.store(tile, self.form.rows)
+                self.store(tile)
             case _:
                 self.op("tmov", [tile], tile)
 
@@ -158,7 +145,7 @@ class VectorGenerator(Generator):
         if self.chance(0.15):
             self.op("texpands", [self.scalar()], tile)
         else:
-            self.load(tile, self.form.rows)
+            self.load(tile)
         return tile
 
     def stage(self, tile: DrawnTile, block: str | None = None) -> None:
@@ -171,14 +158,11 @@ class VectorGenerator(Generator):
                 if self.chance(0.6):
                     return
                 tile = total
-        self.store(tile, self.form.rows, block)
+        self.store(tile, block)
 
     def compute(self, tile: DrawnTile) -> DrawnTile:
         whole = tile.rows == self.form.rows
-        kinds = ["scale", "binary", "binary", "unary", "copy"] + (
-            ["reduce", "convert", "reshape", "columns", "window", "update"] if whole else []
-        )
-        match self.pick(*kinds):
+        match self.pick("scale", "binary", "binary", "unary", "copy", *(("reshape", "window") if whole else ())):
             case "scale":
                 self.op(self.pick("tmuls", "tadds"), [tile, self.scalar()], result := self.destination([tile]))
             case "binary":
@@ -192,30 +176,10 @@ class VectorGenerator(Generator):
                 self.op(name, [tile], result := self.destination([tile], in_place=name == "texp"))
             case "copy":
                 self.op("tmov", [tile], result := self.destination([tile], in_place=False))
-            case "reduce":
-                result = self.normalise(tile)
-            case "convert":
-                narrow = self.temporary([tile], self.form._replace(element="f16"))
-                self.op("tcvt", [tile], narrow)
-                self.op("tcvt", [narrow], result := self.destination([narrow], in_place=False))
-            case "columns":
-                self.op("tcolmax", [tile], row := self.temporary([tile], self.form._replace(rows=1)))
-                self.op("tcolexpandmul", [tile, row], result := self.destination([tile], live=[row]))
             case "window":
                 result = self.windowed(tile)
-            case "update":
-                result = self.produce(self.destination([tile], in_place=False))
-                self.op("taxpy", [tile, self.scalar()], result)
             case _:
                 result = self.reshaped(tile)
-        return result
-
-    def normalise(self, tile: DrawnTile) -> DrawnTile:
-        scratch = self.destination([tile], in_place=False)
-        column = self.form._replace(cols=1, layout="blayout=col_major, slayout=none_box, fractal=512")
-        sums = self.temporary([tile, scratch], column)
-        self.op(self.pick("trowsum", "trowmax"), [tile, scratch], sums)
-        self.op("trowexpandmul", [tile, sums], result := self.destination([tile], live=[sums]))
         return result
 
     def windowed(self, tile: DrawnTile) -> DrawnTile:
@@ -235,8 +199,8 @@ class VectorGenerator(Generator):
         elif self.dynamic:
             return copy
         else:
-            name = self.out.define("flat", f"pto.treshape {copy.name} : {copy.type} -> {flat.type(False)}")
-            alias = copy._replace(name=name, type=flat.type(False))
+            name = self.out.define("flat", f"pto.treshape {copy.name} : {copy.type} -> {flat.type()}")
+            alias = copy._replace(name=name, type=flat.type())
         self.op("tmuls", [alias, self.scalar()], alias)
         return copy
 
@@ -246,7 +210,7 @@ class VectorGenerator(Generator):
             return self.work()
         self.prefetching(
             ring.slots,
-            lambda slot, block: self.load(ring.get(slot), self.form.rows, block),
+            lambda slot, block: self.load(ring.get(slot), block),
             lambda slot, block: self.stage(ring.get(slot), block),
         )
 
@@ -262,10 +226,10 @@ class VectorGenerator(Generator):
             self.op("texpands", [self.scalar()], tile := self.temporary())
         rows = self.valid_rows()
         if self.placed and self.chance(0.5):
-            self.load(allocate(self, self.form, tile.reach[0][0], True, rows), self.form.rows)
+            self.load(allocate(self, self.form, tile.reach[0][0], True, rows))
         else:
             self.reshape_valid(tile, rows)
-            self.load(tile._replace(rows=rows), self.form.rows)
+            self.load(tile._replace(rows=rows))
             self.reshape_valid(tile, self.form.rows)
         self.stage(tile)
 
@@ -287,67 +251,53 @@ class VectorGenerator(Generator):
         else:
             self.op("tmuls", [tile, (value, "f32")], tile := self.destination([tile]))
         if self.chance(0.6):
-            self.store(tile, self.form.rows)
+            self.store(tile)
 
     def through_element(self) -> None:
         tile = self.kept()
         operands = f"{tile.name}, {self.element_offset()} : {tile.type}, index"
         self.scale_by(self.out.define("x", f"pto.tgetval ins({operands}) outs : f32"))
 
-    def work_element(self) -> str:
-        return f"%work[{self.out.arith('muli', self.position(), self.form.rows * self.width)}]"
+    def work_offset(self) -> str:
+        return self.out.arith("muli", self.position(), self.form.rows * self.width)
 
     def through_scalar(self) -> None:
-        self.scale_by(self.out.define("x", f"pto.load_scalar {self.work_element()} : !pto.ptr<f32> -> f32"))
+        self.scale_by(self.out.define("x", f"pto.load_scalar %work[{self.work_offset()}] : !pto.ptr<f32> -> f32"))
 
     def scalar_store(self) -> None:
-        self.out.line(f"pto.store_scalar {self.scalar()[0]}, {self.work_element()} : !pto.ptr<f32>, f32")
+        self.out.line(f"pto.store_scalar {self.scalar()[0]}, %work[{self.work_offset()}] : !pto.ptr<f32>, f32")
 
-    def sequence(self) -> None:
-        """Integer ops that run on the scalar pipe, or end on it."""
-        row = self.form._replace(rows=1)
-        integers = self.temporary(form=row._replace(element="i32"))
-        three = (self.out.constant(3, "i32"), "i32")
-        if self.chance(0.4) and self.form.size >= _SEQUENCE_SCRATCH:
-            self.op("tci", [three, self.temporary([integers])], integers)
+    def poll(self) -> None:
+        """Load an element until another core has changed it, or a few times."""
+        out, tile = self.out, self.produce(self.temporary())
+        read = f"pto.tgetval ins({tile.name}, {out.index(0)} : {tile.type}, index) outs : f32"
+        first, tries, tried = out.define("first", read), out.name("tries"), out.name("tried")
+        with out.region(f"{out.name('r')} = scf.while ({tries} = {out.index(0)}) : (index) -> index {{", closes=False):
+            out.line(f"pto.barrier <PIPE_ALL>{PINNED}")
+            self.load(tile, out.index(0), PINNED)
+            same = out.define("p", f"arith.cmpf oeq, {out.define('now', read)}, {first} : f32")
+            out.line(f"scf.condition({out.arith('andi', same, out.compare('slt', tries, 3), 'i1')}) {tries} : index")
+        with out.region(f"}} do {{ ^bb0({tried}: index):"):
+            out.yield_([out.arith("addi", tried, 1)], ["index"])
+
+    # Calls and other cores
+
+    def call(self) -> None:
+        out = self.out
+        if self.chance(0.5):
+            self.functions[_PEEK] = None
+            address = out.define("address", "pto.ptrtoint %work : !pto.ptr<f32> -> i64")
+            self.scale_by(out.define("x", f"func.call @peek({address}, {self.work_offset()}) : (i64, index) -> f32"))
         else:
-            self.op("tci", [three], integers)
-        if self.chance(0.6):
-            self.op("tdivs", [integers, three], integers)
-        self.op("tcvt", [integers], floats := self.temporary([integers], row))
-        self.store(floats, self.form.rows)
+            tile = self.carriable()
+            self.functions[_SCALE.format(type=tile.type)] = None
+            out.line(f"func.call @scale({tile.name}, {self.scalar()[0]}) : ({tile.type}, f32) -> ()")
 
-    # Other cores
-
-    def signal(self) -> tuple[str, str]:
-        out, type = self.out, "!pto.partition_tensor_view<1x1xi32>"
-        zero, one, whole = out.index(0), out.index(1), "!pto.tensor_view<?x?xi32>"
-        extents = f"shape = [{one}, {one}], strides = [{one}, {one}]"
-        view = out.define("signals", f"pto.make_tensor_view %signal, {extents} : {whole}")
-        place = f"offsets = [{zero}, {zero}], sizes = [{one}, {one}]"
-        return out.define("signal", f"pto.partition_view {view}, {place} : {whole} -> {type}"), type
-
-    def notify(self) -> None:
-        (signal, type), one = self.signal(), self.out.constant(1, "i32")
-        self.out.line(f"pto.comm.tnotify({signal}, {one} : {type}, i32) {{notifyOp = #pto<notify_op atomic_add>}}")
-
-    def wait(self) -> None:
-        (signal, type), one = self.signal(), self.out.constant(1, "i32")
-        self.out.line(f"pto.comm.twait({signal}, {one} : {type}, i32) {{cmp = #pto<wait_cmp ge>}}")
-
-    def put(self) -> None:
-        tile = self.temporary()
-        target, type = self.window("out", self.form.rows, tile).split(" : ")
-        source, _ = self.window(self.pick("a", "work"), self.form.rows, tile).split(" : ")
-        operands = f"{target}, {source}, buf({tile.name}) : {type}, {type}, {tile.type}"
-        self.out.line(f"pto.comm.tput({operands}) {{atomicType = #pto<atomic_type atomic_none>}}")
-
-    def pop(self) -> None:
-        form = self.form
-        name = self.out.define("popped", f"pto.tpop_from_aic {{split = 0}} -> {form.type(False)}")
-        popped = DrawnTile(name, form.type(False), ((-2, -1),), name, form.rows, form.cols)
-        if self.chance(0.3):
-            self.store(popped, form.rows)
-        self.op("tmuls", [popped, self.scalar()], result := self.destination([popped], in_place=False))
-        self.out.line("pto.tfree_from_aic {split = 0}")
+    def through_fifo(self) -> None:
+        if not self.fifo.pops:
+            return self.fifo.push(self.compute(self.produce(self.temporary())))
+        with self.fifo.popped() as popped:
+            if self.chance(0.3):
+                self.store(popped)
+            self.op("tmuls", [popped, self.scalar()], result := self.destination([popped], in_place=False))
         self.stage(result)

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 Index = str | int
 """The name of an `index` value, or a constant."""
+PINNED = "  // pinned"
+"""Ends the lines whose ops must run as often as written, and in that order."""
 
 
 class Writer:
@@ -29,16 +31,19 @@ class Writer:
     def constant(self, value: int, type: str = "index") -> str:
         name = f"%c{value}" if type == "index" else f"%c{value}_{type}"
         name = name.replace("-", "n")
-        self._constants[name] = f"{value}.0 : {type}" if type.startswith("f") else f"{value} : {type}"
+        self._constants[name] = f"{value}.0 : {type}" if type.startswith(("f", "bf")) else f"{value} : {type}"
         return name
 
-    def index(self, value: Index) -> str:
-        return self.constant(value) if isinstance(value, int) else value
+    def index(self, value: Index, type: str = "index") -> str:
+        return self.constant(value, type) if isinstance(value, int) else value
 
-    def arith(self, op: str, left: Index, right: Index) -> str:
+    def arith(self, op: str, left: Index, right: Index, type: str = "index") -> str:
         if (op, right) in (("addi", 0), ("subi", 0), ("muli", 1), ("divsi", 1)):
-            return self.index(left)
-        return self.define("t", f"arith.{op} {self.index(left)}, {self.index(right)} : index")
+            return self.index(left, type)
+        return self.define("t", f"arith.{op} {self.index(left, type)}, {self.index(right, type)} : {type}")
+
+    def cast(self, value: str, source: str, target: str) -> str:
+        return value if source == target else self.define("t", f"arith.index_cast {value} : {source} to {target}")
 
     def affine(self, scale: int, value: Index, offset: Index) -> str:
         return self.arith("addi", self.arith("muli", value, scale), offset)
