@@ -18,8 +18,9 @@ from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ptopass.analysis.overlap import Pair
-from ptopass.analysis.program import SAME_TENSORS, Instruction, MemoryAccess
+from ptopass.analysis.program import Instruction, MemoryAccess
 from ptopass.dialects import pto
+from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.passes.editing import copy_of, producers
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass
 from ptopass.target import Space

@@ -24,9 +24,10 @@ from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.liveness import LIVE_IN, Span, declarations_behind
 from ptopass.analysis.memory_ssa import MemoryDefinition
 from ptopass.analysis.overlap import may_overlap
-from ptopass.analysis.program import SAME_TENSORS, Instruction, Loop, MemoryAccess
+from ptopass.analysis.program import Instruction, Loop, MemoryAccess
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Permit, TileType
+from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.passes.editing import common_block, copy_of, erase, is_unused
 from ptopass.passes.legalise import supply_scratch
 from ptopass.passes.memory.in_place import can_overwrite

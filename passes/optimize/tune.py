@@ -15,9 +15,10 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
-from ptopass.analysis.program import SAME_TENSORS, Program
+from ptopass.analysis.program import Program
 from ptopass.diagnostics import CompileError
 from ptopass.dialects import pto
+from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.passes.clean_up_tiles import CleanUpTiles
 from ptopass.passes.editing import copy_of
 from ptopass.passes.guard_aliases import GuardAliases

@@ -37,11 +37,9 @@ from ptopass.dialects.pto import (
     ops_in,
 )
 from ptopass.dialects.pto.effects import Effects
+from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.dialects.xdsl_internals import operands_of, ops_of, value_type
 from ptopass.target import Core, Space
-
-SAME_TENSORS = "pto.same_tensors"
-"""On an `scf.if` whose first arm is the kernel as written, for callers that pass one tensor twice."""
 
 
 class Node:

@@ -34,7 +34,7 @@ class Episode:
         """Its tiles lie from `base` on. `kept` is one of the kernel's, which lies below."""
         self.generator, self.shaping, self.out = generator, shaping, generator.out
         self.base = base + generator.pick(0, 0, 1024, 4096)
-        self.tops = dict.fromkeys(Space, self.base)
+        self.tops = dict.fromkeys(Space, self.base) | {Space.BIAS: 0, Space.SCALING: 0}
         self.filled = [kept] if kept else []
         self.results: list[DrawnTile] = []
         self.valid: list[Index] = [shaping.rows, shaping.cols]
@@ -43,7 +43,7 @@ class Episode:
 
     def play(self) -> None:
         generator = self.generator
-        with self.regions:
+        with generator.scope(), self.regions:
             if generator.may("dynamic shapes", 0.7):
                 for axis in generator.pick((0,), (0,), (1,), (0, 1)) if generator.core is Core.VECTOR else (0,):
                     self.valid[axis] = self.extent((self.shaping.rows, self.shaping.cols)[axis])
@@ -155,7 +155,7 @@ class Episode:
     def operand(self, variant: Variant, parameter: Parameter, earlier: list[Typed]) -> Typed:
         generator, form, role = self.generator, parameter.form, parameter.role
         if form is None:
-            return self.view(parameter) if ":" in parameter.spec else self.scalar(variant, parameter)
+            return self.view(variant, parameter) if ":" in parameter.spec else self.scalar(variant, parameter)
         shares = (
             role is Role.READ and len(earlier) == 1 and variant.parameters[0].role is role and generator.chance(0.2)
         )
@@ -168,10 +168,11 @@ class Episode:
         is_kept = role is Role.WRITE and (variant.sample.name == "tinsert" or generator.chance(0.3))
         return self.fill(tile) if role in (Role.READ, Role.UPDATE) or is_kept else tile
 
-    def view(self, parameter: Parameter) -> Typed:
+    def view(self, variant: Variant, parameter: Parameter) -> Typed:
         form = Form.of(parameter.spec.removeprefix("gm:"))
         tensor = self.generator.tensor(written=parameter.role is not Role.READ)
-        return self.generator.window(tensor, form, *self.shape_of(form))
+        rows, cols = self.shape_of(form)
+        return self.generator.window(tensor, form, rows, cols, dense=variant.sample.name in ("mgather", "mscatter"))
 
     def scalar(self, variant: Variant, parameter: Parameter) -> Typed:
         generator, (type, _, given) = self.generator, parameter.spec.partition("=")

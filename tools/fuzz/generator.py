@@ -376,7 +376,9 @@ class Generator(ABC):
 
     def is_free(self, flag: Flag) -> bool:
         source, sink, id = flag
-        is_librarys = id == 0 and (Pipe.S in flag[:2] or {source, sink} == {Pipe.MTE2, Pipe.MTE3})
+        is_librarys = id == 0 and (
+            "samples" in self.features or Pipe.S in flag[:2] or {source, sink} == {Pipe.MTE2, Pipe.MTE3}
+        )
         return not is_librarys and flag not in self.held
 
     def free_flag(self) -> list[Flag]:
@@ -436,7 +438,9 @@ class Generator(ABC):
         view = f"pto.make_tensor_view {pointer}, shape = [{shape}], strides = [{steps}]"
         return out.define(tensor, f"{view} : !pto.tensor_view<?x?x{element}>")
 
-    def window(self, tensor: str, form: Form, rows: Index, cols: Index, block: str | None = None) -> tuple[str, str]:
+    def window(
+        self, tensor: str, form: Form, rows: Index, cols: Index, block: str | None = None, dense: bool = False
+    ) -> tuple[str, str]:
         """A part of a tensor, which is cut into blocks as large as the form, and its type."""
         out, by_columns = self.out, form.layout in ("DN", "ZN")
         height = form.cols if by_columns else form.rows
@@ -445,8 +449,9 @@ class Generator(ABC):
         element, corner = self.element_of(tensor) if is_cast else form.element, (along, out.index(0))
         if by_columns:
             view, corner = self.own_view(tensor, element, (form.rows, _GM_ROWS), (1, form.rows)), corner[::-1]
-        elif element != self.element_of(tensor) or form.cols > self.width:
-            view = self.own_view(tensor, element, (_GM_ROWS, form.cols), (form.cols, 1))
+        elif dense or element != self.element_of(tensor) or form.cols > self.width:
+            pitch = cols if dense else form.cols
+            view = self.own_view(tensor, element, (_GM_ROWS, pitch), (pitch, 1))
         else:
             shifted = f"{tensor}, shifted"
             view = self.views[shifted if shifted in self.views and self.chance(0.4) else tensor]

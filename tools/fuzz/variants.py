@@ -59,7 +59,11 @@ class Variant(NamedTuple):
         """The numbers of the operands that may be the destination too, or None if the op does not take those types."""
         names = [f"%v{number}" for number in range(len(types))]
         arguments = ", ".join(f"{name}: {type}" for name, type in zip(names, types, strict=True))
-        return _probe(f"func.func private @k({arguments}) {{\n{self.text(names, types)}\nreturn\n}}", self.sample.arch)
+        lines = [f"%t{n} = pto.alloc_tile : {each.form.type()}" for n, each in enumerate(self.parameters) if each.form]
+        lines += ["%zero = arith.constant 0 : index"]
+        values = ["%zero" if type == "index" else name for name, type in zip(names, types, strict=True)]
+        body = "\n".join([*lines, self.text(values, types), "return"])
+        return _probe(f"func.func private @k({arguments}) {{\n{body}\n}}", self.sample.arch)
 
 
 @cache
