@@ -42,9 +42,10 @@ def report(seed: int, kind: str, args: argparse.Namespace) -> None:
     small = text if kind == INVALID else shrink(text, still_fails)
     path = args.out_dir / f"seed_{seed}.pto"
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(small)
-    failure = failure_of(small, seed, args)
-    print(f"seed {seed}: {kind}; shrunk to {path}\n{failure and failure.text}\n", flush=True)
+    failure, (flags, rest) = failure_of(small, seed, args), small.split("\n", 1)
+    assert failure is not None
+    path.write_text(f"{flags}{' -O2' * (args.optimize >= 2)}\n// wrong: {failure.summary}\n{rest}")
+    print(f"seed {seed}: {kind}; shrunk to {path}\n{failure.text}\n", flush=True)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -77,7 +78,7 @@ def main() -> int:
                 if failures[failure.kind] <= args.shrink:
                     report(seed, failure.kind, args)
                 else:
-                    print(f"seed {seed}: {failure.kind}: {failure.text.splitlines()[0]}", flush=True)
+                    print(f"seed {seed}: {failure.summary}", flush=True)
     kinds = "".join(f", {count} {kind}" for kind, count in failures.most_common())
     print(f"{len(seeds)} kernels in {time.monotonic() - start:.0f} s, {failures.total()} failed{kinds}")
     return int(bool(failures))

@@ -55,6 +55,11 @@ class Failure(NamedTuple):
     kind: str
     text: str
 
+    @property
+    def summary(self) -> str:
+        line = self.text.splitlines()[-1 if self.text.startswith("Traceback") else 0]
+        return f"{self.kind}: {line.rpartition('error: ')[2].removeprefix(f'{self.kind}: ')}"
+
 
 def options_for(text: str, optimize: int = 0) -> Options:
     return Options(level=3 if "level3" in text.partition("\n")[0] else 2, sync=Sync.INSERT, optimize=optimize)

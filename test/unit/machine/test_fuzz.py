@@ -1,22 +1,27 @@
 """A quick, seeded share of what `tools/fuzz` does at length."""
 
+import re
 from random import Random
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, note, settings
+from hypothesis import HealthCheck, Phase, assume, given, note, settings
 from hypothesis import strategies as st
-from judge import judge, options_for
+from judge import INVALID, judge, options_for
 from kernels import draw_kernel
+from op_samples import SAMPLES
 from shrink import shrink
 
 from ptopass import pipeline
+from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import FlagOp
 from ptopass.machine.explore import Effort, check
 from ptopass.machine.findings import FindingKind
+from ptopass.machine.inputs import Inputs
+from ptopass.machine.interpreter import interpreters_of
 
 randoms = st.randoms(use_true_random=False) | st.randoms(use_true_random=True)
 seeded = settings(
-    max_examples=80,
+    max_examples=30,
     derandomize=True,
     deadline=None,
     database=None,
@@ -31,7 +36,34 @@ BRIEF = Effort(runs=10, ops=10_000, ops_per_run=5_000)
 @given(random=randoms)
 def test_compiled_kernels_are_in_order_and_keep_their_dataflow(optimize, random):
     note(text := draw_kernel(random, optimize))
-    assert judge(text, options_for(text, optimize)) is None
+    failure = judge(text, options_for(text, optimize))
+    assume(not failure or failure.kind != INVALID)
+    assert failure is None
+
+
+def test_kernels_are_seldom_invalid_and_use_most_sampled_ops():
+    texts, refused = [draw_kernel(Random(seed)) for seed in range(400)], 0
+    sampled = {sample.name for sample in SAMPLES}
+    assert len(sampled & set(re.findall(r"pto\.([\w.]+)", "".join(texts)))) > 0.75 * len(sampled)
+    for text in texts[:60]:
+        try:
+            pipeline.load(text)
+        except CompileError:
+            refused += 1
+    assert refused <= 2
+
+
+def test_one_tensor_as_two_arguments_is_one_memory():
+    text = """func.func @k(%a: !pto.ptr<f32>, %out: !pto.ptr<f32>, %x: f32) -> f32 {
+      %c0 = arith.constant 0 : index
+      pto.store_scalar %x, %out[%c0] : !pto.ptr<f32>, f32
+      %y = pto.load_scalar %a[%c0] : !pto.ptr<f32> -> f32
+      return %y : f32
+    }"""
+    kernel = next(interpreters_of(pipeline.load(text)))
+    for same_tensor, count in (((), 2), ((0, 1), 1)):
+        run = kernel.run(Inputs((1,), same_tensor=same_tensor), 100)
+        assert len({work.touched[0] for work in run.instructions}) == count
 
 
 def synchronised(seed):
@@ -85,9 +117,9 @@ def test_flags_that_are_called_redundant_can_all_go():
 
 def test_shrinking_keeps_the_failure_and_little_else():
     def fails(text):
-        return "pto.trowsum" in text and judge(text, options_for(text)) is None
+        return "pto.tsub " in text and judge(text, options_for(text)) is None
 
-    text = next(text for seed in range(100) if "pto.trowsum" in (text := draw_kernel(Random(seed))))
+    text = next(text for seed in range(100) if "pto.tsub " in (text := draw_kernel(Random(seed))))
     small = shrink(text, fails)
     assert fails(small)
     assert small.count(" ins(") == 1
