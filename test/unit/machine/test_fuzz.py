@@ -1,11 +1,10 @@
 """A quick, seeded share of what `tools/fuzz` does at length."""
 
 import re
+from itertools import product
 from random import Random
 
 import pytest
-from hypothesis import HealthCheck, Phase, assume, given, note, settings
-from hypothesis import strategies as st
 from judge import INVALID, judge, options_for
 from kernels import draw_kernel
 from op_samples import SAMPLES
@@ -19,26 +18,15 @@ from ptopass.machine.findings import FindingKind
 from ptopass.machine.inputs import Inputs
 from ptopass.machine.interpreter import interpreters_of
 
-randoms = st.randoms(use_true_random=False) | st.randoms(use_true_random=True)
-seeded = settings(
-    max_examples=30,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    phases=(Phase.generate, Phase.shrink),
-    suppress_health_check=list(HealthCheck),
-)
 BRIEF = Effort(runs=10, ops=10_000, ops_per_run=5_000)
 
 
-@pytest.mark.parametrize("optimize", [0, 2])
-@seeded
-@given(random=randoms)
-def test_compiled_kernels_are_in_order_and_keep_their_dataflow(optimize, random):
-    note(text := draw_kernel(random, optimize))
-    failure = judge(text, options_for(text, optimize))
-    assume(not failure or failure.kind != INVALID)
-    assert failure is None
+@pytest.mark.parametrize(("optimize", "seed"), [*product([0], range(60)), *product([2], range(200, 230))])
+def test_compiled_kernels_are_in_order_and_keep_their_dataflow(optimize, seed):
+    """`python tools/fuzz SEED` shrinks a failure."""
+    text = draw_kernel(Random(seed), optimize)
+    failure = judge(text, options_for(text, optimize), rereads=seed % 5 == 0)
+    assert failure is None or failure.kind == INVALID
 
 
 def test_kernels_are_seldom_invalid_and_use_most_sampled_ops():
