@@ -375,11 +375,13 @@ class Generator(ABC):
     # Hand-written flags
 
     def is_free(self, flag: Flag) -> bool:
+        """pto-isa takes the lowest ids of some directions for itself."""
         source, sink, id = flag
-        is_librarys = id == 0 and (
-            "samples" in self.features or Pipe.S in flag[:2] or {source, sink} == {Pipe.MTE2, Pipe.MTE3}
-        )
-        return not is_librarys and flag not in self.held
+        if {source, sink} == {Pipe.MTE2, Pipe.MTE3}:
+            taken = 2
+        else:
+            taken = int("samples" in self.features or Pipe.S in (source, sink))
+        return id >= taken and flag not in self.held
 
     def free_flag(self) -> list[Flag]:
         flag = (*self.pick(*self.directions), self.pick(0, 1, 2, 7))
