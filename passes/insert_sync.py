@@ -15,6 +15,7 @@ from ptopass.passes.sync.caches import finish, flush_caches
 from ptopass.passes.sync.materialise import Materialiser
 from ptopass.passes.sync.planning import plan_sync
 from ptopass.passes.sync.reasons import Reason
+from ptopass.passes.sync.runtime_checks import insert_runtime_checks
 from ptopass.target import EVENT_IDS
 
 __all__ = ["InsertSync", "Reason", "synchronise"]
@@ -45,8 +46,8 @@ def synchronise(module: ModuleOp, options: InsertSync) -> list[Reason]:
             continue
         for core in cores_of(function):
             program = Program(function, core)
-            footprints = program.footprints
-            ssa = Dependences(program, Purpose.SYNC)
-            plan = plan_sync(ssa, options.event_ids, options.chain_barriers)
-            reasons += Materialiser(plan, footprints, options.mutexes).run() + flush_caches(ssa) + finish(program)
+            dependences = Dependences(program, Purpose.SYNC)
+            plan = plan_sync(dependences, options.event_ids, options.chain_barriers)
+            reasons += insert_runtime_checks(plan) + Materialiser(plan, options.mutexes).run()
+            reasons += flush_caches(dependences) + finish(program)
     return reasons

@@ -36,7 +36,6 @@ def _dependence(dependence: Dependence, numbers: dict[Instruction, int]) -> str:
     text = _definition(dependence.source, numbers)
     if dependence.loop:
         text = f"loop_phi({text}) distance {dependence.distance.trips}"
-    text += f" from trip {dependence.first_iteration}" * bool(dependence.first_iteration)
     return f"{dependence.kind} {text}" + " if clamped" * dependence.only_if_clamped
 
 

@@ -112,5 +112,5 @@ class _Rehearsal:
             [gain if own and pipe else own for pipe, own in enumerate(gains)], (timer.traffic - traffic) * skipped
         )
         for channel, flags in self._flags.items():
-            if flags and loop.inner.holds(channel.home):
+            if flags and loop.inner.holds(channel.scope):
                 self._flags[channel] = deque(time + gain for time in flags)

@@ -1,1 +1,4 @@
-"""The parts of `insert-sync`: needs -> selection -> ids (with relief) -> materialise."""
+"""The parts of `insert-sync`, which docs/sync.md describes. `planning` runs them:
+
+canonical -> reduction (asks happens_before, calls placement) -> ids (calls pressure) -> materialise
+"""

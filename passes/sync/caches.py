@@ -24,12 +24,12 @@ def keep_coherent(function: func.FuncOp) -> list[Reason]:
     return reasons
 
 
-def flush_caches(ssa: Dependences) -> list[Reason]:
+def flush_caches(dependences: Dependences) -> list[Reason]:
     """Drops the line before a scalar access that follows a DMA write, and writes it back after a scalar store."""
     flushes: dict[tuple[Instruction, bool], Instruction] = {}
     seen = set()
-    for instruction in ssa.program.instructions:
-        for source, sink, *_ in ssa.of(instruction):
+    for instruction in dependences.program.instructions:
+        for source, sink, *_ in dependences.of(instruction):
             if sink.space is not Space.GM or not source.writes:
                 continue
             if Route.DIRECT in source.route and Route.CACHED in route_of(sink):
@@ -44,7 +44,9 @@ def flush_caches(ssa: Dependences) -> list[Reason]:
             verb = "writes the scalar store back for" if after else "drops a cached line that is stale after"
             reasons.append(Reason(ops[-1], f"{verb} {mention(other.op)}"))
             insert_for(
-                ssa.program, ops, InsertPoint.after(instruction.op) if after else InsertPoint.before(instruction.op)
+                dependences.program,
+                ops,
+                InsertPoint.after(instruction.op) if after else InsertPoint.before(instruction.op),
             )
     return reasons
 

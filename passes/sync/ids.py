@@ -1,7 +1,14 @@
-"""Gives channels their event ids.
+"""Gives channels their event ids, as a register allocator colours live ranges.
 
-A flag is one bit, and a pipe may run far ahead of another. So an id is used again only where the setting pipe is known
-to have heard of the last wait on it, not merely where that wait stands earlier in the text.
+A flag is one bit, and a pipe may run far ahead of another. So an id is set again only where the last wait on it
+happens before that set, and not merely where the wait stands earlier in the text.
+
+    set, wait MTE2->V    a: id 0
+    set, wait MTE2->V    b: id 1, since MTE2 may get here before V has taken a
+    set, wait V->MTE2    V has taken a and b, so this acknowledges them
+    set, wait MTE2->V    c: id 0 again
+
+In a loop the same holds between a channel and its own later iterations, so it goes through a ring of several ids.
 """
 
 from __future__ import annotations
@@ -9,126 +16,107 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ptopass.analysis.footprints import Footprints
-from ptopass.analysis.program import Body, Loop, Node
-from ptopass.passes.sync.bits import trimmed, without
+from ptopass.analysis.program import Loop, Node
+from ptopass.passes.sync.canonical import CanonicalDependence, DependenceTable
+from ptopass.passes.sync.events import Events, trimmed, without
 from ptopass.passes.sync.flags import Channel, Direction, Plan, Set, Wait
-from ptopass.passes.sync.knowledge import Events, Walker
-from ptopass.passes.sync.needs import Need, Needs
+from ptopass.passes.sync.happens_before import HappensBefore
 
-REUSED_ID = "the event id is used again, so the last wait on it must have passed"
+_REUSED_ID = "the event id is used again, so the last wait on it must have passed"
 
 
-class Reuse(Walker):
-    """Finds, at each set, the waits that its pipe has not heard of."""
+class IdInterference(HappensBefore):
+    """Sizes the rings, and finds the channels that cannot share an id. Its events are the waits."""
 
-    def __init__(self, plan: Plan, footprints: Footprints) -> None:
-        super().__init__(plan, footprints, Events())
-        self.closed: dict[Channel, int] = {}
-        """The number of the wait, or the drain, that frees a channel's ids."""
-        self.awaited: dict[Channel, int] = {}
-        """The number of the wait in its home."""
-        self._unheard: dict[Channel, tuple[int, int]] = dict.fromkeys(plan.channels, (0, 0))
-        """As bits and their shift."""
-        self.acknowledgements: Needs = {}
-        self._early: set[Channel] = set()
-        self._opened: defaultdict[Direction, int] = defaultdict(int)
-        homed: dict[Body, list[tuple[Channel, list[Wait]]]] = {}
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan, Events(plan.program.body, lambda n: (n.channel.sink,) if type(n) is Wait else ()))
+        self.acknowledgements: DependenceTable = {}
+        """Sets that must yet be ordered after waits, by a flag in the other direction."""
+        self.frees = {
+            channel: self.events.of(channel.last_waits, channel.sink) for channel in plan.channels if channel.members
+        }
+        """The waits that free each channel's ids."""
+        self._pending = dict.fromkeys(plan.channels, (0, 0))
+        self._live: defaultdict[Direction, int] = defaultdict(int)
+        self._overtaking: set[Channel] = set()
+        """Those whose set, on this iteration, may overtake their wait of the studied one."""
+        self.watched = {node for each in plan.channels for node in (*each.sets, *each.first_sets)}
         in_loop: dict[Loop | None, list[Channel]] = {}
         for channel in plan.channels:
-            homed.setdefault(channel.home, []).append((channel, channel.waits))
-            in_loop.setdefault(channel.home.loop, []).append(channel)
-            if channel.drain:
-                homed.setdefault(channel.drain.body, []).append((channel, [channel.drain]))
-        self._number(plan.program.body, homed)
-        for level in [*plan.program.loops, None]:
-            if self.events.inside(level.inner if level else plan.program.body):
-                self._study(level, in_loop.get(level, []))
+            in_loop.setdefault(channel.scope.loop, []).append(channel)
+        for loop in [*plan.program.loops, None]:
+            if self.events.inside(loop.inner if loop else plan.program.body):
+                self.study(loop)
+                self._live.clear()
+                self.walk_iteration()
+                if loop:
+                    self._size_rings(loop, in_loop.get(loop, []))
 
-    def _number(self, body: Body, homed: dict[Body, list[tuple[Channel, list[Wait]]]]) -> None:
-        events, first = self.events, len(self.events.nodes)
-        for channel, waits in homed.get(body, ()):
-            event = len(events.nodes)
-            events.nodes.append(waits)
-            events.on_pipe[channel.sink] |= 1 << event
-            events.passed.update(dict.fromkeys(waits, event))
-            if waits is channel.waits:
-                self.awaited[channel] = event
-            if waits[0] is channel.closers[0]:
-                self.closed[channel] = event
-        for node in body.nodes:
-            for inner in node.bodies:
-                self._number(inner, homed)
-        events.ranges[body] = (first, len(events.nodes))
+    def pending_at(self, channel: Channel) -> int:
+        """The waits of its direction that may be yet to come when the channel takes its ids."""
+        bits, shift = self._pending[channel]
+        return bits << shift
 
-    def _study(self, level: Loop | None, own: list[Channel]) -> None:
-        """Sizes the rings of the loop's own channels: each id must be free again when its turn comes."""
-        self.begin(level)
-        self._opened.clear()
-        self.run_trip()
-        if level is None:
-            return
-        limit = self.plan.limits.rings[level]
-        runs_once = not level.body.depth
-        while True:
-            for channel in own:
-                channel.ring = channel.distance + self.trip
-            own = [
-                channel
-                for channel in own
-                if not channel.ring
-                or (channel in self._early and not (runs_once and self.trip >= level.max_trip_count))
-            ]
-            full = [channel for channel in own if channel.ring >= (channel.distance if channel.conditional else limit)]
-            for channel in full:
-                self._acknowledge(channel, level, limit)
-            own = [channel for channel in own if channel not in full]
-            if self.trip and not own:
-                return
-            self._early.clear()
-            self.run_trip()
+    def interfere(self, a: Channel, b: Channel) -> bool:
+        return bool(self.pending_at(a) & self.frees[b] or self.pending_at(b) & self.frees[a])
 
-    def _acknowledge(self, channel: Channel, loop: Loop, limit: int) -> None:
-        """Nothing tells the setting pipe of the wait, so a flag in the other direction must."""
-        waits_first = channel.distance and max(w.order for w in channel.waits) < min(s.order for s in channel.sets)
-        lag = 0 if waits_first else max(1, min(limit, self._usual_ring(loop)) - channel.distance)
-        channel.ring = channel.distance + lag
-        need = Need(
-            1, channel.source, REUSED_ID, loop if lag else None, lag, not channel.loop, shift=self.awaited[channel]
+    def acknowledge(self, waits: list[Wait], sets: list[Set], loop: Loop | None, distance: int) -> None:
+        """Asks that the waits happen before the sets of that many iterations later."""
+        channel, by_slot = waits[0].channel, waits[0].channel is sets[0].channel and not waits[0].channel.loop
+        events = trimmed(self.events.of(waits, channel.sink))
+        key = CanonicalDependence(
+            channel.sink, channel.source, channel, events, loop if distance else None, distance, by_slot
         )
-        for node in channel.sets:
-            self.acknowledgements.setdefault(node, []).append(need)
-
-    def _usual_ring(self, loop: Loop) -> int:
-        return max([2, *(channel.distance for channel in self.plan.channels if channel.loop is loop)])
+        self.acknowledgements.setdefault(key, {}).update(dict.fromkeys(sets, _REUSED_ID))
 
     def visit(self, node: Node) -> None:
-        if not isinstance(node, Set):
-            return
+        assert isinstance(node, Set)
         channel = node.channel
-        known = self.known[channel.source]
-        if node is not channel.seed and self.level is channel.home.loop and not known >> self.awaited[channel] & 1:
-            self._early.add(channel)
-        if (node is channel.seed or not channel.loop) and self.trip <= 1:
-            opened = self._opened[channel.direction]
-            if unheard := self.unheard(channel) | without(opened, known):
-                self._unheard[channel] = trimmed(unheard)
-            if not self.trip:
-                self._opened[channel.direction] = opened | 1 << self.closed[channel]
+        finished = self.finished[channel.source]
+        if (
+            self.loop
+            and self.loop is channel.scope.loop
+            and without(self.events.of(channel.waits, channel.sink), finished)
+        ):
+            self._overtaking.add(channel)
+        if (node is channel.seed or not channel.loop) and self.iteration <= 1:
+            if pending := without(self._live[channel.direction], finished):
+                self._pending[channel] = trimmed(pending | self.pending_at(channel))
+            if not self.iteration:
+                self._live[channel.direction] |= self.frees[channel]
 
-    def unheard(self, channel: Channel) -> int:
-        bits, shift = self._unheard[channel]
-        return bits << shift
+    def _size_rings(self, loop: Loop, channels: list[Channel]) -> None:
+        """Walks on until each id is free again when its turn comes, or the ring can grow no more."""
+        most = self.plan.budget.rings[loop]
+        usual = min(most, max([2, *(channel.distance for channel in channels)]))
+        while True:
+            ended = not loop.body.depth and self.iteration >= loop.max_trip_count
+            growing = []
+            for channel in channels:
+                channel.ring = channel.distance + self.iteration
+                if channel.ring and (ended or channel not in self._overtaking):
+                    continue
+                if channel.ring < (channel.distance if channel.conditional else most):
+                    growing.append(channel)
+                    continue
+                lag = 0 if channel.waits[-1].order < channel.sets[0].order else max(1, usual - channel.distance)
+                channel.ring = channel.distance + lag
+                self.acknowledge(channel.waits, channel.sets, loop, lag)
+            channels = growing
+            self._overtaking.clear()
+            if self.iteration and not channels:
+                return
+            self.walk_iteration()
 
 
 class Colouring:
     """The ids of one direction, low ones first."""
 
-    def __init__(self, reuse: Reuse, direction: Direction) -> None:
-        self.reuse, self.free = reuse, reuse.plan.limits.free_ids[direction]
+    def __init__(self, interference: IdInterference, direction: Direction) -> None:
+        self._interference, self.free = interference, interference.plan.budget.free_ids[direction]
         self.users: dict[int, list[Channel]] = {id: [] for id in self.free}
-        self._closed = dict.fromkeys(self.free, 0)
-        self._unheard = dict.fromkeys(self.free, 0)
+        self._frees = dict.fromkeys(self.free, 0)
+        self._pending = dict.fromkeys(self.free, 0)
 
     def ranges(self, channel: Channel) -> Iterator[range]:
         """The ids that it had before come first, so that what was done to free them is not lost."""
@@ -138,9 +126,9 @@ class Colouring:
                 yield ids
 
     def colour(self, channel: Channel) -> bool:
-        closed, unheard = 1 << self.reuse.closed[channel], self.reuse.unheard(channel)
+        frees, pending = self._interference.frees[channel], self._interference.pending_at(channel)
         for ids in self.ranges(channel):
-            if not any(self._closed[id] & unheard or self._unheard[id] & closed for id in ids):
+            if not any(self._frees[id] & pending or self._pending[id] & frees for id in ids):
                 self.assign(channel, ids)
                 return True
         return False
@@ -150,9 +138,5 @@ class Colouring:
             member.first_id = ids.start
         for id in ids:
             self.users[id].append(channel)
-            self._closed[id] |= 1 << self.reuse.closed[channel]
-            self._unheard[id] |= self.reuse.unheard(channel)
-
-    def clash(self, a: Channel, b: Channel) -> bool:
-        closed, unheard = self.reuse.closed, self.reuse.unheard
-        return bool((unheard(b) >> closed[a] | unheard(a) >> closed[b]) & 1)
+            self._frees[id] |= self._interference.frees[channel]
+            self._pending[id] |= self._interference.pending_at(channel)

@@ -4,77 +4,50 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xdsl.dialects import arith, scf
+from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.program import Body, Branch, Node, Program
 from ptopass.dialects import pto
 from ptopass.passes.counters import Counters
-from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, Sync, Wait
+from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, SyncNode, Wait
 from ptopass.passes.sync.mutexes import assign_mutexes
-from ptopass.passes.sync.reasons import Reason, Reasons
-from ptopass.passes.sync.scatters import RowBits, only_if, row_store
-from ptopass.target import Core, Pipe
+from ptopass.passes.sync.reasons import Reason, reason_for
+from ptopass.target import Core
 
 
 class Materialiser:
-    def __init__(self, plan: Plan, footprints: Footprints, mutexes: bool = False) -> None:
+    def __init__(self, plan: Plan, mutexes: bool = False) -> None:
         self.plan, self.program = plan, plan.program
-        self.counters = Counters(self.program, footprints)
+        self.counters = Counters(self.program, self.program.footprints)
         self.reasons: list[Reason] = []
-        self._mutexes = assign_mutexes(plan, footprints) if mutexes else {}
-        self._row_stores = {instruction: row_store(instruction, footprints) for instruction in plan.row_checks}
-        self._explain = Reasons(plan)
+        self._mutexes = assign_mutexes(plan) if mutexes else {}
 
     def run(self) -> list[Reason]:
         for channel in self.plan.channels:
-            if channel.ring > 1 and channel.home.loop:
+            if channel.ring > 1 and channel.scope.loop:
                 self.counters.require(
-                    channel.home.loop, channel.ring, total=bool(channel.loop) and channel.ring > channel.distance
+                    channel.scope.loop, channel.ring, total=bool(channel.loop) and channel.ring > channel.distance
                 )
         self.counters.create()
         for body in self.plan.bodies():
             self._body(body)
-        for (instruction, after), (offsets, pipe, cause) in self.plan.clamp_guards.items():
-            barrier = pto.BarrierOp(pipe)
-            self.reasons.append(self._explain.of_clamp(barrier, cause))
-            insert_for(self.program, self._if_any_negative(list(offsets), barrier), _beside(instruction.op, after))
-        self._check_rows()
         return self.reasons
-
-    def _check_rows(self) -> None:
-        stores, constant = (
-            {instruction: store for instruction, store in self._row_stores.items() if store},
-            self.counters.constant,
-        )
-        words = {columns: index for index, columns in enumerate(dict.fromkeys(s.columns for s in stores.values()))}
-        if not words:
-            return
-        rows = RowBits(len(words), constant)
-        first = next(op for op in self.program.function.body.ops if not isinstance(op, arith.ConstantOp))
-        Rewriter.insert_op([rows.declaration, *rows.clear()], InsertPoint.before(first))
-        for instruction, store in stores.items():
-            barrier = pto.BarrierOp(Pipe.MTE3)
-            self.reasons.append(self._explain.of_row_check(barrier, self.plan.row_checks[instruction]))
-            Rewriter.insert_op(
-                rows.check(words[store.columns], store.window.offsets[0], barrier), InsertPoint.before(instruction.op)
-            )
 
     def _body(self, body: Body) -> None:
         """A set follows its source at once, and a wait stands right before its sink."""
         previous: Node | None = None
-        run: list[Sync] = []
+        run: list[SyncNode] = []
         for node in body.nodes[1:]:
-            if isinstance(node, Sync):
+            if isinstance(node, SyncNode):
                 run.append(node)
                 continue
             if run:
                 self._gap(body, previous, run, node)
             previous, run = node, []
 
-    def _gap(self, body: Body, previous: Node | None, run: list[Sync], following: Node) -> None:
+    def _gap(self, body: Body, previous: Node | None, run: list[SyncNode], following: Node) -> None:
         if isinstance(previous, Branch) and isinstance(previous.op, scf.ConditionOp):
             for arm in previous.bodies:
                 arm.nodes[-1:-1] = run
@@ -110,10 +83,10 @@ class Materialiser:
         assert body.block.last_op is not None
         return InsertPoint.before(body.block.last_op)
 
-    def _ops(self, node: Sync) -> Iterator[Operation]:
+    def _ops(self, node: SyncNode) -> Iterator[Operation]:
         for op in self._barrier(node) if isinstance(node, Barrier) else self._flags(node):
             if isinstance(op, pto.PtoOp):
-                self.reasons.append(reason := self._explain.of(op, node))
+                self.reasons.append(reason := reason_for(op, node, self.program.core))
                 if reason.orders:
                     op.location = reason.orders[0][not isinstance(node, Set)].location
             yield op
@@ -123,15 +96,15 @@ class Materialiser:
             yield pto.BarrierOp(barrier.pipe)
             return
         for direction in ((barrier.pipe, barrier.other), (barrier.other, barrier.pipe)):
-            id = self.plan.limits.free_ids[direction][0]
+            id = self.plan.budget.free_ids[direction][0]
             yield from (pto.SetFlagOp(*direction, id), pto.WaitFlagOp(*direction, id))
 
-    def _flags(self, node: Sync) -> Iterator[Operation]:
+    def _flags(self, node: SyncNode) -> Iterator[Operation]:
         assert isinstance(node, Set | Wait)
         channel, sets = node.channel, isinstance(node, Set)
-        first, loop = channel.first_id + self._mutexes.get(channel.direction, 0), channel.home.loop
+        first, loop = channel.first_id + self._mutexes.get(channel.direction, 0), channel.scope.loop
         ids: list[int | SSAValue]
-        if node is channel.seed or (node is channel.drain and channel.rests):
+        if node is channel.seed or (node is channel.drain and channel.ring == channel.distance):
             ids = list(range(first, first + max(member.distance for member in channel.members)))
         elif node is channel.drain:
             assert loop is not None
@@ -150,14 +123,6 @@ class Materialiser:
             else:
                 yield from (pto.GetBufDynOp(pipe, id), pto.RlsBufDynOp(pipe, id))
 
-    def _if_any_negative(self, offsets: list[SSAValue], barrier: Operation) -> list[Operation]:
-        ops: list[Operation] = []
-        for offset in offsets:
-            previous = ops[-1:]
-            ops.append(arith.CmpiOp(offset, self.counters.constant(0, offset.type), "slt"))
-            ops += [arith.OrIOp(other, ops[-1]) for other in previous]
-        return [*ops, only_if(ops[-1], barrier)]
-
 
 def insert_for(program: Program, ops: list[Operation], where: InsertPoint) -> None:
     """In code that both kinds of core run, the ops go in a section for the program's own."""
@@ -171,7 +136,3 @@ def _flag(channel: Channel, sets: bool, id: int | SSAValue) -> Operation:
     if isinstance(id, int):
         return (pto.SetFlagOp if sets else pto.WaitFlagOp)(channel.source, channel.sink, id)
     return (pto.SetFlagDynOp if sets else pto.WaitFlagDynOp)(channel.source, channel.sink, id)
-
-
-def _beside(op: Operation, after: bool) -> InsertPoint:
-    return InsertPoint.after(op) if after else InsertPoint.before(op)

@@ -6,7 +6,6 @@ release of its id, which follows that pipe's earlier work. No mutex is held acro
 
 from itertools import pairwise
 
-from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.program import Instruction
 from ptopass.dialects import pto
 from ptopass.passes.sync.flags import Direction, Plan
@@ -15,9 +14,9 @@ from ptopass.target import Pipe
 MUTEXES = 32
 
 
-def assign_mutexes(plan: Plan, footprints: Footprints) -> dict[Direction, int]:
+def assign_mutexes(plan: Plan) -> dict[Direction, int]:
     """For each direction, what to add to its event ids. Those with S, and those that find no room, keep flags."""
-    taken = {-1, MUTEXES}
+    taken, footprints = {-1, MUTEXES}, plan.program.footprints
     for node in plan.program.body.walk():
         if isinstance(node, Instruction) and isinstance(node.op, pto.MutexOp):
             id = node.op.id

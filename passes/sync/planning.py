@@ -1,4 +1,4 @@
-"""Plans one core's sync: selects, colours, and tries again with less until the ids suffice."""
+"""Plans one core's sync: reduces the dependences, colours the flags, and tries again until the event ids suffice."""
 
 from __future__ import annotations
 
@@ -9,64 +9,69 @@ from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.linear import tabulate
 from ptopass.analysis.program import Instruction, Program
 from ptopass.dialects import pto
-from ptopass.passes.sync.flags import Direction, Limits, Plan
-from ptopass.passes.sync.ids import Reuse
-from ptopass.passes.sync.needs import StepNeeds
-from ptopass.passes.sync.relief import Relief
-from ptopass.passes.sync.selection import Selection
-from ptopass.passes.sync.tidy import lift_from_arms
+from ptopass.passes.sync.canonical import Canonicaliser
+from ptopass.passes.sync.flags import Channel, Direction, IdBudget, Plan
+from ptopass.passes.sync.ids import IdInterference
+from ptopass.passes.sync.pressure import IdPressure
+from ptopass.passes.sync.reduction import Reduction
 from ptopass.target import EVENT_IDS, PIPES, Pipe, has_flag
 
 _MAX_ROUNDS = 16
 
 
-def plan_sync(ssa: Dependences, event_ids: int = EVENT_IDS, chain_barriers: bool = True) -> Plan:
-    program, footprints = ssa.program, ssa.program.footprints
-    instructions = StepNeeds(program, ssa, chain_barriers)
-    limits = Limits(
-        _free_ids(program, footprints, event_ids), {loop: event_ids if loop.countable else 1 for loop in program.loops}
-    )
+def plan_sync(dependences: Dependences, event_ids: int = EVENT_IDS, strict_vector_barriers: bool = True) -> Plan:
+    program = dependences.program
+    canonical = Canonicaliser(dependences, strict_vector_barriers)
+    rings = {loop: event_ids if loop.countable else 1 for loop in program.loops}
+    budget = IdBudget(_free_ids(program, event_ids), rings)
     while True:
-        plan = Plan(program, limits)
-        if instructions.needs:
-            Selection(plan, footprints, instructions.events, instructions.needs).run()
-        if not plan.channels or _allocate(plan, footprints):
+        plan = Plan(program, budget)
+        Reduction(plan, canonical.events, canonical.table).run()
+        if not plan.channels or _allocate_ids(plan):
             return plan
 
 
-def _allocate(plan: Plan, footprints: Footprints) -> bool:
-    """False if the limits had to be tightened, so that selection must start again."""
-    limits = plan.limits
+def _allocate_ids(plan: Plan) -> bool:
+    """False if the budget had to be cut, so that planning must start again."""
+    budget, rings = plan.budget, dict(plan.budget.rings)
     for _ in range(_MAX_ROUNDS):
-        lift_from_arms(plan)
         plan.program.renumber()
-        reuse = Reuse(plan, footprints)
-        troubled = {node.channel.direction for node in reuse.acknowledgements}  # type: ignore[attr-defined]
-        if not troubled:
-            relief = Relief(plan, reuse)
-            troubled = relief.crowded
-            if not troubled:
+        interference = IdInterference(plan)
+        crowded = {(each.sink_pipe, each.source_pipe) for each in interference.acknowledgements}
+        if not crowded:
+            eased = _colour(interference)
+            if not (crowded := set(eased)):
                 return True
-            if shorter := {loop: ring for loop, ring in relief.shorter.items() if ring < limits.rings[loop]}:
-                limits.rings.update(shorter)
+            if budget.rings != rings:
                 return False
-            if relief.stuck and not relief.changed:
-                troubled = relief.stuck
+            if not any(eased.values()):
                 break
-        if reuse.acknowledgements:
-            Selection(plan, footprints, reuse.events, reuse.acknowledgements).run()
-    limits.meetings.update(map(frozenset, troubled))
+        Reduction(plan, interference.events, interference.acknowledgements).run()
+    budget.rendezvous.update(map(frozenset, crowded & budget.outside_arms))
+    budget.outside_arms.update(crowded, (each[::-1] for each in crowded))
     return False
 
 
-def _free_ids(program: Program, footprints: Footprints, event_ids: int) -> dict[Direction, list[int]]:
+def _colour(interference: IdInterference) -> dict[Direction, bool]:
+    """Colours every direction, and says of each whose channels did not fit whether the pressure could be eased."""
+    plan = interference.plan
+    by_direction: dict[Direction, list[Channel]] = {}
+    for channel in plan.channels:
+        by_direction.setdefault(channel.direction, []).extend(channel.members[:1])
+    pressures = {direction: IdPressure(interference, direction, each) for direction, each in by_direction.items()}
+    plan.channels = [channel for channel in plan.channels if channel not in pressures[channel.direction].merged]
+    plan.commit()
+    return {direction: each.eased for direction, each in pressures.items() if not each.fits}
+
+
+def _free_ids(program: Program, event_ids: int) -> dict[Direction, list[int]]:
     """What hand-written flags and library calls leave. Many calls use id 0 to or from the scalar pipe."""
     taken: set[tuple[Pipe, Pipe, int]] = set()
     for node in program.body.walk():
         if node.effects:
             taken.update(node.effects.inner_flags)
         elif isinstance(node, Instruction) and isinstance(op := node.op, pto.FlagOp):
-            taken.update((op.source, op.sink, id) for id in _ids_of(op, footprints))
+            taken.update((op.source, op.sink, id) for id in _ids_of(op, program.footprints))
     return {
         (source, sink): [id for id in range(Pipe.S in (source, sink), EVENT_IDS) if (source, sink, id) not in taken][
             :event_ids

@@ -12,8 +12,8 @@ from ptopass.analysis.overlap import FAR, Footprint
 from ptopass.analysis.program import Instruction, MemoryAccess, Node
 from ptopass.diagnostics import listed, location_of
 from ptopass.dialects import pto
-from ptopass.passes.sync.flags import Barrier, Cause, Plan, Set, Sync, Wait
-from ptopass.target import Pipe, Space, has_flag
+from ptopass.passes.sync.flags import Barrier, Cause, Set, SyncNode, Wait
+from ptopass.target import Core, Pipe, Space, has_flag
 
 _KINDS = {
     "RAW": "read after write",
@@ -41,42 +41,39 @@ class Reason:
         return f"Reason({self.op.name}: {self.text})"
 
 
-class Reasons:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+def reason_for(op: Operation, node: SyncNode, core: Core) -> Reason:
+    if isinstance(node, Barrier):
+        return Reason(op, lambda: describe(node.cause) + _barrier_note(node, core), [node.cause])
+    assert isinstance(node, Set | Wait)
+    channel = node.channel
+    if channel.loop and node in (channel.seed, channel.drain):
+        loops, seeds = (
+            [mention(each.loop.op, "the loop") for each in channel.members if each.loop],
+            node is channel.seed,
+        )
+        causes = channel.seed_causes if seeds else channel.drain_causes
+        role = "seeds the first iterations of" if seeds else "drains what is left by"
+        return Reason(
+            op, lambda: "; ".join([f"{role} {listed(dict.fromkeys(loops), 'and')}", *map(describe, causes)]), causes
+        )
+    balances = node.anchor.op is None and not isinstance(node.anchor, SyncNode)
+    note = "keeps the flag balanced on this path: " if balances else ""
+    return Reason(op, lambda: note + "; and ".join(dict.fromkeys(map(describe, channel.causes))), channel.causes)
 
-    def of(self, op: Operation, node: Sync) -> Reason:
-        if isinstance(node, Barrier):
-            return Reason(op, lambda: describe(node.cause) + self._barrier_note(node), [node.cause])
-        assert isinstance(node, Set | Wait)
-        channel = node.channel
-        if node is channel.seed or node is channel.drain:
-            causes = channel.seed_causes if node is channel.seed else channel.drain_causes
-            role = "seeds the first trips of" if node is channel.seed else "drains what is left by"
-            loops = [member.loop.op for member in channel.members if member.loop]
-            return Reason(op, lambda: f"{role} {_loops(loops)}" + "".join(f"; {describe(c)}" for c in causes), causes)
-        # In a branch, each wait has the cause that it was put there for.
-        causes = [cause for cause in channel.causes if cause.sink is node.anchor] if len(channel.waits) > 1 else []
-        causes = causes or channel.causes
-        balances = node.anchor.op is None and not isinstance(node.anchor, Sync)
-        note = "keeps the flag balanced on this path: " if balances else ""
-        return Reason(op, lambda: note + "; and ".join(dict.fromkeys(map(describe, causes))), causes)
 
-    def of_clamp(self, op: Operation, cause: Cause) -> Reason:
-        return Reason(op, lambda: f"only if a negative offset was clamped to 0: {describe(cause, False)}", [cause])
+def reason_for_check(op: Operation, condition: str, cause: Cause) -> Reason:
+    return Reason(op, lambda: f"only if {condition}: {describe(cause, with_doubts=False)}", [cause])
 
-    def of_row_check(self, op: Operation, cause: Cause) -> Reason:
-        return Reason(op, lambda: f"only if this row may still be being stored to: {describe(cause, False)}", [cause])
 
-    def _barrier_note(self, barrier: Barrier) -> str:
-        if barrier.other is not None:
-            return f"; too few event ids are left, so {barrier.pipe.name} and {barrier.other.name} meet"
-        if barrier.pipe is not Pipe.ALL:
-            return ""
-        source, sink = barrier.cause.source.effects, barrier.cause.sink.effects
-        if source and sink and not has_flag(self.plan.program.core, source.ends[-1], sink.pipe):
-            return f"; this core has no flag from {source.ends[-1].name} to {sink.pipe.name}"
-        return "; no event id is free"
+def _barrier_note(barrier: Barrier, core: Core) -> str:
+    if barrier.other is not None:
+        return f"; too few event ids are left, so this is a rendezvous of {barrier.pipe.name} and {barrier.other.name}"
+    if barrier.pipe is not Pipe.ALL:
+        return ""
+    source, sink = barrier.cause.source.effects, barrier.cause.sink.effects
+    if source and sink and not has_flag(core, source.ends[-1], sink.pipe):
+        return f"; this core has no flag from {source.ends[-1].name} to {sink.pipe.name}"
+    return "; no event id is free"
 
 
 def describe(cause: Cause, with_doubts: bool = True) -> str:
@@ -85,15 +82,18 @@ def describe(cause: Cause, with_doubts: bool = True) -> str:
         if isinstance(cause.source, Instruction) and isinstance(cause.sink, Instruction):
             return f"{mention(cause.sink.op)} follows {mention(cause.source.op)}: {why}"
         return why
-    earlier = _use_in(why, cause.source)
+    earlier = _source_access(why, cause.source)
     later = why.sink
     writers = [
-        each.access.instruction.op for each in why.source.inputs if each.access and each.footprint is earlier.footprint
+        each.access.instruction.op
+        for each in why.source.inputs
+        if each.access and each.footprint.region == earlier.footprint.region
     ]
     source = (
         listed(map(mention, writers), "or") if earlier.instruction.op in writers else mention(earlier.instruction.op)
     )
-    when = f", {why.distance.trips} trip{'s' * (why.distance.trips > 1)} later" if why.loop else ""
+    distance, _ = why.distance
+    when = f", {distance} iteration{'s' * (distance > 1)} later" if why.loop else ""
     text = f"{why.kind} ({_KINDS[why.kind]}) on {_name(later)} ({_bytes(later.footprint)}): "
     text += f"{source}, then {mention(later.instruction.op)}{when}"
     if why.kind != "RAW" and later.space is not Space.GM and _buffer(earlier) != _buffer(later):
@@ -101,17 +101,12 @@ def describe(cause: Cause, with_doubts: bool = True) -> str:
     return text + (_doubt(why, earlier) if with_doubts else "")
 
 
-def mention(op: Operation) -> str:
+def mention(op: Operation, name: str = "") -> str:
     location = location_of(op)
-    return op.name.removeprefix("pto.") + (f" at line {location.line}" if location else "")
+    return (name or op.name.removeprefix("pto.")) + (f" at line {location.line}" if location else "")
 
 
-def _loops(loops: list[Operation]) -> str:
-    lines = sorted({location.line for loop in loops if (location := location_of(loop))})
-    return f"the loop{'s' * (len(lines) > 1)}" + (f" at line {listed(lines, 'and')}" if lines else "")
-
-
-def _use_in(dependence: Dependence, node: Node) -> MemoryAccess:
+def _source_access(dependence: Dependence, node: Node) -> MemoryAccess:
     accesses = [each.access for each in dependence.source.leaves() if each.access]
     return next((access for access in accesses if access.instruction is node), accesses[0])
 
@@ -139,7 +134,7 @@ def _bytes(footprint: Footprint) -> str:
 
 def _doubt(dependence: Dependence, earlier: MemoryAccess) -> str:
     a, b = dependence.source.footprint, dependence.sink.footprint
-    if a is not earlier.footprint:
+    if a.region != earlier.footprint.region:
         return "; conservative: too many accesses are outstanding to tell them apart"
     if a is b and not dependence.loop and a.region.run < FAR:
         return ""

@@ -8,14 +8,17 @@ from operator import or_
 from typing import NamedTuple, TypeAlias
 
 from ptopass.analysis.program import Node
-from ptopass.passes.sync.bits import lowest
+from ptopass.passes.sync.events import lowest
 
-Known = tuple[int, ...]
+Finished = tuple[int, ...]
+"""For each pipe, the events that happen before its next instruction."""
 BATCH = 1024
+MANY_EVENTS = 4096
+"""With fewer, the states are small enough as they are."""
 
 
 class _Column(NamedTuple):
-    """What one pipe knows in each state of a batch, as the bits from `shift` on in which that differs from `base`."""
+    """One pipe's events in each state of a batch, as the bits from `shift` on in which they differ from `base`."""
 
     base: int
     shift: int
@@ -33,16 +36,16 @@ class _Packed:
         return base ^ changes[self.row] << shift
 
 
-Snapshot: TypeAlias = tuple[Known | _Packed, int]
-"""What the pipes know, and how many of the numbered instructions have been issued."""
+Snapshot: TypeAlias = tuple[Finished | _Packed, int]
+"""That, and how many events have been issued."""
 
 
 def pack_latest(seen: dict[Node, Snapshot]) -> None:
     latest = list(islice(reversed(seen.items()), BATCH))
-    states = {id(known): known for _, (known, _) in latest if isinstance(known, tuple)}
+    states = {id(finished): finished for _, (finished, _) in latest if isinstance(finished, tuple)}
     columns = [_column(bits) for bits in zip(*states.values(), strict=True)]
     packed = {key: _Packed(columns, row) for row, key in enumerate(states)}
-    seen.update({node: (packed.get(id(known), known), issued) for node, (known, issued) in latest})
+    seen.update({node: (packed.get(id(finished), finished), issued) for node, (finished, issued) in latest})
 
 
 def _column(states: tuple[int, ...]) -> _Column:

@@ -15,9 +15,8 @@ from typing import NamedTuple
 
 from ptopass.analysis.memory_ssa import MemoryDefinition, MemorySSA, Purpose, Reaching, shared_depth
 from ptopass.analysis.overlap import Distance, Footprint, Pair
-from ptopass.analysis.program import Instruction, Loop, MemoryAccess, Program, outside_loops
+from ptopass.analysis.program import Instruction, Loop, MemoryAccess, Program
 from ptopass.analysis.regions import covers
-from ptopass.target import EVENT_IDS
 
 
 class Dependence(NamedTuple):
@@ -26,8 +25,6 @@ class Dependence(NamedTuple):
     loop: Loop | None = None
     """The loop whose back edge lies between them."""
     distance: Distance = Distance(0)
-    first_iteration: int = 0
-    """For a source before the sink's loop: the first iteration on which the sink overlaps it."""
     only_if_clamped: bool = False
     """They overlap only if a negative offset was clamped to 0."""
 
@@ -77,10 +74,7 @@ class Dependences:
         source, loop = reaching.definition, reaching.loop
         earlier, later, depth = source.footprint, access.footprint, shared_depth(reaching, access.instruction)
         if loop is None:
-            if not self._distance(earlier, later, depth, None, unclamped):
-                return None
-            first = self._first_iteration(source, access) if later.rotates else 0
-            return Dependence(source, access, first_iteration=first)
+            return Dependence(source, access) if self._distance(earlier, later, depth, None, unclamped) else None
         trip_count = loop.max_trip_count
         if trip_count > 1 and earlier.rotates and later.rotates:
             inner = source.body.shared_with(access.instruction.body).loop
@@ -99,13 +93,6 @@ class Dependences:
             pair = Pair(earlier, later, depth, carrier[0].op if carrier else None, unclamped)
             self._distances[key] = pair.distance(carrier[1]) if carrier else Distance(0) if pair.overlap() else None
         return self._distances[key]
-
-    def _first_iteration(self, source: MemoryDefinition, access: MemoryAccess) -> int:
-        loop = outside_loops(access.instruction, source.body.shared_with(access.instruction.body))
-        if not isinstance(loop, Loop) or not loop.induction:
-            return 0
-        pair = Pair(source.footprint, access.footprint, loop.body.depth)
-        return next((each for each in range(EVENT_IDS) if pair.overlap(pinned=(loop.induction, each))), EVENT_IDS)
 
 
 def _fills(written: Footprint, read: Footprint) -> bool:

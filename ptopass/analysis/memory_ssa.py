@@ -253,9 +253,26 @@ class MemorySSA:
                     live[definition, loop] = live.get((definition, loop), 0) | blocks
             groups: dict[Hashable, list[Reaching]] = {}
             for (definition, loop), blocks in live.items():
-                key = (definition.footprint, definition.pipe, definition.route, _kind(definition.role), loop, blocks)
+                key = (self._canonical(definition, body), loop, blocks)
                 groups.setdefault(key, []).append(Reaching(definition, blocks, loop))
             self._set(area, tuple(_phi(group, group[0].definition.footprint) for group in groups.values()))
+
+    def _canonical(self, definition: MemoryDefinition, body: Body) -> Hashable:
+        """The definitions for which this is equal become one phi where paths join in the body."""
+        footprint = definition.footprint
+        place: Hashable = footprint
+        if (
+            self.purpose is Purpose.SYNC
+            and footprint.depth > body.depth
+            and not (footprint.guards or footprint.clamped)
+        ):
+            # Of a loop that has ended, only the range of its induction variable matters.
+            terms = tuple(
+                ((atom.low, atom.high) if atom.counts and atom.depth > body.depth else atom, factor)
+                for atom, factor in footprint.base.terms
+            )
+            place = (footprint.root, footprint.region, footprint.base.constant, terms, footprint.exact)
+        return place, definition.pipe, definition.route, _kind(definition.role)
 
     def _lumped(self, entries: _Entries) -> _Entries:
         keep = _MAX_ENTRIES // 2

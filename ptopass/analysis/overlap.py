@@ -130,11 +130,11 @@ class Pair:
                     key = self._variable(digit, side)
                     self.moduli[key] = lcm(self.moduli.get(key, 1), modulus)
 
-    def overlap(self, distance: int = 0, pinned: tuple[Atom, int] | None = None) -> bool:
-        """Whether they may share a byte, that many iterations apart. `pinned` fixes a counter of the later one."""
+    def overlap(self, distance: int = 0) -> bool:
+        """Whether they may share a byte, that many iterations apart."""
         if self._side_by_side(distance, distance):
             return False
-        return self._overlap(self.per_iteration * distance, [], self._offsets(distance, pinned))
+        return self._overlap(self.per_iteration * distance, [], self._offsets(distance))
 
     def distance(self, max_trip_count: float) -> Distance | None:
         """None if they never overlap on different iterations."""
@@ -210,12 +210,12 @@ class Pair:
             region = Region.strided(region.start, counts, strides, region.run)
         return any(overlaps(earlier.region, region.shifted(shift + (offset or 0))) for offset in offsets)
 
-    def _offsets(self, distance: int, pinned: tuple[Atom, int] | None = None) -> set[int | None]:
+    def _offsets(self, distance: int) -> set[int | None]:
         """What the later base may exceed the earlier by, free atoms aside. None stands for anything."""
         if not self.moduli:
             return {self.bases[1].constant - self.bases[0].constant}
         found: set[int | None] = set()
-        for residues in self._residues(distance, pinned):
+        for residues in self._residues(distance):
             if residues is None:
                 return {None}
             sides = list(zip(self.footprints, self.bases, residues, strict=True))
@@ -227,7 +227,7 @@ class Pair:
                 found.add(second - first)
         return found
 
-    def _residues(self, distance: int, pinned: tuple[Atom, int] | None) -> Iterator[list[dict[Atom, int]] | None]:
+    def _residues(self, distance: int) -> Iterator[list[dict[Atom, int]] | None]:
         choices = combinations(self.moduli.values())
         if choices is None:
             yield None
@@ -237,7 +237,7 @@ class Pair:
             earlier = {atom: residue for (atom, side), residue in chosen.items() if not side}
             later = {atom: residue + distance * self._counts(atom) for atom, residue in earlier.items()}
             later |= {atom: residue for (atom, side), residue in chosen.items() if side}
-            yield [earlier, later | dict([pinned]) if pinned else later]
+            yield [earlier, later]
 
 
 def may_overlap(a: Footprint, b: Footprint) -> bool:

@@ -1,5 +1,6 @@
 # ruff: noqa: F821  (lit supplies `config`)
 import os
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -19,6 +20,7 @@ config.environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.
 config.environment["PTOPASS_TRACEBACK"] = "1"
 # Paths are quoted, as the checkout may have a space in its own.
 config.substitutions += [
+    ("%python", f'"{sys.executable}"'),
     ("%hazards", f'"{project / "test" / "kernels" / "hazards"}"'),
     ("%examples", f'"{project / "examples"}"'),
     (r"%([sSt])\b", SubstituteCaptures(r'"%\1"')),

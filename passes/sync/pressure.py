@@ -1,0 +1,215 @@
+"""What to give up under event-id pressure, cheapest first. Each step only orders more.
+
+tload -> %a                              tload -> %a
+set MTE2->V id 0       with one id,      tload -> %b
+tload -> %b            the two flags     set MTE2->V id 0
+set MTE2->V id 1       are merged:       wait MTE2->V id 0
+wait MTE2->V id 0                        texp %a
+texp %a                                  texp %b
+wait MTE2->V id 1
+texp %b
+"""
+
+from __future__ import annotations
+
+from itertools import combinations, pairwise, product
+
+from ptopass.analysis.program import Loop
+from ptopass.passes.sync.flags import Channel, Direction, Set, Wait, ancestor_in
+from ptopass.passes.sync.ids import Colouring, IdInterference
+
+_NEIGHBOURS = 3
+"""How many users at either end of an id's list are looked at, which bounds the work for one channel."""
+
+
+class IdPressure:
+    """Colours the channels of one direction, and changes the plan for those that get no ids."""
+
+    def __init__(self, interference: IdInterference, direction: Direction, channels: list[Channel]) -> None:
+        self._plan, self._interference = interference.plan, interference
+        self._colouring = Colouring(interference, direction)
+        self.fits = True
+        """Whether all got ids as they were. If not, the plan must be coloured again."""
+        self.eased = False
+        self.merged: set[Channel] = set()
+        """Those that have become part of another."""
+        self._moved = False
+        self._reuses: list[tuple[Channel, Channel, Loop | None]] = []
+        self._acknowledged: set[Channel] = set()
+        for channel in sorted(channels, key=lambda channel: (-channel.width, channel.live_range)):
+            if channel.members and not self._colouring.colour(channel):
+                self.fits = False
+                self.eased |= self._ease(channel)
+        # Acknowledgements that were worked out for flags that have since moved would be of no use.
+        for earlier, later, loop in () if self._moved else self._reuses:
+            interference.acknowledge(earlier.last_waits, later.first_sets, loop, int(bool(loop)))
+
+    def _ease(self, channel: Channel) -> bool:
+        blockers = {id: self._blockers(channel, users) for id, users in self._colouring.users.items()}
+        rivals = list(dict.fromkeys([channel, *(other for others in blockers.values() for other in others)]))
+        return (
+            self._chain(rivals)
+            or self._merge(rivals)
+            or self._acknowledge(channel, blockers)
+            or self._tighten(channel, rivals)
+            or self._shorten(
+                [each for each in rivals if each.scope.shared_with(channel.scope).depth or _overlap(each, channel)]
+            )
+        )
+
+    def _blockers(self, channel: Channel, users: list[Channel]) -> list[Channel]:
+        def among(others: list[Channel]) -> list[Channel]:
+            return [each for each in others if each.members and self._interference.interfere(channel, each)]
+
+        return among(users[:_NEIGHBOURS] + users[_NEIGHBOURS:][-_NEIGHBOURS:]) or among(users)[:1]
+
+    def _chain(self, rivals: list[Channel]) -> bool:
+        """Loops that run one after the other hand their flags on, under one seed and one drain."""
+        # With all its ids set between iterations, it does not matter which comes next.
+        resting = [rival for rival in rivals if all(member.ring == member.distance for member in rival.members)]
+        if not (pairs := [(a, b) for a, b in combinations(resting, 2) if _can_chain(a, b)]):
+            return False
+        # The farther apart they are, the less the later one is held up.
+        a, b = max(pairs, key=lambda pair: (pair[0].width == pair[1].width, _apart(*pair)))
+        kept, gone = (b, a) if a is rivals[0] else (a, b)
+        kept.members += gone.members
+        self._hand_over(gone, kept, rivals[0])
+        return True
+
+    def _merge(self, rivals: list[Channel]) -> bool:
+        """Two channels become one, with the later set and the earlier wait."""
+        alike: dict[object, list[Channel]] = {}
+        for rival in sorted(rivals, key=lambda channel: _place(channel.waits)):
+            if len(rival.members) == 1:
+                alike.setdefault((rival.scope, rival.distance), []).append(rival)
+        pairs = [(a, b) for group in alike.values() for a, b in pairwise(group) if _can_merge(a, b)]
+        if not pairs:
+            return False
+        a, b = min(pairs, key=lambda pair: _cost_of_merging(*pair))
+        early, late = sorted((a, b), key=lambda channel: _place(channel.sets))
+        kept, gone = (b, a) if a is rivals[0] else (a, b)
+        self._plan.remove(*early.sets, *b.waits)
+        kept.sets, kept.waits, kept.causes = late.sets, a.waits, a.causes + b.causes
+        nodes: list[Set | Wait] = [*kept.sets, *kept.waits]
+        for node in nodes:
+            node.channel = kept
+        self.merged.add(gone)
+        self._hand_over(gone, kept, rivals[0])
+        return True
+
+    def _hand_over(self, gone: Channel, kept: Channel, waiting: Channel) -> None:
+        """`gone` gives up its seed and drain to `kept`, and its ids to `waiting`."""
+        if kept.seed and kept.drain and gone.seed and gone.drain:
+            free_seed, kept.seed = sorted((kept.seed, gone.seed), key=lambda node: node.order)
+            kept.drain, free_drain = sorted((kept.drain, gone.drain), key=lambda node: node.order)
+            self._plan.remove(free_seed, free_drain)
+            kept.seed.channel = kept.drain.channel = kept
+            kept.seed_causes += gone.seed_causes
+            kept.drain_causes += gone.drain_causes
+        gone.members, gone.seed, gone.drain, self._moved = [], None, None, True
+        if gone is not waiting and (
+            ids := next((each for each in self._colouring.ranges(waiting) if each.start == gone.first_id), None)
+        ):
+            self._colouring.assign(waiting, ids)
+
+    def _acknowledge(self, channel: Channel, blockers: dict[int, list[Channel]]) -> bool:
+        """Takes the ids that were given up longest ago, and asks for a flag in the other direction to free them."""
+        begin, options = channel.live_range[0], []
+        for ids in self._colouring.ranges(channel):
+            others = list(dict.fromkeys(other for id in ids for other in blockers[id]))
+            if others and not any(_overlap(other, channel) for other in others):
+                earlier = [other for other in others if other.live_range[1] < begin]
+                options.append((max((other.live_range[1] for other in earlier), default=-1), ids, others, earlier))
+        if not options:
+            return False
+        options.sort(key=lambda option: option[0])
+        _, ids, others, _ = options[0]
+        if not self._acknowledged.issuperset(others):
+            # One flag can free half of the ids as cheaply as one.
+            older = [other for *_, earlier in options[: (len(options) + 1) // 2] for other in earlier]
+            others = list(dict.fromkeys(others + [other for other in older if other.scope.loop is channel.scope.loop]))
+        for other in others:
+            first, second = (other, channel) if other.live_range[1] < begin else (channel, other)
+            self._reuses.append((first, second, None))
+            self._acknowledged.add(first)
+            loop = first.first_sets[0].body.shared_with(second.first_sets[0].body).loop
+            if loop and other.first_id in ids:
+                self._reuses.append((second, first, loop))
+        self._colouring.assign(channel, ids)
+        return True
+
+    def _tighten(self, channel: Channel, rivals: list[Channel]) -> bool:
+        """Moves a seed or a drain up to its loops, out of the way of what lies before or after them."""
+        moved = False
+        for rival in rivals[1:]:
+            for mover, other in ((rival, channel), (channel, rival)):
+                if not (mover.seed and mover.drain):
+                    continue
+                (first, last), (opens, closes) = _nests(mover), other.live_range
+                begin, end = (_nests(other)[0].order, _nests(other)[1].last_order) if other.loop else (opens, closes)
+                if end < first.order and mover.seed.order < closes and mover.seed.anchor is not first:
+                    self._plan.remove(mover.seed)
+                    mover.seed, moved = Set(mover), True
+                    self._plan.attach(mover.seed, first, after=False)
+                elif begin > last.last_order and mover.drain.order > opens and mover.drain.anchor is not last:
+                    self._plan.remove(mover.drain)
+                    mover.drain, moved = Wait(mover), True
+                    self._plan.attach(mover.drain, last, after=True)
+            if moved and channel.width == 1:
+                break
+        self._moved |= moved
+        return moved
+
+    def _shorten(self, rivals: list[Channel]) -> bool:
+        """Cuts the budget of the loop with the longest ring, which must then be planned again."""
+        longest = max((member for rival in rivals for member in rival.members), key=lambda member: member.ring)
+        loop = longest.scope.loop
+        if loop is None or (ring := longest.ring) == 1:
+            return False
+        ring = max(1, min(ring - 1, ring * len(self._colouring.free) // sum(rival.width for rival in rivals)))
+        if any(other.loop is loop and other.conditional and other.distance > 1 for other in self._plan.channels):
+            ring = max(size for size in range(1, ring + 1) if longest.ring % size == 0)
+        self._plan.budget.rings[loop] = min(ring, self._plan.budget.rings[loop])
+        return True
+
+
+def _overlap(a: Channel, b: Channel) -> bool:
+    (a_begin, a_end), (b_begin, b_end) = a.live_range, b.live_range
+    return a_begin <= b_end and b_begin <= a_end
+
+
+def _apart(a: Channel, b: Channel) -> int:
+    return abs(a.waits[0].order - b.waits[0].order) + abs(a.sets[0].order - b.sets[0].order)
+
+
+def _nests(channel: Channel) -> tuple[Loop, Loop]:
+    """The first and the last outermost loop that use the channel's seed."""
+    nests = sorted((member.loop.outermost for member in channel.members if member.loop), key=lambda loop: loop.order)
+    return nests[0], nests[-1]
+
+
+def _can_chain(a: Channel, b: Channel) -> bool:
+    for x, y in product(a.members, b.members):
+        if x.loop is y.loop or x.scope.shared_with(y.scope) in (x.scope, y.scope):
+            return False
+    (a_begin, a_end), (b_begin, b_end), nests = a.live_range, b.live_range, (*_nests(a), *_nests(b))
+    within_both = all(max(a_begin, b_begin) < nest.order < min(a_end, b_end) for nest in nests)
+    return within_both and a.first_sets[0].body is b.first_sets[0].body
+
+
+def _place(nodes: list[Set] | list[Wait]) -> int:
+    """Where a channel's sets or waits are in its scope."""
+    return ancestor_in(nodes[0].channel.scope, nodes[0]).order
+
+
+def _can_merge(a: Channel, b: Channel) -> bool:
+    """`a` has the earlier wait. Flags in the arms of one branch have no one order."""
+    sets, waits = (_place(a.sets), _place(b.sets)), (_place(a.waits), _place(b.waits))
+    if sets[0] == sets[1] or waits[0] == waits[1]:
+        return False
+    return max(sets) != waits[0] if a.loop else max(sets) < waits[0]
+
+
+def _cost_of_merging(a: Channel, b: Channel) -> tuple[int, int, int]:
+    """Least for those that free the most ids, have been merged the least, and lie closest together."""
+    return -min(a.ring, b.ring), len(a.causes) + len(b.causes), _apart(a, b)
