@@ -33,7 +33,7 @@ class InsertSync(ModulePass):
     """Use A5's buffer mutexes in place of flags."""
     event_ids: int = EVENT_IDS
     chain_barriers: bool = True
-    """Keep A3's vector barrier even between a large write and the read of exactly those bytes."""
+    """False drops, as ptoas does, A3's vector barrier between a large write and the read of exactly those bytes."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         synchronise(op, self)

@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint
 
 from ptopass.analysis.dependences import Dependences
-from ptopass.analysis.memory_ssa import Purpose, Route, route_of
+from ptopass.analysis.memory_ssa import MemoryRoute, Purpose, route_of
 from ptopass.analysis.program import Instruction, Program, cores_of
 from ptopass.dialects import pto
 from ptopass.passes.sync.materialise import insert_for
@@ -32,9 +32,9 @@ def flush_caches(dependences: Dependences) -> list[Reason]:
         for source, sink, *_ in dependences.of(instruction):
             if sink.space is not Space.GM or not source.writes:
                 continue
-            if Route.DIRECT in source.route and Route.CACHED in route_of(sink):
+            if MemoryRoute.DIRECT in source.route and MemoryRoute.CACHED in route_of(sink):
                 flushes.setdefault((instruction, False), next(source.instructions()))
-            if Route.CACHED in source.route and Route.DIRECT in route_of(sink) and source not in seen:
+            if MemoryRoute.CACHED in source.route and MemoryRoute.DIRECT in route_of(sink) and source not in seen:
                 seen.add(source)
                 flushes.update(((store, True), instruction) for store in source.instructions())
     reasons = []

@@ -37,7 +37,7 @@ class _OtherPath(NamedTuple):
     walked: bool = False
 
 
-class HappensBefore:
+class HappensBeforeWalk:
     def __init__(self, plan: Plan, events: Events) -> None:
         self.plan, self.events = plan, events
         self.finished: Finished = ()
@@ -52,6 +52,7 @@ class HappensBefore:
         """What each of the input's own flags carries."""
         self._other_paths: list[_OtherPath] = []
         self._scalar_work = events.on_pipe[Pipe.S] if events.nodes and events.nodes[0].effects else 0
+        """The scalar pipe's own accesses, which, unlike its waits, other pipes do not follow without a flag."""
 
     def study(self, loop: Loop | None) -> None:
         whole = self.plan.program.body

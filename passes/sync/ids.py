@@ -20,12 +20,12 @@ from ptopass.analysis.program import Loop, Node
 from ptopass.passes.sync.canonical import CanonicalDependence, DependenceTable
 from ptopass.passes.sync.events import Events, trimmed, without
 from ptopass.passes.sync.flags import Channel, Direction, Plan, Set, Wait
-from ptopass.passes.sync.happens_before import HappensBefore
+from ptopass.passes.sync.happens_before import HappensBeforeWalk
 
 _REUSED_ID = "the event id is used again, so the last wait on it must have passed"
 
 
-class IdInterference(HappensBefore):
+class IdInterference(HappensBeforeWalk):
     """Sizes the rings, and finds the channels that cannot share an id. Its events are the waits."""
 
     def __init__(self, plan: Plan) -> None:

@@ -47,14 +47,13 @@ class IdPressure:
     def _ease(self, channel: Channel) -> bool:
         blockers = {id: self._blockers(channel, users) for id, users in self._colouring.users.items()}
         rivals = list(dict.fromkeys([channel, *(other for others in blockers.values() for other in others)]))
+        neighbours = [each for each in rivals if each.scope.shared_with(channel.scope).depth or _overlap(each, channel)]
         return (
             self._chain(rivals)
             or self._merge(rivals)
             or self._acknowledge(channel, blockers)
             or self._tighten(channel, rivals)
-            or self._shorten(
-                [each for each in rivals if each.scope.shared_with(channel.scope).depth or _overlap(each, channel)]
-            )
+            or self._shorten(neighbours)
         )
 
     def _blockers(self, channel: Channel, users: list[Channel]) -> list[Channel]:
@@ -65,7 +64,7 @@ class IdPressure:
 
     def _chain(self, rivals: list[Channel]) -> bool:
         """Loops that run one after the other hand their flags on, under one seed and one drain."""
-        # With all its ids set between iterations, it does not matter which comes next.
+        # Only if all its ids are set between iterations can the next loop start at any of them.
         resting = [rival for rival in rivals if all(member.ring == member.distance for member in rival.members)]
         if not (pairs := [(a, b) for a, b in combinations(resting, 2) if _can_chain(a, b)]):
             return False

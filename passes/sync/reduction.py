@@ -19,7 +19,7 @@ from ptopass.analysis.program import Loop, Node
 from ptopass.passes.sync.canonical import CanonicalDependence, DependenceTable, Sinks
 from ptopass.passes.sync.events import Events, without
 from ptopass.passes.sync.flags import Barrier, Cause, Channel, Plan, Wait, ancestor_in
-from ptopass.passes.sync.happens_before import HappensBefore
+from ptopass.passes.sync.happens_before import HappensBeforeWalk
 from ptopass.passes.sync.placement import Placement
 from ptopass.passes.sync.runtime_checks import can_check_at_run_time
 from ptopass.target import Pipe
@@ -28,7 +28,7 @@ _Due = dict[Node, list[tuple[CanonicalDependence, Sinks]]]
 """The dependences of one distance, by their sinks."""
 
 
-class Reduction(HappensBefore):
+class Reduction(HappensBeforeWalk):
     """Adds to the plan what the table's dependences lack."""
 
     def __init__(self, plan: Plan, events: Events, table: DependenceTable) -> None:

@@ -37,7 +37,7 @@ _MAX_ENTRIES = 32
 """An area's oldest accesses are lumped together beyond this many, which keeps the analysis linear."""
 
 
-class Route(Flag):
+class MemoryRoute(Flag):
     """How an access reaches its memory."""
 
     DIRECT = auto()
@@ -46,11 +46,11 @@ class Route(Flag):
     EITHER = DIRECT | CACHED
 
 
-def route_of(access: MemoryAccess) -> Route:
+def route_of(access: MemoryAccess) -> MemoryRoute:
     if not (access.effects.cached and access.space is Space.GM):
-        return Route.DIRECT
+        return MemoryRoute.DIRECT
     general_call = isinstance(access.instruction.op, CallOp) and len(access.effects.starts) > 1
-    return Route.EITHER if general_call else Route.CACHED
+    return MemoryRoute.EITHER if general_call else MemoryRoute.CACHED
 
 
 class MemoryDefinition:
@@ -67,7 +67,7 @@ class MemoryDefinition:
     ) -> None:
         self.footprint, self.pipe, self.role, self.access, self.inputs = footprint, pipe, role, access, inputs
         self.writes = role.writes
-        self.route: Route = route_of(access) if access else inputs[0].route if inputs else Route.DIRECT
+        self.route: MemoryRoute = route_of(access) if access else inputs[0].route if inputs else MemoryRoute.DIRECT
         self.body = body
         """The innermost body that holds all its accesses."""
         self.last_order: int = (
@@ -206,7 +206,7 @@ class MemorySSA:
         if taken is None or loop is None:
             self._join(branch.body, [self._changes(arm, record) for arm in branch.bodies])
             return
-        # What the first trip overwrites cannot reach the other arm, as with `tmatmul` and then `tmatmul.acc`.
+        # What the first iteration overwrites cannot reach the other arm, as with `tmatmul` and then `tmatmul.acc`.
         first = self._changes(branch.bodies[not taken], record)
 
         def from_outside(entry: Reaching) -> bool:
@@ -219,7 +219,7 @@ class MemorySSA:
         self._join(branch.body, [first, self._changes(branch.bodies[taken], record, later)])
 
     def _loop_phis(self, loop: Loop) -> dict[Hashable, _Entries]:
-        """What enters the loop, with what a trip leaves for the next."""
+        """What enters the loop, with what an iteration leaves for the next."""
         state, self._state = self._state, {}
         left = self._changes(loop.inner, record=False)
         self._state = state
@@ -304,12 +304,12 @@ class MemorySSA:
         for entry in self._state.get(area := self._area[footprint], ()):
             earlier = entry.definition
             # A scalar store refreshes only its own line of what a transfer has left stale in the cache.
-            if (writes and route is Route.DIRECT) or (
+            if (writes and route is MemoryRoute.DIRECT) or (
                 (on_pipes or writes)
                 and _kind(earlier.role) is _kind(access.role)
                 and earlier.pipe in access.effects.ends
                 and earlier.route is route
-                and (route is Route.DIRECT or not writes or footprint.region.run < FAR)
+                and (route is MemoryRoute.DIRECT or not writes or footprint.region.run < FAR)
             ):
                 if (
                     earlier.footprint is footprint
@@ -363,7 +363,7 @@ class MemorySSA:
 
 
 def overlapping(accesses: list[MemoryAccess]) -> list[tuple[int, list[MemoryAccess]]]:
-    """Groups uses of local memory whose bounds overlap, and gives each group's first byte."""
+    """Groups accesses to local memory whose bounds overlap, and gives each group's first byte."""
     by_space: dict[Space, list[MemoryAccess]] = {}
     for access in accesses:
         if access.footprint.region.run:
@@ -380,7 +380,7 @@ def _fresh_footprint() -> Footprint:
 
 
 def shared_depth(entry: Reaching, instruction: Instruction) -> int:
-    """How many loops stay on one trip from the entry's accesses to the instruction."""
+    """How many loops stay on one iteration from the entry's accesses to the instruction."""
     return entry.loop.body.depth if entry.loop else entry.definition.body.shared_with(instruction.body).depth
 
 

@@ -59,7 +59,8 @@ def test_loops_that_cover_the_same_bytes_are_one_source():
     name %half: V
     load %in0 %half
     }\n"""
-    body = f"tile %big: BIG @ 8192\n{CONDITION}scf.if %c {{\n{fill}}} else {{\n{fill}}}\ntile %result: BIG @ 16384\ntexp %big %result"
+    tiles = "tile %big: BIG @ 8192\ntile %result: BIG @ 16384\n"
+    body = f"{tiles}{CONDITION}scf.if %c {{\n{fill}}} else {{\n{fill}}}\ntexp %big %result"
     assert of(body, 2) == {("RAW", 0, 1, 0)}
 
 
