@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from xdsl.dialects import func
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ptopass.analysis.dependences import Dependences
@@ -52,12 +52,17 @@ def flush_caches(dependences: Dependences) -> list[Reason]:
 
 
 def _flush(op: Operation) -> Iterator[Operation]:
-    if isinstance(op, pto.LoadScalarOp | pto.StoreScalarOp) and op.offset.type == pto.INDEX:
+    if isinstance(op, pto.LoadScalarOp | pto.StoreScalarOp) and op.offset.type == pto.INDEX and _has_lines(op.ptr):
         yield (element := pto.AddPtrOp.build(ptr=op.ptr, offset=op.offset))
         pto.set_name(element.result, "line")
         yield pto.CacheInvalidOp(element.result)
     else:
         yield pto.CacheInvalidOp()
+
+
+def _has_lines(pointer: SSAValue) -> bool:
+    """Whether a line can be named through it. What `inttoptr` gives is for scalar loads and stores alone."""
+    return not (isinstance(pointer.owner, Operation) and pointer.owner.name == "pto.inttoptr")
 
 
 def finish(program: Program) -> list[Reason]:
