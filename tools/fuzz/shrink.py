@@ -12,12 +12,12 @@ _FLAG = re.compile(r"_flag(\[.*\])")
 
 
 def shrink(text: str, fails: Callable[[str], bool]) -> str:
-    """Takes one op a line, indented as it nests."""
-    lines, before = text.splitlines(), None
-    while before != len(lines):
-        before, at = len(lines), len(lines) - 1
+    """Takes one op a line, indented as it nests. Outer ops are tried first, since they take most with them."""
+    lines, before, deepest = text.splitlines(), None, 2
+    while before != len(lines) or deepest < max(map(_indent, lines)):
+        before, at, deepest = len(lines), len(lines) - 1, deepest + 2
         while at > 2:
-            for smaller in _without(lines, at):
+            for smaller in _without(lines, at) if _indent(lines[at]) <= deepest else ():
                 if fails("\n".join(pruned := _pruned(smaller)) + "\n"):
                     at, lines = at - sum(line not in pruned for line in lines[:at]), pruned
                     break
