@@ -133,7 +133,7 @@ def fold(op: Operation, operands: Sequence[int]) -> int:
     numbers = [read.wrap(operand) for operand in operands]
     if name in ("shl", "shr"):
         numbers[1] &= shift_mask(read)
-    return type_range(op.results[0]).wrap(OPERATIONS[name](*numbers))
+    return type_range(*op.results).wrap(OPERATIONS[name](*numbers))
 
 
 def unwrapped_range(name: str, read: Interval, a: Interval, b: Interval) -> Interval:

@@ -10,7 +10,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ptopass.analysis.addresses import PlacedTile, declaration_of
+from ptopass.analysis.addresses import LocatedTile, declaration_of
 from ptopass.analysis.ages import Ages
 from ptopass.analysis.linear import Atom, Linear, tabulate
 from ptopass.analysis.program import Instruction, Loop, MemoryAccess, Program, cores_of
@@ -70,7 +70,7 @@ def _unconditional_loops(instruction: Instruction) -> dict[Atom, Loop]:
     return loops
 
 
-def _check_alignment(access: MemoryAccess, tile: PlacedTile) -> None:
+def _check_alignment(access: MemoryAccess, tile: LocatedTile) -> None:
     address = tile.address
     if address is None or not (address.constant % BLOCK_BYTES or address.terms):
         return
@@ -96,7 +96,7 @@ def _check_alignment(access: MemoryAccess, tile: PlacedTile) -> None:
         )
 
 
-def _check_overlap(access: MemoryAccess, tile: PlacedTile) -> None:
+def _check_overlap(access: MemoryAccess, tile: LocatedTile) -> None:
     """Of what an op writes with its other operands. An op works through its tiles from their first bytes on."""
     op = access.instruction.op
     if not access.role.writes or tile.address is None or not isinstance(op, pto.PtoOp):
@@ -126,7 +126,7 @@ def _surely_overlap(first: MemoryAccess, second: MemoryAccess) -> bool:
     return all(each.exact or each.extent for each in (a, b)) and a.base == b.base and overlaps(a.region, b.region)
 
 
-def _overtakes(write: MemoryAccess, result: PlacedTile, read: MemoryAccess, source: PlacedTile) -> bool:
+def _overtakes(write: MemoryAccess, result: LocatedTile, read: MemoryAccess, source: LocatedTile) -> bool:
     """Whether the result starts within the source, or starts no later and yet ends after it."""
     if result.address == source.address and (
         result.layout.strides == source.layout.strides or (result.rows, result.cols) != (source.rows, source.cols)
@@ -203,7 +203,7 @@ def _needs_value(access: MemoryAccess) -> bool:
     return is_read and is_local and not access.footprint.region.is_empty
 
 
-def _written_on_earlier_iteration(program: Program, read: MemoryAccess, tile: PlacedTile) -> bool:
+def _written_on_earlier_iteration(program: Program, read: MemoryAccess, tile: LocatedTile) -> bool:
     """Whether a loop that may skip the read at first may write the tile."""
     loop = read.instruction.body.loop
     if loop is None:

@@ -27,7 +27,7 @@ UNPLACED = 1 << 24
 """Buffers that have no address yet get one of their own from here on."""
 
 
-class PlacedTile(NamedTuple):
+class LocatedTile(NamedTuple):
     address: Linear | None
     """None if it changes under the same name."""
     layout: TileType
@@ -39,7 +39,7 @@ class PlacedTile(NamedTuple):
     """The bounds of the buffer that it is part of."""
     askew: bool = False
     """It may start within a box, so that the boxes counted from its start are not quite its bytes."""
-    corner: tuple[PlacedTile, Linear, Linear] | None = None
+    corner: tuple[LocatedTile, Linear, Linear] | None = None
     """For a window that splits no column of boxes: the whole tile, and its row and column there."""
 
 
@@ -74,7 +74,7 @@ class Addresses(Scalars):
         self.overrunning: list[Operation] = []
         """The windows that move with a loop of unknown length, and so may leave their tile."""
         self._moving_windows: list[pto.SubviewOp] = []
-        self._tiles: dict[SSAValue, PlacedTile] = {}
+        self._tiles: dict[SSAValue, LocatedTile] = {}
         self._rebinders: dict[SSAValue, list[pto.AssignOp | pto.PopOp]] = {}
         self._untraced: set[SSAValue] = set()
         """The tiles that are moved under a name that is not their declaration's."""
@@ -134,13 +134,13 @@ class Addresses(Scalars):
         if not isinstance(tile.owner, (pto.AllocTileOp, pto.DeclareTileOp)):
             self._untraced.update((tile, *map(_named, origins(tile))))
 
-    def tile(self, value: SSAValue) -> PlacedTile:
+    def tile(self, value: SSAValue) -> LocatedTile:
         """The tile with the valid shape that it is declared with."""
         if (known := self._tiles.get(value)) is None:
             known = self._tiles[value] = self._describe(value)
         return known
 
-    def _describe(self, value: SSAValue) -> PlacedTile:
+    def _describe(self, value: SSAValue) -> LocatedTile:
         op, kind = value.owner, value.type
         assert isinstance(kind, TileType)
         layout, address = pto.physical_type_of(value), self.of(value)
@@ -150,14 +150,14 @@ class Addresses(Scalars):
             rows = self._valid(kind.valid_rows, declaration, "valid_row")
             cols = self._valid(kind.valid_cols, declaration, "valid_col")
         if name in self._untraced:
-            return PlacedTile(None, layout, rows, cols, *self._bounds(self.unknown(value, tag="moved"), layout))
+            return LocatedTile(None, layout, rows, cols, *self._bounds(self.unknown(value, tag="moved"), layout))
         (low, high), askew, corner = self._bounds(address, layout), False, None
         if isinstance(op, (pto.SubviewOp, pto.AliasOp, pto.AssignOp)):
             parent = self.tile(op.operands[0])
             askew = parent.askew
             rebinders = self._rebinders.get(name, ())
             if parent.address is None and not (isinstance(op, pto.AssignOp) and len(rebinders) == 1):
-                return PlacedTile(None, layout, rows, cols, parent.low, parent.high)
+                return LocatedTile(None, layout, rows, cols, parent.low, parent.high)
             if isinstance(op, pto.SubviewOp):
                 # Boxes are touched whole, counted from where the window starts.
                 row, col = map(self.offset, op.offsets)
@@ -179,15 +179,15 @@ class Addresses(Scalars):
             places = [self._rebound(other) for other in rebinders] + [address] * isinstance(op, pto.AllocOp)
             lows, highs = zip(*(self._bounds(place, layout) for place in places), strict=True)
             settled = len(places) == 1 and not places[0].terms
-            return PlacedTile(places[0] if settled else None, layout, rows, cols, min(lows), max(highs))
+            return LocatedTile(places[0] if settled else None, layout, rows, cols, min(lows), max(highs))
         elif (sources := origins(value)) != [value]:
             tiles = [self.tile(source) if _is_declared(source) else None for source in sources]
             if not all(tile and tile.address and tile.layout.strides == kind.strides for tile in tiles):
                 reach = [(tile.low, tile.high) if tile else self._bounds(self.of(value), layout) for tile in tiles]
                 lows, highs = zip(*reach, strict=True)
-                return PlacedTile(None, layout, rows, cols, min(lows), max(highs))
+                return LocatedTile(None, layout, rows, cols, min(lows), max(highs))
             askew = any(tile and tile.askew for tile in tiles)
-        return PlacedTile(address, layout, rows, cols, low, high, askew, corner)
+        return LocatedTile(address, layout, rows, cols, low, high, askew, corner)
 
     def _valid(self, static: int | None, declaration: object, operand: str) -> Linear | None:
         if static is not None:

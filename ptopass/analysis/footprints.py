@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects import arith, func, scf
 from xdsl.ir import Operation, SSAValue
 
-from ptopass.analysis.addresses import Addresses, PlacedTile
+from ptopass.analysis.addresses import Addresses, LocatedTile
 from ptopass.analysis.linear import ZERO, Atom, Linear
 from ptopass.analysis.overlap import FAR, Footprint, Guard, Rectangle
 from ptopass.analysis.regions import EMPTY, Region
@@ -75,7 +75,7 @@ class Footprints(Addresses):
             return self._anywhere(root if all(part.root is root for part in parts) else None)
         return self._within(space, min(part.low for part in parts), max(part.high for part in parts))
 
-    def tile_at(self, value: SSAValue, site: Site) -> PlacedTile:
+    def tile_at(self, value: SSAValue, site: Site) -> LocatedTile:
         """With the valid shape that it has there."""
         tile, shape = self.tile(value), site.shapes and site.shapes.get(value)
         return tile._replace(rows=self.of(shape.valid_row), cols=self.of(shape.valid_col)) if shape else tile
@@ -120,7 +120,7 @@ class Footprints(Addresses):
             return self.unknown(value, 0, tag=size.axis)
         return sizes[-1] if size.axis else reduce(self.multiply, sizes[:-1], Linear(1))
 
-    def _valid_size(self, tile: PlacedTile, axis: int, site: Site, value: SSAValue) -> Linear:
+    def _valid_size(self, tile: LocatedTile, axis: int, site: Site, value: SSAValue) -> Linear:
         """One that is not known may be another at every instruction."""
         if known := tile.cols if axis else tile.rows:
             return known
@@ -136,7 +136,7 @@ class Footprints(Addresses):
             footprint = self._valid_regions[key] = self._of_tile(value, tile, extent, site)
         return footprint
 
-    def _of_tile(self, value: SSAValue, tile: PlacedTile, extent: Extent, site: Site) -> Footprint:
+    def _of_tile(self, value: SSAValue, tile: LocatedTile, extent: Extent, site: Site) -> Footprint:
         layout, base = tile.layout, tile.address
         if base is None:
             return self._within(layout.space, tile.low, tile.high)

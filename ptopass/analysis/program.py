@@ -17,7 +17,7 @@ from typing import Any
 from xdsl.dialects import func, scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from ptopass.analysis.addresses import PlacedTile
+from ptopass.analysis.addresses import LocatedTile
 from ptopass.analysis.footprints import Footprints, Site
 from ptopass.analysis.linear import Atom
 from ptopass.analysis.overlap import Footprint, Guard
@@ -77,7 +77,7 @@ class MemoryAccess:
         self.role = declared.role if declared else Role.SCRATCH
         kind: Any = declared and value_type(declared.value)
         self.space: Space = kind.space if declared else Space.VEC
-        self.tile: PlacedTile | None = (
+        self.tile: LocatedTile | None = (
             footprints.tile_at(declared.value, site) if type(kind) is TileType and declared else None
         )
         self._footprints = footprints

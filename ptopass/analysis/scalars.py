@@ -11,6 +11,7 @@ A value's form equals the value exactly. Nothing is assumed but that no loop run
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from math import gcd, inf
 from typing import cast
 
@@ -239,6 +240,9 @@ class Scalars:
         return table or self.unknown(value, min(yes.low, no.low), max(yes.high, no.high))
 
     def _arithmetic(self, op: Operation, inputs: list[Linear]) -> Linear:
+        if not (inputs[0].terms or inputs[-1].terms):
+            with suppress(ArithmeticError):
+                return Linear(fold(op, [each.constant for each in inputs]))
         (name, read), (result,) = meaning_of(op), op.results
         numbers, into = [self.read(operand, read) for operand in operands_of(op)], type_range(result)
         a, b = numbers[0], numbers[-1]

@@ -21,7 +21,7 @@ BAR_WIDTH = 30
 CLEAR_LINE = "\r\033[K"
 
 
-class Outcome(NamedTuple):
+class Compiled(NamedTuple):
     source: Path
     failed: bool
     message: str
@@ -89,7 +89,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _outcomes(work: list[tuple[Job, Path, Path]], processes: int) -> Iterator[Outcome]:
+def _outcomes(work: list[tuple[Job, Path, Path]], processes: int) -> Iterator[Compiled]:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if processes == 1:
         yield from (_compile(*each) for each in work)
@@ -108,18 +108,18 @@ def _outcomes(work: list[tuple[Job, Path, Path]], processes: int) -> Iterator[Ou
                 yield future.result()
             except BrokenExecutor:
                 source = sources[future]
-                yield Outcome(source, True, f"{source}: error: not compiled, because a worker process was killed\n")
+                yield Compiled(source, True, f"{source}: error: not compiled, because a worker process was killed\n")
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _compile(job: Job, source: Path, output: Path) -> Outcome:
+def _compile(job: Job, source: Path, output: Path) -> Compiled:
     try:
         make_folder(str(output.parent))
         warnings, report = job.run(str(source), str(output))
     except Exception as error:
-        return Outcome(source, True, describe(error, str(source)) + "\n")
-    return Outcome(source, False, warnings + (report and f"{source}:\n{report}"))
+        return Compiled(source, True, describe(error, str(source)) + "\n")
+    return Compiled(source, False, warnings + (report and f"{source}:\n{report}"))
 
 
 def _show(message: str, done: int, total: int) -> None:

@@ -18,7 +18,7 @@ from ptopass.emit.stand_ins import (
     with_static_width,
 )
 from ptopass.emit.types import packing
-from ptopass.emit.values import Values, View
+from ptopass.emit.values import Values, ViewExprs
 from ptopass.target import EVENT_IDS
 
 _PLACEHOLDER = re.compile(r"(, )?([$^@])(\w+)(\?|:\w+)?")
@@ -95,7 +95,7 @@ def _workspace(values: Values, op: pto.PtoOp, name: str) -> str:
     if isinstance(value.type, pto.ViewType):
         return values.exprs[value].text
     variable = values.code.name("workspace")
-    values.tensor(variable, value.type, View(values.exprs[value], [integer(16)], [ONE]), "nd")
+    values.tensor(variable, value.type, ViewExprs(values.exprs[value], [integer(16)], [ONE]), "nd")
     return variable
 
 

@@ -14,7 +14,7 @@ from ptopass.emit.calls import render
 from ptopass.emit.expressions import ONE, ZERO, Expr, add, binary, cast, choice, integer, offset
 from ptopass.emit.mx_scales import dense_strides, holds_scales
 from ptopass.emit.types import packing, struct_type
-from ptopass.emit.values import Values, View
+from ptopass.emit.values import Values, ViewExprs
 from ptopass.target import Arch
 
 _SPLITS = ("NO_SPLIT", "UP_DOWN", "LEFT_RIGHT", "UP_DOWN_ODD", "LEFT_RIGHT_ODD")
@@ -106,7 +106,7 @@ def _make_view(values: Values, op: pto.MakeTensorViewOp) -> None:
         base = cast(f"__gm__ {op.result.type.scalar.cpp}*", base)
     shape, layout = _shape(values, op.result, op.shape), layout_of(op.result)
     strides = dense_strides(shape, layout) if holds_scales(layout, len(shape)) else [*map(values.index, op.strides)]
-    values.declare_view(op.result, View(base, shape, strides), layout)
+    values.declare_view(op.result, ViewExprs(base, shape, strides), layout)
 
 
 def _partition(values: Values, op: pto.PartitionViewOp) -> None:
@@ -114,7 +114,7 @@ def _partition(values: Values, op: pto.PartitionViewOp) -> None:
     if holds_scales(layout, len(whole.shape)) and layout != layout_of(op.source):  # only the load states it
         whole = whole._replace(strides=dense_strides(values.view(root_of(op.source)).shape, layout))
     base = offset(whole.base, zip(map(values.index, op.offsets), whole.strides, strict=True))
-    values.declare_view(op.result, View(base, _shape(values, op.result, op.sizes), whole.strides), layout)
+    values.declare_view(op.result, ViewExprs(base, _shape(values, op.result, op.sizes), whole.strides), layout)
 
 
 def _view_query(values: Values, op: Any) -> None:
@@ -140,11 +140,11 @@ def _declare_entry(values: Values, entry: SSAValue[Any]) -> None:
         extents = [
             whole if extent is None else integer(extent) for whole, extent in zip(like.shape, shape, strict=True)
         ]
-        view, layout = View(Expr("nullptr"), extents, like.strides), layout_of(slots)
+        view, layout = ViewExprs(Expr("nullptr"), extents, like.strides), layout_of(slots)
     else:
         sizes = [extent or 1 for extent in shape]
         dense = [integer(prod(sizes[dim + 1 :])) for dim in range(len(sizes))]
-        view, layout = View(Expr("nullptr"), [*map(integer, sizes)], dense), "nd"
+        view, layout = ViewExprs(Expr("nullptr"), [*map(integer, sizes)], dense), "nd"
     name = values.declare_view(entry, view, layout)
     values.views[entry] = view._replace(base=Expr(f"{name}.data()"))
 

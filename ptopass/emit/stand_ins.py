@@ -14,7 +14,7 @@ from ptopass.dialects.pto.ops.memory import valid_of
 from ptopass.dialects.pto.views import layout_of
 from ptopass.emit.expressions import ONE, ZERO, Expr, binary, cast, choice, integer, multiply, scaled
 from ptopass.emit.types import packing, tile_type
-from ptopass.emit.values import Values, View, tile_arguments
+from ptopass.emit.values import Values, ViewExprs, tile_arguments
 from ptopass.target import Space
 
 
@@ -35,7 +35,7 @@ def _valid(values: Values, tile: SSAValue[Any]) -> list[Expr]:
     return [cast("int64_t", asked) if known is None else integer(known) for known, asked in extents]
 
 
-def _described(values: Values, view: View, axes: Sequence[Axis], valid: Sequence[Expr]) -> View:
+def _described(values: Values, view: ViewExprs, axes: Sequence[Axis], valid: Sequence[Expr]) -> ViewExprs:
     shape = []
     for number, axis in enumerate(axes):
         extent = (
@@ -46,7 +46,7 @@ def _described(values: Values, view: View, axes: Sequence[Axis], valid: Sequence
             values.code.line(f"int64_t {name} = {extent.text};", name)
             extent = Expr(name)
         shape.append(Expr("0") if extent.constant == 0 else extent)  # A static extent must be positive.
-    return View(view.base, shape, [scaled(view.strides[axis.dims[-1]], axis.step) for axis in axes])
+    return ViewExprs(view.base, shape, [scaled(view.strides[axis.dims[-1]], axis.step) for axis in axes])
 
 
 def transferred_view(values: Values, op: pto.PtoOp, name: str) -> StandIn:
@@ -68,7 +68,9 @@ def transferred_view(values: Values, op: pto.PtoOp, name: str) -> StandIn:
     if packed:
         along = max(len(view.shape) - 2 + tile.type.row_major, 0)
         shape = [scaled(extent, 1 + (dim == along)) for dim, extent in enumerate(view.shape)]
-        view = View(view.base, shape, [scaled(stride, 1 + (dim != along)) for dim, stride in enumerate(view.strides)])
+        view = ViewExprs(
+            view.base, shape, [scaled(stride, 1 + (dim != along)) for dim, stride in enumerate(view.strides)]
+        )
     variable = values.code.name(f"{values.exprs[value].text}_{'unpacked' if packed else 'moved'}")
     return StandIn(variable, values.tensor(variable, value.type, view, bursts.layout or layout_of(value)))
 

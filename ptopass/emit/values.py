@@ -22,7 +22,7 @@ _MAX_INLINED = 72
 """Characters of an expression that is written where it is used."""
 
 
-class View(NamedTuple):
+class ViewExprs(NamedTuple):
     base: Expr
     shape: Sequence[Expr]
     strides: Sequence[Expr]
@@ -43,7 +43,7 @@ class Values:
         self.exprs: dict[SSAValue, Expr] = {}
         self.types: dict[SSAValue, str] = {}
         """Of the tiles, views and FIFOs."""
-        self.views: dict[SSAValue, View] = {}
+        self.views: dict[SSAValue, ViewExprs] = {}
         self.addresses: dict[SSAValue, Expr] = {}
         """Of the tiles and multi-tile buffers that stay in one place."""
         self.fifos: dict[Operation, tuple[str, str]] = {}
@@ -95,15 +95,15 @@ class Values:
             raise error_at(_source_op(value), f"a value of type {type} cannot be passed on, yielded or selected")
         return "", plain
 
-    def declare_view(self, value: SSAValue[Any], view: View, layout: str | None = None) -> str:
+    def declare_view(self, value: SSAValue[Any], view: ViewExprs, layout: str | None = None) -> str:
         self.views[value], name = view, self.name(value)
         self.types[value] = self.tensor(name, value.type, view, layout or layout_of(value))
         return name
 
-    def tensor(self, name: str, type: pto.MemoryType, view: View, layout: str) -> str:
+    def tensor(self, name: str, type: pto.MemoryType, view: ViewExprs, layout: str) -> str:
         """Declares a GlobalTensor, and gives its type."""
         if holds_scales(layout, len(view.shape)):
-            view = View(view.base, *stored(view.shape, view.strides, layout))
+            view = ViewExprs(view.base, *stored(view.shape, view.strides, layout))
         shape, strides = view.shape, view.five_strides()
         known = [extent.constant for extent in shape], [stride.constant for stride in strides]
         alias = self.code.alias(*view_type(type.dtype, type.scalar.cpp, *known, layout))
@@ -113,14 +113,14 @@ class Values:
         self.code.line(f"{alias} {name}({', '.join(arguments)});", name)
         return alias
 
-    def view(self, value: SSAValue[Any]) -> View:
+    def view(self, value: SSAValue[Any]) -> ViewExprs:
         if value in self.views:
             return self.views[value]
         _refuse_scales(value)
         name, first = self.exprs[value].text, MAX_RANK - len(value.type.shape)
         dims = list(enumerate(value.type.shape, first))
         shape = [Expr(f"{name}.GetShape({dim})") if extent is None else integer(extent) for dim, extent in dims]
-        return View(Expr(f"{name}.data()"), shape, [Expr(f"{name}.GetStride({dim})") for dim, _ in dims])
+        return ViewExprs(Expr(f"{name}.data()"), shape, [Expr(f"{name}.GetStride({dim})") for dim, _ in dims])
 
     def converted(self, value: SSAValue, target: SSAValue[Any], type: str = "") -> Expr:
         """The value in the C++ type of `target`, which may be given as `type`."""

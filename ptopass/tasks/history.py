@@ -134,7 +134,7 @@ class _Tree:
         return z_order, region
 
 
-class _Search:
+class _Lookup:
     """A region to look for in a tree."""
 
     __slots__ = ("end", "phases", "region")
@@ -189,18 +189,18 @@ class TaskHistory:
 
 def unordered(suspects: Iterable[Suspect], ancestors: Ancestors) -> Iterator[int]:
     """Each conflicting task that is not in `ancestors`, latest first. `ancestors` may grow between two of them."""
-    queue: list[tuple[int, int, _Node, _Search]] = []
+    queue: list[tuple[int, int, _Node, _Lookup]] = []
     tickets = count(0, -1)
     below = ancestors.task
 
-    def enqueue(node: _Node, search: _Search) -> None:
+    def enqueue(node: _Node, search: _Lookup) -> None:
         task = node.latest_outside(ancestors, below)
         if task >= 0:
             heappush(queue, (-task, next(tickets), node, search))
 
     for tree, region in suspects:
         if (task := tree.root.latest_outside(ancestors, below)) >= 0:
-            heappush(queue, (-task, next(tickets), tree.root, _Search(region, tree)))
+            heappush(queue, (-task, next(tickets), tree.root, _Lookup(region, tree)))
     while queue:
         task, _, node, search = heappop(queue)
         task = -task

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -86,6 +87,11 @@ def test_one_file_uses_the_private_fields_of_xdsl():
                     foreign.add((module, node.attr))
     allowed -= {"_operands", "_name", "_type", "_next_op", "_prev_op", "_args", "_first_op", "_last_op"}
     assert {module for module, field in foreign if field not in allowed} == {"ptopass.dialects.xdsl_internals"}
+
+
+def test_no_two_classes_share_a_name():
+    classes = (node for tree in MODULES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    assert [name for name, count in Counter(node.name for node in classes).items() if count > 1] == ["Sync"]
 
 
 def test_nothing_is_written_into_the_package(tmp_path):
