@@ -11,6 +11,7 @@ from ptopass.analysis.addresses import Addresses
 from ptopass.analysis.program import Branch, Loop, Program
 from ptopass.dialects import pto
 from ptopass.dialects.pto import INDEX
+from ptopass.passes.editing import blocks_around
 
 
 class Constants:
@@ -52,7 +53,9 @@ class Counters:
         self._addresses = addresses
         self._carried: dict[Loop, bool] = {}
         self._counts: dict[Loop, SSAValue] = {}
-        self._totals: dict[Loop, SSAValue] = {}
+        self._wanted_after: set[Loop] = set()
+        self._totals: dict[Loop, int] = {}
+        """Which result of the outermost loop is the count."""
         self._computed: dict[tuple[object, ...], SSAValue] = {}
 
     def require(self, loop: Loop, modulus: int, total: bool = False) -> None:
@@ -63,13 +66,13 @@ class Counters:
         from_index = restarts % modulus == 0 and op.lb.type == INDEX and pto.constant_of(op.step) is not None
         self._carried[loop] = self._carried.get(loop, False) or total or not from_index
         if total:
-            self._totals[loop] = op.lb
+            self._wanted_after.add(loop)
 
     def create(self) -> None:
         for loop, carried in self._carried.items():
             op = loop.op
             assert isinstance(op, scf.ForOp)
-            if carried and loop not in self._totals:
+            if carried and loop not in self._wanted_after:
                 wanted = self._addresses.iterations(op, in_all=True)
                 found = [a for a in op.body.block.args[1:] if a.type == INDEX and self._addresses.of(a) == wanted]
                 self._counts.update((loop, argument) for argument in found)
@@ -83,7 +86,7 @@ class Counters:
 
     def after(self, loop: Loop, modulus: int, ahead: int, first: int) -> SSAValue:
         """The same, straight after the outermost loop."""
-        return self._rotated(self._totals[loop], modulus, ahead, first)
+        return self._rotated(loop.outermost.op.results[self._totals[loop]], modulus, ahead, first)
 
     def _rotated(self, count: SSAValue, modulus: int, ahead: int, first: int) -> SSAValue:
         ahead %= modulus
@@ -119,47 +122,65 @@ class Counters:
         return count
 
     def _thread(self, loop: Loop) -> SSAValue:
-        """Hands a new counter through the loop and all that lies between it and the outermost one."""
-        path: list[tuple[Loop | Branch, Block | None]] = [(loop, loop.inner.block)]
-        while (body := path[-1][0].body).depth:
-            assert body.owner is not None
-            path.append((body.owner, body.block))
-        entering = [self.constant(0)]
-        for node, block in reversed(path):
-            assert block is not None
-            entering.append(block.insert_arg(INDEX, len(block.args)) if isinstance(node, Loop) else entering[-1])
-            if isinstance(node, Loop):
-                pto.set_name(entering[-1], "trip")
-        count, block = entering.pop(), loop.inner.block
-        assert block is not None and block.last_op is not None
-        step = arith.AddiOp(count, self.constant(1))
-        block.insert_op_before(step, block.last_op)
-        leaving: SSAValue = step.result
-        pto.set_name(leaving, "next_trip")
-        for node, block in path:
-            leaving = self._add_result(node, block, entering.pop(), leaving)
-        self._totals[loop] = leaving
-        return count
+        assert loop.inner.block is not None and loop.inner.block.last_op is not None
+        step, nest = count_before(loop.inner.block.last_op, self.constant, "trip")
+        node: Loop | Branch | None = loop
+        for op in nest:
+            assert node is not None
+            node.op, node = op, node.body.owner
+        self._totals[loop] = len(nest[-1].results) - 1
+        return step.lhs
 
-    def _add_result(self, node: Loop | Branch, block: Block | None, entering: SSAValue, leaving: SSAValue) -> SSAValue:
-        old = node.op
-        for region in old.regions:
-            terminator = region.block.last_op
-            assert terminator is not None
-            terminator.operands = [*terminator.operands, leaving if region.block is block else entering]
-        new = type(old).create(
-            operands=[*old.operands, entering] if isinstance(node, Loop) else list(old.operands),
-            result_types=[*old.result_types, INDEX],
-            attributes=old.attributes,
-            properties=old.properties,
-            regions=[old.detach_region(region) for region in list(old.regions)],
-        )
-        new.location = old.location
-        renamed = dict(zip(old.results, new.results, strict=False))
-        for before, after in renamed.items():
-            pto.set_name(after, pto.name_of(before))
-        self._totals = {loop: renamed.get(total, total) for loop, total in self._totals.items()}  # type: ignore[call-overload]
-        pto.set_name(new.results[-1], "trips")
-        Rewriter.replace_op(old, new, new.results[:-1])
-        node.op = new
-        return new.results[-1]
+
+def nest_of(op: Operation) -> list[Operation]:
+    """The ops around it up to the outermost loop, innermost first."""
+    nest = []
+    while around := op.parent_op():
+        nest.append(op := around)
+    while nest and not isinstance(nest[-1], scf.ForOp | scf.WhileOp):
+        nest.pop()
+    return nest
+
+
+def count_before(anchor: Operation, constant: Constants, name: str) -> tuple[arith.AddiOp, list[Operation]]:
+    """Hands a new counter through the nest around an op, and adds one to it just before that op.
+
+    Gives that addition, and the ops that have replaced the nest. The last result of each is the count.
+    """
+    levels = list(zip(nest_of(anchor), blocks_around(anchor), strict=False))
+    count, initial, at_start = constant(0), {}, {}
+    for op, holder in reversed(levels):
+        initial[op] = [] if isinstance(op, scf.IfOp) else [count]
+        for region in op.regions:
+            if not region.blocks:
+                region.add_block(Block([scf.YieldOp()]))
+            block = region.block
+            at_start[block] = block.insert_arg(INDEX, len(block.args)) if initial[op] else count
+            if initial[op]:
+                pto.set_name(at_start[block], name)
+        count = at_start[holder]
+    Rewriter.insert_op(step := arith.AddiOp(count, constant(1)), InsertPoint.before(anchor))
+    pto.set_name(count := step.result, f"next_{name}")
+    nest = []
+    for op, holder in levels:
+        for block in (region.block for region in op.regions):
+            assert block.last_op is not None
+            block.last_op.operands = [*block.last_op.operands, count if block is holder else at_start[block]]
+        nest.append(_with_another_result(op, initial[op]))
+        pto.set_name(count := nest[-1].results[-1], f"{name}s")
+    return step, nest
+
+
+def _with_another_result(old: Operation, more_operands: list[SSAValue]) -> Operation:
+    new = type(old).create(
+        operands=[*old.operands, *more_operands],
+        result_types=[*old.result_types, INDEX],
+        attributes=old.attributes,
+        properties=old.properties,
+        location=old.location,
+        regions=[old.detach_region(region) for region in list(old.regions)],
+    )
+    for before, after in zip(old.results, new.results, strict=False):
+        pto.set_name(after, pto.name_of(before))
+    Rewriter.replace_op(old, new, new.results[:-1])
+    return new

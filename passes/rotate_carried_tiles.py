@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import arith, func, scf
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -23,8 +22,7 @@ from ptopass.analysis.ages import Ages
 from ptopass.analysis.carried import origins
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
-from ptopass.dialects.pto import INDEX
-from ptopass.passes.counters import Constants
+from ptopass.passes.counters import Constants, count_before, nest_of
 
 _MAX_SLOTS = 16
 
@@ -49,17 +47,7 @@ def _yielded_declarations(function: func.FuncOp) -> list[pto.AllocTileOp]:
     for tile in tiles:
         tiles += [each for each in map(declaration_of, origins(tile)) if each not in tiles]
     allocs = (tile.owner for tile in dict.fromkeys(tiles))
-    return [op for op in allocs if isinstance(op, pto.AllocTileOp) and op.addr is None and _nest_of(op)]
-
-
-def _nest_of(op: Operation) -> list[Operation]:
-    """The ops around it up to the outermost loop, innermost first."""
-    nest = []
-    while around := op.parent_op():
-        nest.append(op := around)
-    while nest and not isinstance(nest[-1], scf.ForOp | scf.WhileOp):
-        nest.pop()
-    return nest
+    return [op for op in allocs if isinstance(op, pto.AllocTileOp) and op.addr is None and nest_of(op)]
 
 
 def _slots_needed(function: func.FuncOp, alloc: pto.AllocTileOp) -> int | None:
@@ -70,7 +58,7 @@ def _slots_needed(function: func.FuncOp, alloc: pto.AllocTileOp) -> int | None:
     slots, obstacle = max(age.runs for age in uses.values()) + 1, None
     if slots > _MAX_SLOTS:
         obstacle = f"it may be kept for {_MAX_SLOTS} iterations or more"
-    elif any(isinstance(op, pto.SectionOp) for op in _nest_of(alloc)):
+    elif any(isinstance(op, pto.SectionOp) for op in nest_of(alloc)):
         obstacle = "a section cannot hand a slot's number on"
     for op, _ in uses:
         effects = pto.effects_of(op, pto.arch_of(op))
@@ -85,15 +73,13 @@ def _slots_needed(function: func.FuncOp, alloc: pto.AllocTileOp) -> int | None:
 
 
 def _rotate(alloc: pto.AllocTileOp, slots: int, constant: Constants) -> None:
-    type, nest, name = alloc.tile_type, _nest_of(alloc), pto.name_of(alloc.result)
+    type, name = alloc.tile_type, pto.name_of(alloc.result)
     rows, cols = alloc.valid_row and constant(type.rows), alloc.valid_col and constant(type.cols)
     ring = pto.AllocMultiTileOp(pto.MultiTileType(type, slots), None, rows, cols)
-    Rewriter.insert_op(ring, InsertPoint.before(nest[-1]))
+    Rewriter.insert_op(ring, InsertPoint.before(nest_of(alloc)[-1]))
 
-    step = arith.AddiOp(constant(0), constant(1))
-    Rewriter.insert_op(step, InsertPoint.before(alloc))
-    step.operands[0] = turn = _thread(nest, step.result, constant(0))
-    slot = arith.RemUIOp(turn, constant(slots))
+    step, _ = count_before(alloc, constant, "turn")
+    slot = arith.RemUIOp(step.lhs, constant(slots))
     ops = [slot, tile := pto.MultiTileGetOp(ring.result, slot.result)]
     if rows or cols:
         valid = alloc.valid_row or constant(type.valid_rows or 0), alloc.valid_col or constant(type.valid_cols or 0)
@@ -103,36 +89,3 @@ def _rotate(alloc: pto.AllocTileOp, slots: int, constant: Constants) -> None:
     Rewriter.replace_op(alloc, ops, [tile.result])
     for op, suffix in ((ring, "_slots"), (step, "_next_turn"), (slot, "_slot"), (tile, "")):
         pto.set_name(op.results[0], name + suffix)
-
-
-def _thread(nest: list[Operation], leaving: SSAValue, entering: SSAValue) -> SSAValue:
-    """Carries a counter through the nest. It becomes `leaving` in that value's block; this gives what it was before."""
-    if not nest:
-        return entering
-    *inner, old = nest
-    holder = (inner[-1] if inner else leaving.owner).parent
-    before = entering
-    for region in old.regions:
-        if not region.blocks:
-            region.add_block(Block([scf.YieldOp()]))
-        block, value = region.block, entering
-        if not isinstance(old, scf.IfOp):
-            pto.set_name(value := block.insert_arg(INDEX, len(block.args)), "turn")
-        if block is holder:
-            position = list(block.ops).index(inner[-1]) if inner else 0
-            before = _thread(inner, leaving, value)
-            value = list(block.ops)[position].results[-1] if inner else leaving
-        assert block.last_op is not None
-        block.last_op.operands = [*block.last_op.operands, value]
-    new = type(old).create(
-        operands=list(old.operands) if isinstance(old, scf.IfOp) else [*old.operands, entering],
-        result_types=[*old.result_types, INDEX],
-        attributes=old.attributes,
-        properties=old.properties,
-        regions=[old.detach_region(region) for region in list(old.regions)],
-    )
-    new.location = old.location
-    for result, name in zip(new.results, [*map(pto.name_of, old.results), "turns"], strict=True):
-        pto.set_name(result, name)
-    Rewriter.replace_op(old, new, new.results[:-1])
-    return before
