@@ -91,7 +91,7 @@ def test_one_file_uses_the_private_fields_of_xdsl():
 
 def test_no_two_classes_share_a_name():
     classes = (node for tree in MODULES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
-    assert [name for name, count in Counter(node.name for node in classes).items() if count > 1] == ["Sync"]
+    assert [name for name, count in Counter(node.name for node in classes).items() if count > 1] == []
 
 
 def test_nothing_is_written_into_the_package(tmp_path):
