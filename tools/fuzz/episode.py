@@ -107,7 +107,7 @@ class Episode:
         if in_place is None:
             return
         if variant.parameters[0].name == "acc_in":
-            operands[result] = operands[0]
+            operands[[each.name for each in variant.parameters].index("dst")] = operands[0]
         elif in_place and result and self.generator.chance(0.3):
             source, tile = operands[self.generator.pick(*in_place)], operands[result]
             places = {number for number, operand in enumerate(operands) if operand is source}
