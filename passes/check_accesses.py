@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 from ptopass.analysis.addresses import LocatedTile, declaration_of
 from ptopass.analysis.ages import Ages
 from ptopass.analysis.linear import Atom, Linear, tabulate
-from ptopass.analysis.program import Instruction, Loop, MemoryAccess, Program, cores_of
+from ptopass.analysis.program import Instruction, Loop, MemoryAccess, Program, Programs, cores_of
 from ptopass.analysis.regions import overlaps
 from ptopass.diagnostics import CompileWarning, error_at, warning_at
 from ptopass.dialects import pto
@@ -38,7 +38,8 @@ class CheckAccesses(ModulePass):
             print(warning, file=sys.stderr)
 
 
-def check_accesses(module: ModuleOp) -> list[CompileWarning]:
+def check_accesses(module: ModuleOp, programs: Programs | None = None) -> list[CompileWarning]:
+    """It leaves the trees that it makes in `programs`."""
     warnings: list[CompileWarning] = []
     for function in pto.functions_of(module):
         for core in cores_of(function):
@@ -51,6 +52,8 @@ def check_accesses(module: ModuleOp) -> list[CompileWarning]:
                     elif warning := _past_tensor(program, access):
                         warnings.append(warning)
             warnings += [*_unwritten_reads(program), *_reused_slots(program)]
+            if programs is not None:
+                programs.keep(program)
     return list(dict.fromkeys(warnings))
 
 

@@ -8,7 +8,7 @@ from xdsl.passes import ModulePass
 
 from ptopass.analysis.dependences import Dependences
 from ptopass.analysis.memory_ssa import Purpose
-from ptopass.analysis.program import Program, cores_of
+from ptopass.analysis.program import Programs, cores_of
 from ptopass.dialects import pto
 from ptopass.passes.check_sync import has_own_sync
 from ptopass.passes.sync.caches import finish, flush_caches
@@ -39,13 +39,14 @@ class InsertSync(ModulePass):
         synchronise(op, self)
 
 
-def synchronise(module: ModuleOp, options: InsertSync) -> list[Reason]:
+def synchronise(module: ModuleOp, options: InsertSync, programs: Programs | None = None) -> list[Reason]:
     reasons: list[Reason] = []
+    (programs := programs or Programs(module)).drop_if_changed()
     for function in pto.functions_of(module):
         if options.only_unsynchronised and has_own_sync(function):
             continue
         for core in cores_of(function):
-            program = Program(function, core)
+            program = programs.take(function, core)
             dependences = Dependences(program, Purpose.SYNC)
             plan = plan_sync(dependences, options.event_ids, options.chain_barriers)
             reasons += insert_runtime_checks(plan) + Materialiser(plan, options.mutexes).run()

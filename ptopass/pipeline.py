@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from ptopass.analysis.program import Programs
 from ptopass.diagnostics import CompileError, CompileWarning, Location, error_at
 from ptopass.dialects.pto import BarrierOp, arch_of, ops_in
 from ptopass.options import Options, Sync
@@ -70,15 +71,17 @@ def run(
     # What a user's pass leaves is input like any other.
     again = [*extra, Verify(), Legalise()] if extra else []
     _apply([*front, *again, RotateCarriedTiles()], module, observe)
-    warnings = []
+    warnings, programs = [], Programs(module)
     if options.check:
         _apply([CheckFifos()], module, observe)
         with observe(CheckAccesses.name, module):
-            warnings = check_accesses(module)
-    return replace(lower(module, options, observe), warnings=warnings)
+            warnings = check_accesses(module, programs if options.optimize < 2 else None)
+    return replace(lower(module, options, observe, programs), warnings=warnings)
 
 
-def lower(module: ModuleOp, options: Options, observe: Observer = unobserved) -> Lowered:
+def lower(
+    module: ModuleOp, options: Options, observe: Observer = unobserved, programs: Programs | None = None
+) -> Lowered:
     """Optimise, place and synchronise a legal module, in place."""
     from ptopass.passes.plan_memory import PlanMemory
     from ptopass.passes.supply_scratch import SupplyScratch
@@ -114,7 +117,7 @@ def lower(module: ModuleOp, options: Options, observe: Observer = unobserved) ->
             chain_barriers=options.strict_vector_barriers,
         )
         with observe(settings.name, module):
-            lowered.reasons = synchronise(module, settings)
+            lowered.reasons = synchronise(module, settings, programs)
     return lowered
 
 

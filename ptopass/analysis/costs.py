@@ -17,6 +17,12 @@ def instruction_cost(instruction: Instruction, arch: Arch, case: Case) -> Cost:
 
 
 def volumes_of(instruction: Instruction) -> list[Volume]:
+    if instruction.volumes is None:
+        instruction.volumes = _volumes(instruction)
+    return instruction.volumes
+
+
+def _volumes(instruction: Instruction) -> list[Volume]:
     local = [_volume(access) if access.tile else None for access in instruction.accesses]
     moved = max((volume.nbytes for volume in local if volume), default=0)
     return [volume or _in_global(access, moved) for volume, access in zip(local, instruction.accesses, strict=True)]

@@ -36,6 +36,7 @@ from ptopass.dialects.pto import (
     is_pure,
     ops_in,
 )
+from ptopass.dialects.pto.cost import Volume
 from ptopass.dialects.pto.effects import Effects
 from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.dialects.xdsl_internals import operands_of, ops_of, value_type
@@ -64,6 +65,8 @@ class Instruction(Node):
     def __init__(self, op: Operation, effects: Effects | None) -> None:
         self.op, self.effects, self.operands = op, effects, operands_of(op)
         self.accesses: list[MemoryAccess] = []
+        self.volumes: list[Volume] | None = None
+        """Kept here by `costs.volumes_of`."""
 
 
 class MemoryAccess:
@@ -284,6 +287,33 @@ class Program:
             instruction.accesses = [MemoryAccess(instruction, access, site, self.footprints) for access in declared]
         elif isinstance(op, SetValidShapeOp) and op.source not in self.footprints.reshaped_elsewhere:
             self._shapes[op.source] = op
+
+
+class Programs:
+    """Hands trees from a pass that only reads a module to a later pass, unless the module has changed in between."""
+
+    def __init__(self, module: Operation) -> None:
+        self._module = module
+        self._kept: dict[func.FuncOp, Program] = {}
+        self._as_it_was: list[object] = []
+
+    def keep(self, program: Program) -> None:
+        """The taker edits each core's code in turn, which may outdate the tree of a later core or of a caller."""
+        if not any(type(each.op) is func.CallOp for each in program.instructions):
+            self._kept.setdefault(program.function, program)
+            self._as_it_was = self._as_it_was or self._snapshot()
+
+    def drop_if_changed(self) -> None:
+        if self._kept and self._as_it_was != self._snapshot():
+            self._kept.clear()
+
+    def take(self, function: func.FuncOp, core: Core) -> Program:
+        kept = self._kept.pop(function, None)
+        return kept if kept and kept.core is core else Program(function, core)
+
+    def _snapshot(self) -> list[object]:
+        ops = (self._module, *ops_in(self._module))
+        return [(op, op.parent, operands_of(op), op.properties.copy(), op.attributes.copy()) for op in ops]
 
 
 def outside_loops(node: Node, within: Body) -> Node:
