@@ -10,7 +10,9 @@ from ptopass.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from ptopass.api import Result, compile
+    from ptopass.checking import CheckResult, check
     from ptopass.diagnostics import CompileError, CompileWarning, Location
+    from ptopass.estimation import Estimate, estimate
     from ptopass.syntax import parse, print_ir
 else:
 
@@ -20,13 +22,30 @@ else:
         return getattr(importlib.import_module(f"ptopass.{_HOMES[name]}"), name)
 
 
-__all__ = ["CompileError", "CompileWarning", "Location", "Result", "__version__", "compile", "parse", "print_ir"]
+__all__ = [
+    "CheckResult",
+    "CompileError",
+    "CompileWarning",
+    "Estimate",
+    "Location",
+    "Result",
+    "__version__",
+    "check",
+    "compile",
+    "estimate",
+    "parse",
+    "print_ir",
+]
 _HOMES = {
+    "CheckResult": "checking",
     "CompileError": "diagnostics",
     "CompileWarning": "diagnostics",
+    "Estimate": "estimation",
     "Location": "diagnostics",
     "Result": "api",
+    "check": "checking",
     "compile": "api",
+    "estimate": "estimation",
     "parse": "syntax",
     "print_ir": "syntax",
 }

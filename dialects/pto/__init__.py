@@ -52,7 +52,7 @@ from ptopass.dialects.pto.ops.memory import (
     SubviewOp,
     physical_type_of,
 )
-from ptopass.dialects.pto.ops.scalars import GetValueOp, LoadScalarOp, SetValueOp, StoreScalarOp
+from ptopass.dialects.pto.ops.scalars import AssertOp, GetValueOp, LoadScalarOp, SetValueOp, StoreScalarOp
 from ptopass.dialects.pto.ops.sync import (
     BarrierOp,
     CacheInvalidOp,
@@ -132,7 +132,7 @@ PTO = Dialect(
 
 __all__ = [
     "ARCH", "BOTH", "C2V", "ENUMS", "INDEX", "KERNEL_KIND", "OPS", "PTO", "V2C", "Access", "AddPtrOp", "AliasOp",
-    "AllocEntryOp", "AllocMultiTileOp", "AllocOp", "AllocTileOp", "AssignOp", "BarrierOp", "BitcastOp",
+    "AllocEntryOp", "AllocMultiTileOp", "AllocOp", "AllocTileOp", "AssertOp", "AssignOp", "BarrierOp", "BitcastOp",
     "CacheInvalidOp", "Compact", "CopyDescriptorOp", "CubeSectionOp", "DeclareGlobalOp", "DeclareTileOp", "Definition",
     "DynamicFlagOp", "Effects", "EnumAttr", "EpilogueAttr", "EventArrayType", "FenceOp", "Fifo", "FlagOp", "FreeOp",
     "GetBufDynOp", "GetBufOp", "GetValidShapeOp", "GetValueOp", "Handles", "ImportBufferOp", "InitializePipeOp",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from xdsl.ir import Operation
 
 from ptopass.dialects.pto.effects import Effects, Role
+from ptopass.dialects.pto.ops.fifo import PopOp, TransferOp, fifo_of
 from ptopass.target import Arch, Pipe, Space, costs
 from ptopass.target.costs import REPEAT_BYTES, Case, Cost
 
@@ -47,14 +48,23 @@ def cost_of(op: Operation, arch: Arch, effects: Effects, volumes: Sequence[Volum
     if pipe is Pipe.S or pipe is Pipe.ALL or not operands:
         words = max((volume.nbytes // 4 for type, volume in operands if type.space is not Space.GM), default=1)
         return costs.scalar(operands[0][0].space if operands and not effects.remote else None, max(words, 1))
+    if isinstance(op, TransferOp):
+        return _fifo(op, pipe, *operands[0], case)
     if pipe is Pipe.V:
-        # A FIFO op on this pipe only waits or signals.
-        return costs.vector(0) if effects.remote else _vector(op.name, arch, [volume for _, volume in operands])
+        return _vector(op.name, arch, [volume for _, volume in operands])
     if pipe is Pipe.M:
         return _matmul(operands)
     nbytes = min(volume.nbytes for _, volume in operands[:2])
     rows = max((volume.runs for type, volume in operands[:2] if type.space is Space.GM), default=0)
     return costs.transfer(case, pipe, operands[min(1, len(operands) - 1)][0].space, operands[0][0].space, nbytes, rows)
+
+
+def _fifo(op: TransferOp, pipe: Pipe, type: Any, volume: Volume, case: Case) -> Cost:
+    """A push copies its tile, and so does a pop from a ring in global memory. The rest only wait or signal."""
+    in_gm = fifo_of(op).in_gm
+    if type.space is Space.GM or not (op.produces or (in_gm and isinstance(op, PopOp))):
+        return costs.scalar(None)
+    return costs.transfer(case, pipe, type.space, type.space, volume.nbytes, rows=in_gm)
 
 
 def _vector(name: str, arch: Arch, volumes: Sequence[Volume]) -> Cost:

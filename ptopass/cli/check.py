@@ -7,13 +7,13 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from ptopass import pipeline
+from ptopass.checking import faults_between_cores
 from ptopass.cli.arguments import Parser, add_compile_options, options_from
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import name_of, read_kernel, write_output
 from ptopass.diagnostics import suggestion
-from ptopass.dialects.pto import functions_of, scalar_of
-from ptopass.fifo_exchange import fifo_faults
-from ptopass.machine.descriptors import argument_name
+from ptopass.dialects.pto import scalar_of
+from ptopass.launch import arguments_of, bind
 from ptopass.machine.explore import check, check_against
 from ptopass.machine.scalars import is_float
 from ptopass.options import Options, Sync
@@ -34,11 +34,11 @@ _NO_SYNC = "note: {name} has no sync of its own. Compiling inserts it; to check 
 
 def add_pins(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--arg", action="append", default=[], metavar="NAME=VALUE", help="pin a scalar argument")
+    parser.add_argument("--blocks", type=int, metavar="N", help="the number of blocks in the launch")
 
 
 def pins_from(args: argparse.Namespace, module: ModuleOp) -> dict[str, int | float]:
-    arguments = (argument for function in functions_of(module) if function.body.blocks for argument in function.args)
-    scalars = {argument_name(argument): argument for argument in arguments if scalar_of(argument.type)}
+    scalars = {name: argument for name, argument in arguments_of(module).items() if scalar_of(argument.type)}
     pinned: dict[str, int | float] = {}
     for pin in args.arg:
         name, _, text = pin.removeprefix("%").partition("=")
@@ -51,7 +51,7 @@ def pins_from(args: argparse.Namespace, module: ModuleOp) -> dict[str, int | flo
             raise CommandError(
                 f"--arg {pin}: expected {name}=VALUE, with a value of type {scalars[name].type}"
             ) from None
-    return pinned
+    return bind(module, pinned, args.blocks)[0]
 
 
 def main(argv: list[str]) -> int:
@@ -71,7 +71,7 @@ def main(argv: list[str]) -> int:
     else:
         pipeline.lower(module, replace(options, check=False))
         verdicts = check_against(module, pipeline.load(text, filename, options.arch), pinned)
-    fifo_errors = list(fifo_faults(module, pinned))
+    fifo_errors = list(faults_between_cores(module, pinned))
     if args.format == "json":
         report = json.dumps({"file": filename, **as_json(verdicts, fifo_errors)}, indent=2) + "\n"
     else:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,14 +11,15 @@ from xdsl.ir import Operation
 from ptopass.diagnostics import CompileError, Location, error_at, location_of
 from ptopass.dialects import pto
 from ptopass.explain.listing import sync_text
+from ptopass.machine.block import BlockMachine, BlockRun, blocks_of
 from ptopass.machine.byte_sets import Span, shared_bytes
 from ptopass.machine.explore import QUICK
-from ptopass.machine.input_search import inputs_for
+from ptopass.machine.input_search import runs_of
 from ptopass.machine.interpreter import Interpreter, interpreters_of
 from ptopass.machine.races import must_be_ordered, pipe_orders
 from ptopass.machine.trace import Issued, Run, SyncInstruction, Verb, Work
-from ptopass.machine.wording import inputs_text, line_of, mnemonic, operand_text
-from ptopass.target import PIPES, Pipe, has_barrier
+from ptopass.machine.wording import core_text, inputs_text, line_of, mnemonic, operand_text
+from ptopass.target import PIPES, Arch, Pipe, has_barrier
 
 _REMEMBERED = 32
 """How many of a line's earlier runs each op is compared with."""
@@ -44,8 +45,12 @@ def between(
         if not found:
             raise _no_op(module, line)
     functions = [{pto.function_of(op) for op in found} for found in ops]
-    if functions[0].isdisjoint(functions[1]):
-        raise error_at(ops[1][0], "the two lines are in different functions, which flags do not order")
+    cores = {pto.core_of(found[0]) for found in ops}
+    if functions[0].isdisjoint(functions[1]) or (len(cores) > 1 and None not in cores):
+        for block in blocks_of(module):
+            if len(block.cores) > 1 and functions[0] | functions[1] <= {core.function for core in block.cores}:
+                return "".join(f"{text}\n" for text in _across(block, (set(ops[0]), set(ops[1])), reasons, pinned))
+        raise error_at(ops[1][0], "the two lines are in different functions, which no FIFO or signal joins")
     texts = [
         text
         for kernel in interpreters_of(module)
@@ -71,8 +76,9 @@ def _explain(
 ) -> Iterator[str]:
     conflicts: dict[int, _Dependence] = {}
     runs = both_ran = 0
-    for inputs in inputs_for(kernel, QUICK.runs):
-        run = kernel.run(inputs._replace(pinned=pinned), QUICK.ops_per_run)
+    for _, run in runs_of(kernel, pinned, QUICK.runs, QUICK.ops_per_run):
+        if run.failed_assertion:
+            continue
         ran = {instruction.op for instruction in run.instructions}
         runs, both_ran = runs + 1, both_ran + all(not side.isdisjoint(ran) for side in ops)
         for first in {0, ops[0] != ops[1]} - conflicts.keys():
@@ -86,6 +92,68 @@ def _explain(
         yield f"No order is needed: in the {both_ran} runs that reach both lines, neither writes what the other uses."
     elif not conflicts:
         yield f"None of {runs} runs reaches both lines; --arg pins an argument."
+
+
+def _across(
+    block: BlockMachine,
+    ops: tuple[set[Operation], set[Operation]],
+    reasons: Mapping[Operation, str],
+    pinned: Mapping[str, int | float],
+) -> list[str]:
+    """For lines on two cores, each way: the first message that orders the one's first execution before the other."""
+    found: dict[int, list[str]] = {}
+    for _, run in islice(runs_of(block, pinned, QUICK.runs, QUICK.ops_per_run), QUICK.runs):
+        for first in {0, 1} - found.keys() if not run.failed_assertion else ():
+            if texts := _first_handover(run, ops[first], ops[1 - first], reasons):
+                found[first] = texts
+    nothing = ["No FIFO op or signal orders the two lines on the runs that were tried."]
+    return [text for _, texts in sorted(found.items()) for text in texts] or nothing
+
+
+def _first_handover(
+    block: BlockRun, sources: set[Operation], sinks: set[Operation], reasons: Mapping[Operation, str]
+) -> list[str]:
+    starts = [_next_of(run, sources, 0) for run in block.runs]
+    for receiver in block.runs:
+        for received, messages in receiver.received.items():
+            for core, sent in messages:
+                sender, start = block.runs[core], starts[core]
+                if start is None or (before := _order(sender, start, sent)) is None:
+                    continue
+                end = _next_of(receiver, sinks, received)
+                if end is None or (after := _order(receiver, received, end, is_wait=True)) is None:
+                    continue
+                inputs = inputs_text(*block.runs)
+                return [
+                    f"{_on_core(receiver, end)} after {_on_core(sender, start)}"
+                    + f" (seen with {inputs})" * bool(inputs),
+                    *_links(before, reasons),
+                    f"  {_on_core(receiver, received)} waits for {_on_core(sender, sent)}",
+                    *_links(after, reasons),
+                ]
+    return []
+
+
+def _next_of(run: Run, ops: set[Operation], start: int) -> int | None:
+    return next((at for at in range(start, len(run.instructions)) if run.instructions[at].op in ops), None)
+
+
+def _order(run: Run, earlier: int, later: int, is_wait: bool = False) -> Chain | None:
+    """A pipe signals after its own earlier work, and starts its later work after a wait. On A3 all pipes do."""
+    first, second = run.instructions[earlier], run.instructions[later]
+    if earlier > later or type(first) is not Work or type(second) is not Work:
+        return None
+    if earlier == later or first.effects.ends[-1] in (second.effects.pipe, Pipe.S) or second.effects.drains:
+        return ()
+    chain = _chain(run, earlier, later)
+    return () if chain is None and is_wait and run.arch is Arch.A3 else chain
+
+
+def _on_core(run: Run, number: int) -> str:
+    instruction = run.instructions[number]
+    iterations = ", ".join(str(iteration.number) for iteration in instruction.iterations)
+    place = f"line {line_of(instruction.op)}, {core_text(run)}" + f", iteration {iterations}" * bool(iterations)
+    return f"{mnemonic(instruction.op)} ({place})"
 
 
 def _first_conflict(run: Run, sources: set[Operation], sinks: set[Operation]) -> _Dependence | None:
@@ -120,7 +188,11 @@ def _describe(conflict: _Dependence, reasons: Mapping[Operation, str]) -> Iterat
         yield f"  No barrier is needed: {pipe.name} orders an op that goes on from a result this large."
     elif chain is None:
         yield "  Nothing orders them; 'ptopass check' says what is missing."
-    for link in chain or ():
+    yield from _links(chain or (), reasons)
+
+
+def _links(chain: Chain, reasons: Mapping[Operation, str]) -> Iterator[str]:
+    for link in chain:
         text = sync_text(link.op) + (f" = {link.id}" if type(link) is SyncInstruction and link.op.operands else "")
         where = reasons[link.op] if link.op in reasons else f"written at line {line_of(link.op)}"
         yield f"  {text:<28}  // {where}"

@@ -13,6 +13,7 @@ from ptopass.dialects.pto.views import layout_of
 from ptopass.machine.byte_sets import Memory
 from ptopass.machine.frame import Action, Frame
 from ptopass.machine.handles import Geometry, Stop, TileHandle, ViewHandle
+from ptopass.machine.inputs import BLOCK, BLOCKS, LANE
 from ptopass.target import Space
 
 Builder = Callable[[Frame, Any], Action]
@@ -22,6 +23,7 @@ _ARGUMENT_SHIFT = 48
 """As an integer, a pointer has its argument's number above this bit."""
 _UNKNOWN_EXTENT = 64
 _BYTES_PER_SCALE = 16
+_LANES, _UNKNOWN_BLOCKS = 2, 4
 
 
 class Unplaced(int):
@@ -288,7 +290,13 @@ def _set(frame: Frame, op: pto.PtoOp) -> Action:
 
 @_executes("get_block_idx", "get_subblock_idx", "get_block_num", "get_subblock_num")
 def _query(frame: Frame, op: pto.PtoOp) -> Action:
-    count = 2 if "subblock" in op.name else 4
-    if op.name.endswith("num"):
-        return frame.computing(op, lambda: count)
-    return frame.computing(op, lambda: frame.make_up(op, frame.inputs.draw(-count) % count))
+    of_lanes = "subblock" in op.name
+
+    def count() -> int:
+        return _LANES if of_lanes else int(frame.inputs.pinned.get(BLOCKS, _UNKNOWN_BLOCKS))
+
+    def index() -> int | float:
+        given = frame.inputs.pinned.get(LANE if of_lanes else BLOCK)
+        return frame.make_up(op, frame.inputs.draw(-count()) % count()) if given is None else given
+
+    return frame.computing(op, count if op.name.endswith("num") else index)

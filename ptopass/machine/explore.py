@@ -1,7 +1,7 @@
 """Runs each kernel of a module on many inputs, and gathers what the runs show."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -10,14 +10,17 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from ptopass.dialects.pto import FlagOp, arch_of, effects_of, ops_in
+from ptopass.dialects.pto import AssertOp, FlagOp, arch_of, effects_of, ops_in
+from ptopass.machine.block import BlockMachine, BlockRun
 from ptopass.machine.equivalence import Behaviour, difference
 from ptopass.machine.findings import Finding, FindingKind
-from ptopass.machine.input_search import inputs_for
-from ptopass.machine.interpreter import Interpreter, interpreters_of
+from ptopass.machine.input_search import runs_of
+from ptopass.machine.inputs import Inputs
+from ptopass.machine.interpreter import TOO_LONG, Interpreter, interpreters_of
+from ptopass.machine.preconditions import Precondition, excluding
 from ptopass.machine.races import MAX_FINDINGS, RaceDetector
 from ptopass.machine.redundant import FlagUse, TracingRaceDetector
-from ptopass.machine.trace import Run
+from ptopass.machine.trace import Run, Work
 from ptopass.target import Core
 
 
@@ -31,12 +34,14 @@ class Effort(NamedTuple):
 
 THOROUGH = Effort(runs=30, ops=300_000, ops_per_run=600_000)
 QUICK = Effort(runs=12, ops=40_000, ops_per_run=40_000)
-_FIRST_FEW = 3
+_FIRST_FEW, _FAULTS_EXCLUDED = 3, 3
 
 
 class Witness(NamedTuple):
     finding: Finding
     run: Run
+    precondition: Precondition | None = None
+    """One that excludes its inputs, and under which some runs were clean."""
 
 
 @dataclass
@@ -51,6 +56,8 @@ class Verdict:
     instructions: int = 0
     values: dict[str, set[int | float]] = field(default_factory=dict)
     """Those that each argument took."""
+    excluded: int = 0
+    """The runs that failed an assertion."""
     loads_scalars: bool = False
     stopped: Counter[str] = field(default_factory=Counter)
     unreached: list[Operation] = field(default_factory=list)
@@ -80,15 +87,19 @@ def explore(
 ) -> Verdict:
     verdict, use, executed = Verdict(kernel.function, kernel.core), FlagUse(), 0
     witnesses: dict[object, Witness] = {}
+    inputs_of: dict[object, Inputs] = {}
     sets = {op for op in ops_in(kernel.function) if isinstance(op, FlagOp) and op.sets} if find_redundant else set()
-    for inputs in inputs_for(kernel, effort.runs):
-        run = kernel.run(inputs._replace(pinned=pinned), effort.ops_per_run)
+    for inputs, run in runs_of(kernel, pinned, effort.runs, effort.ops_per_run):
         may_have_redundant = not verdict.faults and not sets <= use.relied_on
-        for finding in (TracingRaceDetector(run, use) if may_have_redundant else RaceDetector(run)).findings():
+        detector = TracingRaceDetector(run, use) if may_have_redundant else RaceDetector(run)
+        for finding in () if run.failed_assertion else detector.findings():
             instruction = finding.instruction or finding.earlier
-            witnesses.setdefault((finding.kind, instruction and instruction.op, finding.source), Witness(finding, run))
+            key: object = (finding.kind, instruction and instruction.op, finding.source)
+            witnesses.setdefault(key, Witness(finding, run))
+            inputs_of.setdefault(key, inputs)
         verdict.witnesses = list(witnesses.values())
         verdict.runs += 1
+        verdict.excluded += run.failed_assertion is not None
         verdict.instructions += len(run.instructions)
         verdict.loads_scalars |= bool(run.loaded)
         verdict.stopped.update([run.stopped] if run.stopped else [])
@@ -103,7 +114,41 @@ def explore(
     # Code that no run reached may be what needs a flag.
     if not (verdict.faults or verdict.unreached or verdict.short_loops) and verdict.stopped.total() < verdict.runs:
         verdict.redundant_flags = use.redundant()
+    faults = [key for key, witness in witnesses.items() if _depends_on_inputs(witness.finding)]
+    for key in faults[:_FAULTS_EXCLUDED] if verdict.runs > 1 else ():
+        witnesses[key] = witnesses[key]._replace(precondition=_excluding(kernel, inputs_of[key], witnesses[key].run))
+    verdict.witnesses = list(witnesses.values())
     return verdict
+
+
+def _depends_on_inputs(finding: Finding) -> bool:
+    """Whether it is a fault that an assertion may exclude. A store that is in flight at the return is not."""
+    return finding.instruction is not None and finding.kind is not FindingKind.EARLY_REUSE
+
+
+def _excluding(kernel: Interpreter, inputs: Inputs, failing: Run) -> Precondition | None:
+    def is_clean(arguments: Mapping[str, int | float]) -> bool:
+        run = kernel.run(inputs._replace(pinned={**inputs.pinned, **arguments}), QUICK.ops_per_run)
+        did_work = any(type(each) is Work for each in run.instructions)
+        return (
+            run.stopped in ("", TOO_LONG)
+            and did_work
+            and not any(map(_depends_on_inputs, RaceDetector(run).findings()))
+        )
+
+    return excluding(kernel.function, failing.arguments, is_clean)
+
+
+def faithful_runs(block: BlockMachine, pinned: Mapping[str, int | float]) -> Iterator[tuple[Inputs, BlockRun]]:
+    """Runs of all its cores together, on inputs that pass their assertions and on which they agree."""
+    executed = 0
+    for count, (inputs, run) in enumerate(runs_of(block, pinned, QUICK.runs, QUICK.ops_per_run), 1):
+        if not run.failed_assertion and block.is_faithful(run, pinned):
+            yield inputs, run
+        executed += run.executed
+        is_only_run = not any(each.loaded for each in run.runs) and run.arguments.keys() <= pinned.keys()
+        if is_only_run or (executed > THOROUGH.ops and count >= _FIRST_FEW):
+            return
 
 
 def check_against(
@@ -116,8 +161,9 @@ def check_against(
         verdicts.append(verdict := explore(kernel, pinned, effort))
         verdict.unreached = [op for op in verdict.unreached if _has_work(op)]
         source, executed = originals[kernel.function.sym_name, kernel.core], 0
-        for inputs in islice(inputs_for(source, QUICK.runs), min(verdict.runs, 2 * QUICK.runs)):
-            inputs = inputs._replace(pinned=pinned)
+        # Plain runs are needed only to get past assertions, which mostly come first.
+        limit = QUICK.ops_per_run if any(isinstance(op, AssertOp) for op in ops_in(source.function)) else 0
+        for inputs, _ in islice(runs_of(source, pinned, QUICK.runs, limit), min(verdict.runs, 2 * QUICK.runs)):
             before = Behaviour.of(source, inputs, effort.ops_per_run // 4)
             if before.is_defined:
                 if text := difference(before, Behaviour.after(before, kernel, inputs)):

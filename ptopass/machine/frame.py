@@ -4,18 +4,28 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 
 from xdsl.ir import Operation, SSAValue
 
 from ptopass.machine.byte_sets import ByteSet, Memory
 from ptopass.machine.dataflow import Dataflow
 from ptopass.machine.inputs import Inputs
-from ptopass.machine.trace import Iterations, Run
+from ptopass.machine.links import Links
+from ptopass.machine.trace import Iterations, Run, Work
 from ptopass.target import Arch, Space
 
 Action = Callable[[], object]
 """An op, made ready to execute."""
+
+
+class Watcher(Protocol):
+    def __call__(self, frame: "Frame", work: Work) -> int | float | None:
+        """Sees an op that has effects execute: after its wait for other cores, and before they learn of it.
+
+        The operands are in `frame.values`, where a popped tile is already bound. A number that it returns is the op's
+        scalar result, which is otherwise made up.
+        """
 
 
 @dataclass
@@ -31,6 +41,9 @@ class Frame:
     run: Run
     inputs: Inputs
     dataflow: Dataflow | None
+    watcher: Watcher | None
+    links: Links | None
+    """None for a core that runs alone, and so never waits for another."""
     iterations: Iterations
     stored: dict[ByteSet, int | float]
     """The scalars that the run itself has stored."""
@@ -46,8 +59,11 @@ class Frame:
         """The memory for MX scales that goes with the left and the right one."""
         self._slots: dict[SSAValue | None, int] = {None: 0}
 
-    def start(self, run: Run, inputs: Inputs, dataflow: Dataflow | None) -> None:
+    def start(
+        self, run: Run, inputs: Inputs, dataflow: Dataflow | None, watcher: Watcher | None, links: Links | None
+    ) -> None:
         self.run, self.inputs, self.dataflow, self.iterations = run, inputs, dataflow, ()
+        self.watcher, self.links = watcher, links
         self.stored, self.rings = {}, defaultdict(Ring)
 
     def slot(self, value: SSAValue | None) -> int:

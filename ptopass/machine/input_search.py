@@ -2,23 +2,79 @@
 
 The first runs give every argument a small value. A loop `scf.for %i = %c0 to %n step %c512` then never repeats, so
 multiples of its 512 are tried: n = 1024, 1536 and so on. If the branch on `%n == 1000` is still not taken after the
-plain runs, 1000, 1001 and 999 follow.
+plain runs, 1000, 1001 and 999 follow. Inputs that fail a `pto.assert` are changed until they pass it: K = 3 becomes
+1536 if K must be a multiple of 512.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import cycle, islice, takewhile
+from typing import Protocol, TypeVar
 
-from xdsl.ir import Operation
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ptopass.dialects.pto import constant_of
+from ptopass.machine.descriptors import argument_name
 from ptopass.machine.inputs import Inputs, varied_inputs
-from ptopass.machine.interpreter import Interpreter
 
 _PLAIN_RUNS = 4
 _BRANCHES, _UNITS, _SLICE = 8, 3, 16
+_REPAIRS, _RUNS_TO_REPAIR, _SMALL = 16, 200, 17
 
 
-def inputs_for(kernel: Interpreter, runs: int) -> Iterator[Inputs]:
+class Ending(Protocol):
+    """The run of a core or of a block."""
+
+    @property
+    def failed_assertion(self) -> Operation | None: ...
+    @property
+    def arguments(self) -> Mapping[str, int | float]: ...
+
+
+R = TypeVar("R", bound=Ending, covariant=True)
+
+
+class Runnable(Protocol[R]):
+    """A core or a block."""
+
+    def run(self, inputs: Inputs, limit: int) -> R: ...
+    def unreached(self) -> list[Operation]: ...
+    def short_loops(self, trip_count: int) -> list[Operation]: ...
+
+
+def runs_of(
+    kernel: Runnable[R], pinned: Mapping[str, int | float], runs: int, limit: int
+) -> Iterator[tuple[Inputs, R]]:
+    """On each of `inputs_for`, with the arguments that are not pinned changed to pass the kernel's assertions."""
+    for inputs in inputs_for(kernel, runs):
+        inputs = inputs._replace(pinned=pinned)
+        run, failed, budget = kernel.run(inputs, limit), list[Operation](), _RUNS_TO_REPAIR
+        while (assertion := run.failed_assertion) and len(failed) < _REPAIRS:
+            failed.append(assertion)
+            for name, value in islice(_repairs(assertion, run.arguments, pinned), max(budget, 0)):
+                changed, budget = inputs._replace(pinned={**inputs.pinned, name: value}), budget - 1
+                if (attempt := kernel.run(changed, limit)).failed_assertion not in failed:
+                    inputs, run = changed, attempt
+                    break
+            else:
+                break
+        yield inputs, run
+
+
+def _repairs(
+    assertion: Operation, arguments: Mapping[str, int | float], pinned: Mapping[str, int | float]
+) -> Iterator[tuple[str, int]]:
+    """Other values for each argument in the condition. Small values scale, so that they still vary the trip counts."""
+    names = (argument_name(value) for value in _slice(assertion) if isinstance(value, BlockArgument))
+    free = [name for name in dict.fromkeys(names) if isinstance(arguments.get(name), int) and name not in pinned]
+    for name in free:
+        value = int(arguments[name])
+        units = [*_deciding_constants([assertion]), *(int(arguments[other]) for other in free if other != name), 1]
+        multiples = [max(value, 1) * unit if value <= _SMALL else -(-value // unit) * unit for unit in units if unit]
+        near = [unit + offset for offset in (value, 0, 1, -1) for unit in units]
+        yield from ((name, other) for other in dict.fromkeys([*multiples, *near]) if other != value)
+
+
+def inputs_for(kernel: Runnable[Ending], runs: int) -> Iterator[Inputs]:
     """That many plain ones, more for loops that count in large steps, and up to as many again for unreached code."""
     plain = varied_inputs()
     yield from islice(plain, _PLAIN_RUNS)
@@ -30,7 +86,7 @@ def inputs_for(kernel: Interpreter, runs: int) -> Iterator[Inputs]:
     yield from takewhile(lambda _: kernel.unreached(), islice(turning, runs))
 
 
-def _loop_units(kernel: Interpreter) -> list[int]:
+def _loop_units(kernel: Runnable[Ending]) -> list[int]:
     """By how much an input may have to grow for a loop to go round once more."""
     return _deciding_constants(kernel.short_loops(3))[:_UNITS]
 
@@ -45,15 +101,16 @@ def _around(constants: list[int]) -> Iterator[Inputs]:
 
 def _deciding_constants(ops: Iterable[Operation | None]) -> list[int]:
     """The nearest ones that go into the condition or the bounds of each."""
-    found: list[int | None] = []
-    for op in filter(None, ops):
-        values = list(op.operands)
-        if op.name == "scf.while":
-            values += [
-                value for region in op.regions for last in [region.block.last_op] if last for value in last.operands
-            ]
-        for value in islice(values, _SLICE):
-            if isinstance(value.owner, Operation) and value.owner.name.startswith("arith."):
-                values += value.owner.operands
-        found += (constant_of(value) for value in values)
+    found = (constant_of(value) for op in filter(None, ops) for value in _slice(op))
     return [constant for constant in dict.fromkeys(found) if constant and constant > 1]
+
+
+def _slice(op: Operation) -> list[SSAValue]:
+    """The nearest values that go into its operands."""
+    values = list(op.operands)
+    if op.name == "scf.while":
+        values += [value for region in op.regions for last in [region.block.last_op] if last for value in last.operands]
+    for value in islice(values, _SLICE):
+        if isinstance(value.owner, Operation) and value.owner.name.startswith("arith."):
+            values += value.owner.operands
+    return values

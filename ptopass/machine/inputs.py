@@ -10,6 +10,9 @@ _SIZES = (0, 1, 2, 16, 17, 33, 64, 128, 256)
 _SPARSE = (-1,) * 12 + (0, 1, 2)
 """Tables in memory mark their unused entries with -1. No argument is ever negative."""
 
+BLOCKS, BLOCK, LANE = "block_num", "block_idx", "subblock_idx"
+"""Pinning one of these says where the core is in its launch. PyPTO passes that in arguments whose names end so."""
+
 
 class Inputs(NamedTuple):
     choices: Sequence[int]
@@ -24,7 +27,7 @@ class Inputs(NamedTuple):
         return self.choices[(hash((self.seed, *key)) >> 8) % len(self.choices)]
 
     def argument(self, name: str, number: int, is_boolean: bool) -> int | float:
-        """PyPTO passes a core its place by name, and only the first block and lane are sure to have work."""
+        """Only the first block and lane are sure to have work."""
         value = max(self.draw(number), 0)
         if name.endswith("block_idx") and self.seed % 2 == 0:
             value = 0
@@ -32,7 +35,18 @@ class Inputs(NamedTuple):
             value %= 2
         elif name.endswith("block_num"):
             value = max(value, 1)
+        if name.endswith(BLOCKS):
+            value = int(self.pinned.get(BLOCKS, value))
+        elif name.endswith(BLOCK) and not name.endswith(LANE) and BLOCKS in self.pinned:
+            value = int(self.pinned.get(BLOCK, value % self.pinned[BLOCKS]))
+        elif name.endswith(LANE):
+            value = int(self.pinned.get(LANE, value))
         return self.pinned.get(name, value)
+
+
+def is_place(name: str) -> bool:
+    """Whether the argument is one that PyPTO's launch supplies."""
+    return name.startswith("__pypto_spmd_") and name.endswith((BLOCKS, BLOCK))
 
 
 def varied_inputs() -> Iterator[Inputs]:

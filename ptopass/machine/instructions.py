@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 from zlib import crc32
@@ -10,18 +10,19 @@ from zlib import crc32
 from xdsl.ir import Operation, SSAValue
 
 from ptopass.dialects import pto
-from ptopass.dialects.pto import Effects, Part, Role, TileType, ViewType, scalar_of
+from ptopass.dialects.pto import Effects, Part, Remote, Role, TileType, ViewType, scalar_of
 from ptopass.dialects.pto.extents import Dimension, Element, Extent, Size, Window
 from ptopass.machine.byte_sets import ByteSet, Memory, contiguous
 from ptopass.machine.dataflow import UNDEFINED, Dataflow
 from ptopass.machine.descriptors import Unplaced, dense_view, new_tile
 from ptopass.machine.frame import Action, Frame
-from ptopass.machine.handles import TileHandle, ViewHandle
+from ptopass.machine.handles import Stop, TileHandle, ViewHandle
 from ptopass.machine.scalars import bits_of, is_float, wrap
 from ptopass.machine.trace import Invalidate, SyncInstruction, TracedAccess, Verb, Work
+from ptopass.machine.wording import line_of
 from ptopass.target import LIBRARY_SCRATCH, Pipe, Space
+from ptopass.target.costs import CACHE_LINE
 
-_CACHE_LINE = 64
 _FRACTIONS = 1 << 16
 _OPERATORS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max}
 
@@ -38,7 +39,11 @@ def instruction_for(frame: Frame, op: Operation) -> Action | None:
         return frame.computing(
             op, lambda at: frame.run.instructions.append(Invalidate(op, frame.iterations, _line(at))), op.addr
         )
+    if isinstance(op, pto.AssertOp):
+        return frame.computing(op, partial(_assert, frame, op), op.condition)
     if effects := pto.effects_of(op, frame.arch):
+        if isinstance(op, pto.SignalOp) or op.name == "pto.syncall":
+            return SignalIssuer(frame, op, effects)
         return FifoIssuer(frame, op, effects) if isinstance(op, pto.TransferOp) else Issuer(frame, op, effects)
     if op.results:  # A handle, or an address in another core.
         frame.values[frame.slot(op.results[0])] = 0
@@ -52,8 +57,14 @@ def _sync(frame: Frame, op: Operation, verb: Verb, source: Pipe, sink: Pipe, id:
     return (lambda: issue(id)) if isinstance(id, int) else frame.computing(op, issue, id)
 
 
+def _assert(frame: Frame, op: Operation, holds: int) -> None:
+    if not holds:
+        frame.run.failed_assertion = op
+        raise Stop(f"fails the assertion at line {line_of(op)}")
+
+
 def _line(view: ViewHandle | None) -> ByteSet | None:
-    return view and contiguous(view.memory, view.address - view.address % _CACHE_LINE, _CACHE_LINE)
+    return view and contiguous(view.memory, view.address - view.address % CACHE_LINE, CACHE_LINE)
 
 
 class Issuer:
@@ -107,10 +118,11 @@ class Issuer:
         )
         frame.run.instructions.append(work)
         name = self._follow(work, frame.dataflow) if frame.dataflow else None
+        known = frame.watcher(frame, work) if frame.watcher else None
         if self.stored:
             frame.stored[work.touched[0]] = frame.values[self.stored]
         for slot, result in self.results:
-            frame.values[slot] = self._read(work, result, name)
+            frame.values[slot] = self._read(work, result, name) if known is None else known
 
     def _follow(self, work: Work, dataflow: Dataflow) -> int:
         operands = (self.frame.values[slot] for slot in self._describers[2])
@@ -166,6 +178,26 @@ class Issuer:
         return hash((constant, scalars(values), *shapes))
 
 
+class SignalIssuer(Issuer):
+    """A set or a wait of a counter that the cores share, or a `syncall`, which is both."""
+
+    def __call__(self) -> None:
+        frame, op, links, core = self.frame, self.op, self.frame.links, self.frame.run.number or 0
+        if not links:
+            return super().__call__()
+        if not isinstance(op, pto.SignalOp):
+            assert isinstance(op, pto.PtoOp)
+            links.arrive(core, op)
+            links.receive_signal(core, op, 0)
+            return super().__call__()
+        id = frame.values[frame.slot(op.event_id_dyn)] if op.event_id_dyn else op.option("event_id")
+        if Remote.ACQUIRES in self.effects.remote:
+            links.receive_signal(core, op, id)
+            return super().__call__()
+        super().__call__()
+        return links.send_signal(core, op, id)
+
+
 class FifoIssuer(Issuer):
     """A FIFO op. A pop binds its tile to the next slot of the ring, and a free gives back the oldest."""
 
@@ -183,7 +215,9 @@ class FifoIssuer(Issuer):
 
     def __call__(self) -> None:
         frame, op, fifo = self.frame, self.transfer, self.fifo
-        ring = frame.rings[fifo.init, fifo.direction]
+        ring, links, core = frame.rings[fifo.init, fifo.direction], frame.links, frame.run.number or 0
+        if links:
+            links.receive_transfer(core, op, fifo)
         if isinstance(op, pto.FreeOp):
             self.freed = ring.held.popleft() if ring.held else contiguous(self.slots, 0, 0)
         elif not isinstance(op, pto.PushOp):
@@ -191,6 +225,8 @@ class FifoIssuer(Issuer):
             ring.bound += 1
             ring.held.append(entry.whole())
         super().__call__()
+        if links:
+            links.send_transfer(core, op, fifo)
 
     def _bind(self, number: int) -> TileHandle | ViewHandle:
         frame, op, fifo = self.frame, self.transfer, self.fifo

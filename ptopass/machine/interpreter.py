@@ -22,10 +22,11 @@ from ptopass.dialects.pto.queries import SAME_TENSORS, arch_of, callee_of, const
 from ptopass.dialects.pto.types import scalar_of
 from ptopass.machine.dataflow import Dataflow
 from ptopass.machine.descriptors import DESCRIPTOR_OPS, argument_name, argument_value
-from ptopass.machine.frame import Action, Frame
+from ptopass.machine.frame import Action, Frame, Watcher
 from ptopass.machine.handles import Stop, TileHandle
 from ptopass.machine.inputs import Inputs
 from ptopass.machine.instructions import instruction_for
+from ptopass.machine.links import Links
 from ptopass.machine.scalars import constant_value, function_for
 from ptopass.machine.trace import Iteration, Run
 from ptopass.target import Core
@@ -50,11 +51,24 @@ class Interpreter:
         self._limit = self._call_depth = 0
         self._arguments = [argument_value(self._frame, argument) for argument in function.args]
 
-    def run(self, inputs: Inputs, limit: int, dataflow: Dataflow | None = None) -> Run:
-        """Stops after about `limit` ops."""
-        run = Run(self.function, self._frame.arch, self.core)
-        self._frame.start(run, inputs, dataflow)
-        self._limit, self._call_depth = limit, 0
+    def run(self, inputs: Inputs, limit: int, dataflow: Dataflow | None = None, watcher: Watcher | None = None) -> Run:
+        """On its own: it waits for no other core."""
+        self.start(Run(self.function, self._frame.arch, self.core), inputs, dataflow, watcher)
+        return self.execute(limit)
+
+    def start(
+        self,
+        run: Run,
+        inputs: Inputs,
+        dataflow: Dataflow | None = None,
+        watcher: Watcher | None = None,
+        links: Links | None = None,
+    ) -> None:
+        self._frame.start(run, inputs, dataflow, watcher, links)
+
+    def execute(self, limit: int) -> Run:
+        """Makes the run that was started. It stops after about `limit` ops."""
+        run, inputs, self._limit, self._call_depth = self._frame.run, self._frame.inputs, limit, 0
         arguments: list[Any] = [
             given or self._scalar(argument) for given, argument in zip(self._arguments, self.function.args, strict=True)
         ]
@@ -68,6 +82,11 @@ class Interpreter:
             run.stopped = "divides by zero"
         return run
 
+    def arguments(self, inputs: Inputs) -> dict[str, int | float]:
+        """What the inputs give each scalar argument."""
+        scalars = (each for given, each in zip(self._arguments, self.function.args, strict=True) if not given)
+        return {argument_name(argument): _value_of(argument, inputs) for argument in scalars}
+
     def unreached(self) -> list[Operation]:
         """The first op of each region that could have been entered, and so far was not."""
         firsts = (block.first_op for block in self._unentered if not _is_for_same_tensors(block))
@@ -79,10 +98,9 @@ class Interpreter:
         return [loop for loop in short if isinstance(loop, scf.WhileOp) or None in map(constant_of, loop.operands[:3])]
 
     def _scalar(self, argument: BlockArgument[Any]) -> int | float:
-        name, scalar = argument_name(argument), scalar_of(argument.type)
-        value = self._frame.inputs.argument(name, argument.index, is_boolean=scalar is not None and scalar.bits == 1)
+        value = _value_of(argument, self._frame.inputs)
         if argument.first_use:
-            self._frame.run.arguments[name] = value
+            self._frame.run.arguments[argument_name(argument)] = value
         return value
 
     def _body(self, region: Region) -> Body:
@@ -190,6 +208,11 @@ class Interpreter:
 def _is_for_same_tensors(block: Block) -> bool:
     branch = block.parent_op()
     return branch is not None and SAME_TENSORS in branch.attributes and block.parent is branch.regions[0]
+
+
+def _value_of(argument: BlockArgument[Any], inputs: Inputs) -> int | float:
+    scalar = scalar_of(argument.type)
+    return inputs.argument(argument_name(argument), argument.index, is_boolean=scalar is not None and scalar.bits == 1)
 
 
 def _passed(values: Sequence[Any]) -> Sequence[Any]:

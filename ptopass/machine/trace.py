@@ -85,6 +85,14 @@ class Invalidate(NamedTuple):
 Issued = Work | SyncInstruction | Invalidate
 
 
+class Message(NamedTuple):
+    """A tile, a slot's credit or a signal from another core of the block."""
+
+    core: int
+    instruction: int
+    """The numbers of the core and of the instruction that sent it."""
+
+
 @dataclass
 class Run:
     function: FuncOp
@@ -100,3 +108,11 @@ class Run:
     """About how many ops."""
     stopped: str = ""
     """Why it did not reach the return."""
+    failed_assertion: Operation | None = None
+    """If there is one, the inputs are not the kernel's business."""
+    number: int | None = None
+    """Among several cores that run together: 0 for the cube core, then 1 and 2."""
+    received: dict[int, list[Message]] = field(default_factory=dict)
+    """What each instruction, by its number, waited for."""
+    waits_at: Operation | None = None
+    """The op at which it waits for another core."""

@@ -4,6 +4,7 @@ from xdsl.ir import Operation
 
 from ptopass.diagnostics import location_of
 from ptopass.dialects.pto import name_of
+from ptopass.machine.inputs import LANE
 from ptopass.machine.trace import Run, SyncInstruction, Verb, Work
 from ptopass.target import Space
 
@@ -15,10 +16,18 @@ def line_of(op: Operation) -> int:
     return location.line if location else 0
 
 
-def inputs_text(run: Run) -> str:
-    parts = [f"{name}={value}" for name, value in run.arguments.items()]
-    parts += [f"{value:g} read at line {line_of(op)}" for op, value in run.loaded[:LOADS_SHOWN]]
-    return ", ".join(parts + ["..."] * (len(run.loaded) > LOADS_SHOWN))
+def inputs_text(*runs: Run) -> str:
+    """Of one core, or of all those of a block."""
+    arguments = {name: value for run in runs for name, value in run.arguments.items()}
+    loaded = [each for run in runs[:2] for each in run.loaded]
+    parts = [f"{name}={value}" for name, value in arguments.items() if len(runs) == 1 or not name.endswith(LANE)]
+    parts += [f"{value:g} read at line {line_of(op)}" for op, value in loaded[:LOADS_SHOWN]]
+    return ", ".join(parts + ["..."] * (len(loaded) > LOADS_SHOWN))
+
+
+def core_text(run: Run) -> str:
+    """Of a core among several."""
+    return f"vector {run.number - 1}" if run.number else "cube"
 
 
 def mnemonic(op: Operation) -> str:

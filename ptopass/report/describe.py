@@ -8,6 +8,7 @@ from xdsl.ir import Operation
 from ptopass.diagnostics import CompileError, error_at, listed, location_of
 from ptopass.machine.explore import Witness
 from ptopass.machine.findings import Finding, FindingKind, hazard
+from ptopass.machine.preconditions import Precondition
 from ptopass.machine.races import MUTEX_IDS
 from ptopass.machine.trace import Issued, Run, SyncInstruction, Verb, Work
 from ptopass.machine.wording import LOADS_SHOWN, inputs_text, line_of, mnemonic, operand_text, sync_text
@@ -51,10 +52,14 @@ class Description:
         notes.append(
             f"seen {f'with {inputs}' if inputs else 'on every run'}{_during(self.witness.finding.instruction)}"
         )
-        return error_at(self.op, f"{self.kind}: {self.message}", [*notes, f"to fix it, {self.fix}"])
+        notes.append(f"to fix it, {self.fix}")
+        if precondition := self.witness.precondition:
+            lines = "".join(f"\n  {line}" for line in assertion_for(precondition))
+            notes.append(f"or, if {precondition} always holds, say so at the top of the function:{lines}")
+        return error_at(self.op, f"{self.kind}: {self.message}", notes)
 
     def json(self) -> dict[str, Any]:
-        finding, run = self.witness
+        finding, run, precondition = self.witness
         return {
             "kind": self.kind,
             "cause": finding.kind,
@@ -66,7 +71,30 @@ class Description:
             "loaded": [place_json(op) | {"value": value} for op, value in run.loaded[:LOADS_SHOWN]],
             "rule": _rule(finding),
             "fix": self.fix,
+            "precondition": precondition and str(precondition),
         }
+
+
+def assertion_for(precondition: Precondition) -> list[str]:
+    """As lines of .pto."""
+    name, type, relation, bound = precondition
+    stem = f"%{name}" if name[0].isalpha() or name[0] == "_" else f"%arg_{name}"
+    lines = [f"{stem}_bound = arith.constant {bound} : {type}"]
+    if relation == "%":
+        lines += [
+            f"{stem}_rest = arith.remsi %{name}, {stem}_bound : {type}",
+            f"{stem}_zero = arith.constant 0 : {type}",
+        ]
+    test = (
+        f"eq, {stem}_rest, {stem}_zero"
+        if relation == "%"
+        else f"{'sge' if relation == '>=' else 'sle'}, %{name}, {stem}_bound"
+    )
+    return [
+        *lines,
+        f"{stem}_ok = arith.cmpi {test} : {type}",
+        f'pto.assert {stem}_ok {{message = "{precondition}"}} : i1',
+    ]
 
 
 def place_json(op: Operation) -> dict[str, Any]:
@@ -104,7 +132,7 @@ def describe(witness: Witness) -> Description:
 
 
 def _access_fault(witness: Witness, later: Work) -> Description:
-    (kind, _, earlier, source, sink, clash), run = witness
+    (kind, _, earlier, source, sink, clash), run, _ = witness
     assert clash is not None
     memory, mine = later.touched[clash.later].memory, operand_text(later, clash.later)
     where = memory.name if memory.placed or memory.space is Space.GM else f"{memory.name} in {memory.space}"
@@ -155,7 +183,7 @@ def _rule(finding: Finding) -> str | None:
 
 
 def _order_fix(witness: Witness) -> str:
-    (_, later, earlier, source, sink, _), run = witness
+    (_, later, earlier, source, sink, _), run, _ = witness
     assert later is not None and earlier is not None
     before = f"before line {line_of(later.op)}"
     if source is sink:
@@ -182,7 +210,7 @@ def _free_id(run: Run, source: Pipe, sink: Pipe) -> int | None:
 
 
 def _sync_fault(witness: Witness, sync: SyncInstruction) -> Description:
-    (kind, _, earlier, *_), run = witness
+    (kind, _, earlier, *_), run, _ = witness
     what, is_mutex = sync_text(sync), sync.verb in (Verb.LOCK, Verb.UNLOCK)
     if kind is FindingKind.ILLEGAL:
         return Description(witness, *_illegal(sync, run))

@@ -74,7 +74,7 @@ def _lines(verdict: Verdict) -> Iterator[str]:
         flag = f"the {first.source.name}->{first.sink.name} flag at {_lines_text(group)}"
         yield f"{location_of(first)}: note: nothing on these runs needs {flag}"
     if verdict.difference:
-        yield f"{location_of(verdict.function)}: error: {name} no longer does what the input does: {verdict.difference}"
+        yield f"{location_of(verdict.function)}: error: {difference_text(verdict)}"
     if faults:
         outcome = (
             "at least " * (len(faults) >= MAX_FINDINGS)
@@ -89,6 +89,10 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     yield from (f"  {line}" for line in _explored(verdict))
 
 
+def difference_text(verdict: Verdict) -> str:
+    return f"@{verdict.function.sym_name.data} no longer does what the input does: {verdict.difference}"
+
+
 def _explored(verdict: Verdict) -> Iterator[str]:
     for name, values in verdict.values.items():
         yield f"{name} = {_values_text(values)}"
@@ -98,6 +102,8 @@ def _explored(verdict: Verdict) -> Iterator[str]:
         yield f"the dataflow is the input's on {_counted(verdict.compared, 'run')}"
     for why, runs in verdict.stopped.items():
         yield f"{_counted(runs, 'run')} ended early, where the kernel {why}"
+    if verdict.excluded == verdict.runs:
+        yield "not checked: no run passed the assertions; --arg pins an argument"
     if verdict.unreached:
         yield f"not checked: no run reached the code at {_lines_text(verdict.unreached)}; --arg pins an argument"
     if verdict.short_loops:

@@ -11,6 +11,9 @@ from ptopass.target.chip import Pipe, Space
 REPEAT_BYTES = 256
 """What a vector instruction works on at a time."""
 
+CACHE_LINE = 64
+"""The bytes of a line of the scalar data cache."""
+
 CACHED_OPS = 256
 """The tile ops that the instruction cache holds."""
 

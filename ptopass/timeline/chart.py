@@ -1,7 +1,6 @@
-"""What is drawn of one run, whatever the format."""
+"""What is drawn of one block's run, whatever the format."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from textwrap import shorten
@@ -9,22 +8,31 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from ptopass.machine.input_search import inputs_for
+from ptopass.diagnostics import CompileError
+from ptopass.machine.block import BlockMachine, BlockRun
+from ptopass.machine.input_search import runs_of
 from ptopass.machine.inputs import Inputs
-from ptopass.machine.interpreter import TOO_LONG, Interpreter
-from ptopass.machine.timing import Schedule, Stall
-from ptopass.machine.trace import Run, SyncInstruction, Verb, Work
+from ptopass.machine.interpreter import TOO_LONG
+from ptopass.machine.timing import CoreSchedule, Schedule
+from ptopass.machine.trace import Run, SyncInstruction, Work
 from ptopass.machine.wording import inputs_text, line_of, mnemonic, operand_text, sync_text
+from ptopass.report.bottleneck import JOBS, Bottleneck, bottleneck_of, lane_text, stall_text
+from ptopass.report.hangs import hang_error
 from ptopass.target import Pipe, Space, capacity
 from ptopass.target.costs import Case
 
 _ITERATIONS, _TRIES, _OPS_TO_CHOOSE = 4, 20, 300_000
 _MAX_OPS = 1_000_000
-_DATA_ORDER = (Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.V, Pipe.FIX, Pipe.MTE3, Pipe.S)
+
+
+class Lane(NamedTuple):
+    name: str
+    """With its core, if there are several."""
+    pipe: Pipe
 
 
 class Bar(NamedTuple):
-    pipe: Pipe
+    lane: Lane
     start: float
     end: float
     label: str
@@ -34,9 +42,9 @@ class Bar(NamedTuple):
 
 
 class Arrow(NamedTuple):
-    source: Pipe
+    source: Lane
     sent: float
-    sink: Pipe
+    sink: Lane
     received: float
     label: str
     holds: bool
@@ -63,103 +71,128 @@ class Chart:
     title: str
     inputs: str
     cycles: float
-    use: dict[Pipe, float]
-    """The lanes in the order in which data flows, and the share of the time for which each is busy."""
+    use: dict[Lane, float]
+    """The lanes, by core and in the order in which data flows, and the share of the time for which each is busy."""
     work: list[Bar]
     stalls: list[Bar]
     arrows: list[Arrow]
     memories: list[MemoryMap]
+    bottleneck: Bottleneck
+    hang: CompileError | None
+    stopped: str
+    """Why else the run did not finish."""
 
-    def causes(self) -> list[tuple[Pipe, str, float]]:
-        """Each cause of stalls with the cycles that it takes, the worst first."""
-        cycles = Counter[tuple[Pipe, str]]()
-        for stall in self.stalls:
-            cycles[stall.pipe, stall.detail] += round(stall.end - stall.start)
-        return [(*cause, total) for cause, total in cycles.most_common()]
+    def verdict(self) -> list[str]:
+        if self.hang:
+            line = f" at line {self.hang.location.line}" if self.hang.location else ""
+            return [f"The kernel hangs{line}: {self.hang.message}."]
+        return [f"The run is unfinished: the kernel {self.stopped}."] * bool(self.stopped) + self.bottleneck.sentences()
 
 
-def telling_inputs(kernel: Interpreter, pinned: Mapping[str, int | float]) -> Inputs:
-    """Of the checker's inputs, the one that reaches the most ops and takes their loops round a few times."""
-    merits: dict[tuple[int, bool, int, int], Inputs] = {}
+def telling_inputs(block: BlockMachine, pinned: Mapping[str, int | float]) -> Inputs:
+    """Of the checker's inputs, one that hangs, or else one that reaches the most ops with a few iterations."""
+    merits: dict[tuple[bool, int, bool, int, int], Inputs] = {}
     executed = 0
-    for inputs in inputs_for(kernel, _TRIES):
-        run = kernel.run(inputs := inputs._replace(pinned=pinned), _OPS_TO_CHOOSE // 10)
-        work = [instruction for instruction in run.instructions if type(instruction) is Work]
-        iterations = {
-            iteration for instruction in work for iteration in instruction.iterations if iteration.number < _ITERATIONS
-        }
-        merits.setdefault(
-            (len({instruction.op for instruction in work}), run.stopped in ("", TOO_LONG), len(iterations), -len(work)),
-            inputs,
-        )
+    for inputs, run in runs_of(block, pinned, _TRIES, _OPS_TO_CHOOSE // 10):
+        if run.hang and block.is_faithful(run, pinned):
+            return inputs
+        work = [each for core in run.runs for each in core.instructions if type(each) is Work]
+        iterations = {iteration for each in work for iteration in each.iterations if iteration.number < _ITERATIONS}
+        is_meant, ops = not (run.failed_assertion or run.hang), {each.op for each in work}
+        merits.setdefault((is_meant, len(ops), run.stopped in ("", TOO_LONG), len(iterations), -len(work)), inputs)
         if (executed := executed + run.executed) > _OPS_TO_CHOOSE:
             break
     return merits[max(merits)]
 
 
-def timed_run(kernel: Interpreter, inputs: Inputs) -> Run:
-    return kernel.run(inputs, _MAX_OPS)
+def timed_run(block: BlockMachine, inputs: Inputs) -> BlockRun:
+    return block.run(inputs, _MAX_OPS)
 
 
-def chart_of(run: Run, title: str, reasons: Mapping[Operation, str], table: Case) -> Chart:
-    schedule, line = Schedule(run, table), cache(line_of)
-    work = []
-    for instruction, pipe, start, end, done in schedule.busy:
-        target = f" {operand_text(instruction, 0)}" if instruction.accesses else ""
-        iteration = (
-            f", iteration {'.'.join(str(iteration.number) for iteration in instruction.iterations)}"
-            if instruction.iterations
-            else ""
-        )
-        label = mnemonic(instruction.op) + target
-        work.append(Bar(pipe, start, end, label, f"{label} (line {line(instruction.op)}{iteration})", done))
-    last_start = {bar.pipe: bar.start for bar in work}
-    stalls, arrows = [], []
-    for stall in schedule.stalls:
-        # A pipe that has nothing left to do loses nothing by waiting.
-        if stall.start > last_start.get(stall.pipe, -1) or stall.end > last_start[stall.pipe]:
-            continue
-        if stall.end > stall.start:
-            label, detail = _cause(stall, line)
-            reason = reasons.get(stall.instruction.op)
-            stalls.append(Bar(stall.pipe, stall.start, stall.end, label, f"{label}: {reason}" if reason else detail))
-        if (signal := stall.signal) and signal.after:
-            arrow = signal.instruction.source, signal.time, stall.pipe, stall.end
-            arrows.append(Arrow(*arrow, sync_text(signal.instruction), stall.end > stall.start, signal.after.start))
+def chart_of(run: BlockRun, title: str, reasons: Mapping[Operation, str], case: Case, optimised: bool) -> Chart:
+    schedule = Schedule(run.runs, case)
     cycles = max(schedule.cycles, 1)
+    work = [bar for core in schedule.cores for bar in _work(core)]
+    stalls, arrows = _waits(schedule, reasons)
+    stalls += [_endless(core, core.run.waits_at, cycles) for core in schedule.cores if core.run.waits_at]
+    drawn = {bar.lane for bar in (*work, *stalls)}
     use = {
-        p: sum(bar.end - bar.start for bar in work if bar.pipe is p) / cycles for p in _DATA_ORDER if p in last_start
+        lane: core.timer.work[pipe] / cycles
+        for core in schedule.cores
+        for pipe in JOBS
+        if (lane := _lane(core.run, pipe)) in drawn
     }
-    inputs = ", ".join(
-        filter(None, [shorten(inputs_text(run), 90, placeholder=" ..."), run.stopped and f"until it {run.stopped}"])
+    return Chart(
+        title,
+        shorten(inputs_text(*run.runs), 90, placeholder=" ..."),
+        cycles,
+        use,
+        work,
+        stalls,
+        [arrow for arrow in arrows if arrow.source in use and arrow.sink in use],
+        _memories(run.runs[:2]),
+        bottleneck_of(schedule, reasons, optimised),
+        hang_error(run) if run.hang else None,
+        run.stopped,
     )
-    return Chart(title, inputs, cycles, use, work, stalls, arrows, _memories(run))
 
 
-def _cause(stall: Stall, line: Callable[[Operation], int]) -> tuple[str, str]:
-    instruction, signal = stall.instruction, stall.signal
-    if not isinstance(instruction, SyncInstruction):
-        label = f"{mnemonic(instruction.op)} waits for every pipe"
-    elif signal and signal.after:
-        label = f"waits for {mnemonic(signal.after.instruction.op)} (line {line(signal.after.instruction.op)})"
-        return label, f"{label}: {sync_text(instruction)} at line {line(instruction.op)}"
-    else:
-        label = sync_text(instruction) if instruction.verb is Verb.BARRIER else f"waits for {sync_text(instruction)}"
-    return label, f"{label} at line {line(instruction.op)}"
+def _lane(run: Run, pipe: Pipe) -> Lane:
+    return Lane(lane_text(run, pipe), pipe)
 
 
-def _memories(run: Run) -> list[MemoryMap]:
+def _work(core: CoreSchedule) -> list[Bar]:
+    bars, line = [], cache(line_of)
+    for instruction, pipe, start, end, done, missed in core.busy:
+        label = mnemonic(instruction.op) + (f" {operand_text(instruction, 0)}" if instruction.accesses else "")
+        numbers = ".".join(str(iteration.number) for iteration in instruction.iterations)
+        place = f"line {line(instruction.op)}" + f", iteration {numbers}" * bool(numbers) + ", a cache miss" * missed
+        bars.append(Bar(_lane(core.run, pipe), start, end, label, f"{label} ({place})", done))
+    return bars
+
+
+def _waits(schedule: Schedule, reasons: Mapping[Operation, str]) -> tuple[list[Bar], list[Arrow]]:
+    bars, arrows = [], []
+    for core in schedule.cores:
+        last_start = {busy.pipe: busy.start for busy in core.busy}
+        for stall in core.stalls:
+            instruction, signal, lane = stall.instruction, stall.signal, _lane(core.run, stall.pipe)
+            # A pipe that has nothing left to do loses nothing by waiting.
+            if stall.end > last_start.get(stall.pipe, -1) and not (signal and signal.core != stall.core):
+                continue
+            if stall.end > stall.start:
+                label, place = stall_text(stall, schedule)
+                bars.append(Bar(lane, stall.start, stall.end, label, f"{label}: {reasons.get(instruction.op, place)}"))
+            if signal and signal.after:
+                source = _lane(schedule.cores[signal.core].run, signal.pipe)
+                label = (
+                    sync_text(instruction)
+                    if isinstance(instruction, SyncInstruction)
+                    else mnemonic(signal.instruction.op)
+                )
+                arrows.append(
+                    Arrow(source, signal.time, lane, stall.end, label, stall.end > stall.start, signal.after.start)
+                )
+    return bars, arrows
+
+
+def _endless(core: CoreSchedule, op: Operation, cycles: float) -> Bar:
+    label = f"{mnemonic(op)} (line {line_of(op)}) still waits for another core"
+    return Bar(_lane(core.run, Pipe.S), min(core.timer.free[Pipe.S], cycles), cycles, label, label)
+
+
+def _memories(runs: Sequence[Run]) -> list[MemoryMap]:
     """The ranges that ops write, single elements aside."""
     names: dict[tuple[Space, int, int], dict[str, None]] = {}
     writers: dict[tuple[Space, int, int], Pipe] = {}
-    for work in run.instructions:
+    for work in (each for run in runs for each in run.instructions):
         if type(work) is Work:
             for number, (memory, begin, end, *_) in enumerate(work.touched):
                 if work.accesses[number].writes and memory.space is not Space.GM and memory.placed and end > begin + 8:
                     names.setdefault((memory.space, begin, end), {})[operand_text(work, number)] = None
                     writers.setdefault((memory.space, begin, end), work.effects.pipe)
     maps: dict[Space, MemoryMap] = {
-        space: MemoryMap(space, capacity(run.arch, space), []) for space in Space if space is not Space.GM
+        space: MemoryMap(space, capacity(runs[0].arch, space), []) for space in Space if space is not Space.GM
     }
     for key in sorted(names, key=lambda key: (key[1], -key[2])):
         areas, area = maps[key[0]].areas, Area(key[1], key[2], tuple(names[key]), writers[key])

@@ -6,12 +6,13 @@ from ptopass.timeline import svg
 from ptopass.timeline.chart import Chart
 from ptopass.timeline.svg import text
 
-_CAUSES_SHOWN = 6
+_STALLS_SHOWN = 6
 _STYLE = """
 body { font: 14px system-ui, sans-serif; color: #1f2328; background: #fff; margin: 0 24px 48px }
 header { position: sticky; top: 0; background: #fff; padding: 12px 0; border-bottom: 1px solid #e4e7eb }
 h1 { font-size: 18px; display: inline; margin-right: 16px } h2 { font-size: 16px; margin: 28px 0 8px }
 h2 small, p, th { color: #59636e; font-weight: 400 } h2 small { margin-left: 8px } header p { margin: 6px 0 0 }
+.verdict { color: #1f2328; margin: 0 0 12px }
 .lanes { display: flex } .lanes > svg { flex: none } .scroll { flex: 1; min-width: 0; overflow-x: auto }
 .scroll > svg { display: block } .memory { display: block; max-width: 100%; margin: 12px 0 }
 table { border-collapse: collapse; font-size: 13px }
@@ -65,13 +66,16 @@ def page(title: str, groups: Sequence[Sequence[Chart]]) -> str:
 def _section(chart: Chart, versions: Sequence[Chart]) -> Iterator[str]:
     span, height = svg.drawn_span(versions), svg.lanes_height(chart)
     yield f"<h2>{text(chart.title)}<small>{text(svg.caption(chart, span))}</small></h2>"
+    yield f'<p class="verdict">{"<br>".join(map(text, chart.verdict()))}</p>'
     yield f'<div class="lanes"><svg width="{svg.GUTTER}" height="{height}">{"".join(svg.lane_names(chart))}</svg>'
     yield f'<div class="scroll" data-crowded="{svg.crowding(chart, span)}"><svg width="100%" height="{height}">'
     yield from svg.lanes(chart, span, zoomable=True)
     maps, maps_height = svg.memory_maps(chart, svg.memory_tops(versions))
     yield "</svg></div></div>"
     yield f'<svg class="memory" viewBox="0 0 {svg.WIDTH} {maps_height}" width="{svg.WIDTH}">{maps}</svg>'
-    if causes := chart.causes()[:_CAUSES_SHOWN]:
-        yield "<table><tr><th>Cycles stalled<th>Pipe<th>Cause"
-        yield from (f"<tr><td>{cycles:,}<td>{pipe.name}<td>{text(cause)}" for pipe, cause, cycles in causes)
+    if not chart.hang and (stalls := chart.bottleneck.stalls[:_STALLS_SHOWN]):
+        yield "<table><tr><th>Cycles on the critical path<th>Times<th>Pipe<th>Stall"
+        yield from (
+            f"<tr><td>{each.cycles:,.0f}<td>{each.times:,}<td>{each.where}<td>{text(each.cause)}" for each in stalls
+        )
         yield "</table>"

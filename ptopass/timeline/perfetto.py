@@ -11,23 +11,23 @@ from ptopass.timeline.chart import Chart
 def trace(groups: Sequence[Sequence[Chart]]) -> str:
     charts, flows = [chart for charts in groups for chart in charts], count(1)
     events = [event | {"pid": pid} for pid, chart in enumerate(charts, 1) for event in _events(chart, flows)]
-    cycles = {chart.title: round(chart.cycles) for chart in charts}
-    return json.dumps({"traceEvents": events, "otherData": {"modelled cycles": cycles}}) + "\n"
+    cycles = {chart.title: None if chart.hang else round(chart.cycles) for chart in charts}
+    verdicts = {chart.title: chart.verdict() for chart in charts}
+    return json.dumps({"traceEvents": events, "otherData": {"modelled cycles": cycles, "verdicts": verdicts}}) + "\n"
 
 
 def _events(chart: Chart, flows: Iterator[int]) -> Iterator[dict[str, Any]]:
-    threads = {pipe: number for number, pipe in enumerate(chart.use, 1)}
+    threads = {lane: number for number, lane in enumerate(chart.use, 1)}
     yield {"ph": "M", "name": "process_name", "args": {"name": chart.title}}
-    for pipe, thread in threads.items():
-        yield {"ph": "M", "name": "thread_name", "tid": thread, "args": {"name": pipe.name}}
+    for lane, thread in threads.items():
+        yield {"ph": "M", "name": "thread_name", "tid": thread, "args": {"name": lane.name}}
     for category, bars in (("work", chart.work), ("stall", chart.stalls)):
         for bar in bars:
             start, end = round(bar.start), round(bar.end)
-            when = {"tid": threads[bar.pipe], "ts": start, "dur": end - start}
+            when = {"tid": threads[bar.lane], "ts": start, "dur": end - start}
             yield {"ph": "X", "cat": category, "name": bar.label, **when, "args": {"detail": bar.detail}}
     for arrow in chart.arrows:
-        if arrow.source in threads:
-            flow = {"cat": "flag", "name": arrow.label, "id": next(flows)}
-            # A flow starts in the slice around its time, and ends in the next slice to begin.
-            yield {"ph": "s", **flow, "tid": threads[arrow.source], "ts": round(arrow.cause_start)}
-            yield {"ph": "f", **flow, "tid": threads[arrow.sink], "ts": round(arrow.received)}
+        flow = {"cat": "flag", "name": arrow.label, "id": next(flows)}
+        # A flow starts in the slice around its time, and ends in the next slice to begin.
+        yield {"ph": "s", **flow, "tid": threads[arrow.source], "ts": round(arrow.cause_start)}
+        yield {"ph": "f", **flow, "tid": threads[arrow.sink], "ts": round(arrow.received)}

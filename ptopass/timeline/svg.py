@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from math import floor, log10
 
-from ptopass.target import Pipe
+from ptopass.report.bottleneck import JOBS
 from ptopass.timeline.chart import Area, Bar, Chart, MemoryMap
 
-GUTTER = 128
+GUTTER = 176
 MAX_BARS = 3000
 """A longer run is drawn up to this op."""
 WIDTH, _MARGIN = 1100, 16
@@ -15,15 +15,7 @@ _AXIS, _LANE, _BAR, _ROW = 20, 38, 22, 20
 _MAX_ROWS = 6
 _ZOOM_LEVELS = 4
 _LABEL_WIDTH = 28
-_JOBS = {
-    Pipe.MTE2: "load",
-    Pipe.MTE1: "to L0",
-    Pipe.M: "matrix",
-    Pipe.V: "vector",
-    Pipe.FIX: "fixpipe",
-    Pipe.MTE3: "store",
-    Pipe.S: "scalar",
-}
+_LINE = 16
 STYLE = """
 text { font: 11px system-ui, sans-serif; fill: #1f2328 }
 .title { font-size: 14px; font-weight: 600 } .dim, .stall text, .tick text { fill: #59636e }
@@ -42,7 +34,7 @@ DEFINITIONS = (
 )
 LEGEND = (
     "Solid: the pipe is busy. Thin line: its result is on the way. Pink: it stalls. "
-    "Arrows are flags, red where they hold a pipe up."
+    "Arrows are flags and signals between cores, red where they hold a pipe up."
 )
 
 
@@ -59,7 +51,8 @@ def drawn_span(charts: Sequence[Chart]) -> float:
 
 def caption(chart: Chart, span: float) -> str:
     cut = f"; the first {span:,.0f} are drawn" if span < chart.cycles else ""
-    return f"{chart.cycles:,.0f} modelled cycles{f' with {chart.inputs}' if chart.inputs else ''}{cut}"
+    cycles = f"{'hangs after ' * bool(chart.hang)}{chart.cycles:,.0f} modelled cycles"
+    return f"{cycles}{f' with {chart.inputs}' if chart.inputs else ''}{cut}"
 
 
 def lanes_height(chart: Chart) -> int:
@@ -67,32 +60,32 @@ def lanes_height(chart: Chart) -> int:
 
 
 def lane_names(chart: Chart) -> Iterator[str]:
-    for number, (pipe, use) in enumerate(chart.use.items()):
+    for number, (lane, use) in enumerate(chart.use.items()):
         y = _AXIS + number * _LANE + _LANE // 2 + 4
-        yield f'<text y="{y}"><tspan font-weight="600">{pipe.name}</tspan> {_JOBS[pipe]}</text>'
+        yield f'<text y="{y}"><tspan font-weight="600">{lane.name}</tspan> {JOBS[lane.pipe]}</text>'
         yield f'<text class="dim" x="{GUTTER - 10}" y="{y}" text-anchor="end">{use:.0%}</text>'
     yield f'<text class="dim" x="{GUTTER - 10}" y="12" text-anchor="end">busy</text>'
 
 
 def lanes(chart: Chart, span: float, zoomable: bool) -> Iterator[str]:
-    top = {pipe: _AXIS + number * _LANE + (_LANE - _BAR) // 2 for number, pipe in enumerate(chart.use)}
+    top = {lane: _AXIS + number * _LANE + (_LANE - _BAR) // 2 for number, lane in enumerate(chart.use)}
 
     def box(bar: Bar, kind: str, label: str) -> str:
         title = f"{bar.detail}\ncycles {bar.start:,.0f} to {bar.end:,.0f}"
-        fill = bar.pipe.name if kind == "work" else ""
+        fill = bar.lane.pipe.name if kind == "work" else ""
         return _box(
-            kind, fill, bar.start / span, (bar.end - bar.start) / span, top[bar.pipe], _BAR, label, title, zoomable
+            kind, fill, bar.start / span, (bar.end - bar.start) / span, top[bar.lane], _BAR, label, title, zoomable
         )
 
     yield from _ticks(span, _ZOOM_LEVELS - 1 if zoomable else 1)
     yield from (box(stall, "stall", stall.detail) for stall in chart.stalls if stall.start < span)
     work = [bar for bar in chart.work if bar.start < span]
     for bar in work:
-        place = f'x="{bar.end / span:.5%}" width="{(bar.done - bar.end) / span:.5%}" y="{top[bar.pipe] + _BAR}"'
-        yield f'<rect class="late {bar.pipe.name}" {place} height="3"/>'
+        place = f'x="{bar.end / span:.5%}" width="{(bar.done - bar.end) / span:.5%}" y="{top[bar.lane] + _BAR}"'
+        yield f'<rect class="late {bar.lane.pipe.name}" {place} height="3"/>'
     yield from (box(bar, "work", bar.label) for bar in work)
     for source, sent, sink, received, label, holds, _ in chart.arrows:
-        if received <= span and source in top:
+        if received <= span:
             down = top[sink] > top[source]
             start = f'x1="{sent / span:.5%}" y1="{top[source] + _BAR * down}"'
             end = f'x2="{received / span:.5%}" y2="{top[sink] + _BAR * (not down)}"'
@@ -179,17 +172,20 @@ def picture(groups: Sequence[Sequence[Chart]]) -> str:
         span, tops = drawn_span(charts), memory_tops(charts)
         for chart in charts:
             maps, maps_height = memory_maps(chart, tops)
-            height = lanes_height(chart)
+            height, verdict = lanes_height(chart), chart.verdict()
+            top = 24 + _LINE * len(verdict)
             crowded = ' class="crowded"' * (crowding(chart, span) > 1)
             parts += [
                 f'<g transform="translate(0 {y})"><text y="14"><tspan class="title">{text(chart.title)}</tspan>',
-                f'<tspan class="dim" dx="8">{text(caption(chart, span))}</tspan></text><g transform="translate(0 24)">',
+                f'<tspan class="dim" dx="8">{text(caption(chart, span))}</tspan></text>',
+                *(f'<text y="{32 + _LINE * number}">{text(line)}</text>' for number, line in enumerate(verdict)),
+                f'<g transform="translate(0 {top})">',
                 *lane_names(chart),
                 f'<svg{crowded} x="{GUTTER}" width="{WIDTH - GUTTER}" height="{height}">',
                 *lanes(chart, span, zoomable=False),
-                f'</svg></g><g transform="translate(0 {height + 32})">{maps}</g></g>',
+                f'</svg></g><g transform="translate(0 {top + height + 8})">{maps}</g></g>',
             ]
-            y += height + maps_height + 52
+            y += top + height + maps_height + 28
     width, height = WIDTH + 2 * _MARGIN, y + 2 * _MARGIN
     return "\n".join(
         [

@@ -229,6 +229,22 @@ define(
 define("trap", "Aborts the kernel.", forms=("",), pipe=Pipe.S, refine=observable, cpp="trap()")
 
 
+class AssertOp(PtoOp):
+    """It has effects and permits nothing, so no op that it may guard passes it."""
+
+    definition = Definition(
+        "assert",
+        "Aborts the kernel with a message unless the condition holds. The checker leaves out inputs that fail it.",
+        "condition:scalar",
+        ("$condition {} : *",),
+        (Option("message", str, "pto.assert failed"),),
+        pipe=Pipe.S,
+        cpp="DEBUG_CHECK($condition, @message)",
+        rules=lambda: [r.needs("a condition of type i1", lambda op: type_text(op.op.condition.type) == "i1")],
+    )
+    condition: SSAValue
+
+
 def _print_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     """It prints the whole C++ tile, whatever is valid, and reads a view with scalar loads (TPrint.hpp)."""
     return effects._replace(remote=Remote.ORDERED, cached=op.src.type.space is Space.GM)

@@ -37,7 +37,7 @@ def draw(folder, ending, *options):
 )
 def test_a_wait_holds_its_pipe_until_the_result_is_there(case, cycles):
     (only,) = interpreters_of(pipeline.load(kernel("tile %x: V\nload %in0 %x\nsync MTE2 V\ntexp %x %x")))
-    assert Schedule(only.run(Inputs((0,)), 100), case).cycles == pytest.approx(cycles)
+    assert Schedule([only.run(Inputs((0,)), 100)], case).cycles == pytest.approx(cycles)
 
 
 def test_the_trace_has_each_op_and_says_why_pipes_stall(tmp_path):

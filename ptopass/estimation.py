@@ -1,0 +1,78 @@
+"""The cost model as a library: `ptopass.estimate`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ptopass import api
+from ptopass.diagnostics import error_at
+from ptopass.dialects.pto import LoadScalarOp
+from ptopass.launch import bind, block_named, in_block, require_scalars
+from ptopass.machine.frame import Frame
+from ptopass.machine.inputs import LANE, Inputs
+from ptopass.machine.timing import Schedule
+from ptopass.machine.trace import Work
+from ptopass.machine.wording import inputs_text
+from ptopass.report.bottleneck import Bottleneck, bottleneck_of
+from ptopass.report.hangs import hang_error
+from ptopass.target.costs import Case
+
+_MAX_OPS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Of one block, in modelled cycles. They rank schedules, and do not predict time."""
+
+    alone: Bottleneck
+    """On an idle chip."""
+    busy: Bottleneck
+    """With all cores at work."""
+
+    def __str__(self) -> str:
+        return f"Alone: {self.alone}\nBusy: {self.busy}"
+
+
+def estimate(
+    kernel: str | ModuleOp,
+    args: Mapping[str, Any] = {},
+    *,
+    blocks: int = 1,
+    block: int = 0,
+    function: str | None = None,
+    loaded: int = 1,
+    **options: Any,
+) -> Estimate:
+    """Compile a kernel, and time one block of its launch on all its cores.
+
+    `args` gives every scalar by its name, and may give arrays. A scalar that is read from any other array, or from a
+    tile, has the value `loaded`. The other keywords are those of `compile`. A run that cannot end is a `CompileError`.
+    """
+    result = api.compile(kernel, **options)
+    pinned, arrays = bind(result.module, args, blocks)
+    machine = block_named(result.module, function)
+    require_scalars(machine, pinned)
+
+    def read_array(frame: Frame, work: Work) -> int | float | None:
+        if not isinstance(work.op, LoadScalarOp) or (place := work.touched[0]) in frame.stored:
+            return None
+        if (array := arrays.get(place.memory.name.removeprefix("%"))) is None:
+            return None
+        if place.run != array.itemsize or not 0 <= place.begin < array.nbytes:
+            message = f"this reads bytes {place.begin}..{place.end - 1} of {place.memory.name}"
+            raise error_at(work.op, f"{message}, which was given {array.size} elements of {array.dtype}")
+        value: int | float = array.flat[place.begin // place.run].item()
+        return value
+
+    inputs = Inputs((loaded,), pinned={LANE: 0, **in_block(pinned, block)})
+    run = machine.run(inputs, _MAX_OPS, read_array if arrays else None)
+    if run.hang:
+        raise hang_error(run)
+    if run.stopped:
+        given = inputs_text(*run.runs)
+        where = run.failed_assertion or machine.cores[0].function
+        raise error_at(where, f"the kernel {run.stopped}" + f" with {given}" * bool(given))
+    reasons = {reason.op: reason.text for reason in reversed(result.reasons)}
+    return Estimate(*(bottleneck_of(Schedule(run.runs, case), reasons, result.report is not None) for case in Case))

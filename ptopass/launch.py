@@ -1,0 +1,89 @@
+"""Matches what a caller gives for a launch with a kernel's arguments."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument
+
+from ptopass.diagnostics import CompileError, error_at, listed, suggestion
+from ptopass.dialects.pto import functions_of, scalar_of
+from ptopass.machine.block import BlockMachine, blocks_of
+from ptopass.machine.descriptors import argument_name
+from ptopass.machine.inputs import BLOCK, BLOCKS, is_place
+from ptopass.machine.scalars import bits_of, is_float, wrap
+
+
+def arguments_of(module: ModuleOp) -> dict[str, BlockArgument[Any]]:
+    arguments = (argument for function in functions_of(module) if function.body.blocks for argument in function.args)
+    return {argument_name(argument): argument for argument in arguments}
+
+
+def bind(
+    module: ModuleOp, args: Mapping[str, Any], blocks: int | None
+) -> tuple[dict[str, int | float], dict[str, Any]]:
+    """The scalars to pin, with the launch's size, and the arrays."""
+    known, pinned, arrays = arguments_of(module), dict[str, int | float](), {}
+    if blocks is not None:
+        if not isinstance(blocks, Integral) or blocks < 1:
+            raise CompileError(f"blocks must be a positive integer, not {blocks!r}")
+        pinned[BLOCKS] = int(blocks)
+    for given, value in args.items():
+        name = str(given).removeprefix("%")
+        if name not in known:
+            others = f"; it has {listed(known, 'and')}" if known else ""
+            raise CompileError(f"the kernel has no argument '{name}'{suggestion(name, known) or others}")
+        if scalar_of(known[name].type):
+            pinned[name] = _scalar(name, known[name], value)
+        elif hasattr(value, "flat"):
+            arrays[name] = value
+        else:
+            raise CompileError(
+                f"the argument '{name}' is an array, so it needs a numpy array, not {type(value).__name__}"
+            )
+    return pinned, arrays
+
+
+def _scalar(name: str, argument: BlockArgument[Any], given: Any) -> int | float:
+    value = given.item() if getattr(given, "shape", None) == () else given
+    if not isinstance(value, Real if is_float(argument) else Integral):
+        raise CompileError(f"the argument '{name}' needs a value of type {argument.type}, not {type(value).__name__}")
+    if is_float(argument):
+        return float(value)
+    number, bits = int(value), bits_of(argument)  # type: ignore[call-overload]
+    if not -(1 << bits - 1) <= number < 1 << bits:
+        raise CompileError(f"the argument '{name}' has the type {argument.type}, which cannot hold {number}")
+    return wrap(number, bits)
+
+
+def block_named(module: ModuleOp, function: str | None) -> BlockMachine:
+    """The block that runs the function, or the module's only one."""
+    blocks = list(blocks_of(module))
+    named = {core.function.sym_name.data: block for block in blocks for core in block.cores}
+    if function is None and len(blocks) == 1:
+        return blocks[0]
+    if function is None or function.removeprefix("@") not in named:
+        problem = "several kernels" if function is None and named else f"no kernel{f' {function!r}' * bool(function)}"
+        raise CompileError(f"the module has {problem}" + f"; choose the function {listed(named)}" * bool(named))
+    return named[function.removeprefix("@")]
+
+
+def require_scalars(block: BlockMachine, pinned: Mapping[str, int | float]) -> None:
+    """The launch itself supplies a core's place."""
+    for core in block.cores:
+        used = (each for each in core.function.args if scalar_of(each.type) and each.first_use)
+        if missing := [name for name in map(argument_name, used) if name not in pinned and not is_place(name)]:
+            raise error_at(
+                core.function, f"the scalar argument{'s' * (len(missing) > 1)} {_quoted(missing)} must be given"
+            )
+
+
+def in_block(pinned: Mapping[str, int | float], number: int) -> dict[str, int | float]:
+    if not (isinstance(number, Integral) and 0 <= number < pinned[BLOCKS]):
+        raise CompileError(f"block must be from 0 to {pinned[BLOCKS] - 1}, not {number!r}")
+    return {**pinned, BLOCK: number}
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return listed((f"'{name}'" for name in names), "and")
