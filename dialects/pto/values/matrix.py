@@ -1,0 +1,52 @@
+"""Values of the cube core's products."""
+
+import numpy as np
+
+from ptopass.dialects.pto.values.calls import OpCall, computes
+from ptopass.dialects.pto.values.conversion import MX_GROUP
+from ptopass.dialects.pto.values.formats import DTYPES, decode, is_packed
+from ptopass.dialects.pto.values.memory import BOX_LINES, TileData, round_up
+from ptopass.dialects.pto.values.storage import Array
+
+
+def _lines(tile: TileData, lines: int, depth: int, form: str) -> Array:
+    """The rows of a left operand, the columns of a right one, or a vector, as rows of float64."""
+    if form == "right":
+        elements = tile.packed(depth, lines).read().T
+    else:
+        elements = (tile.flat() if form == "vector" else tile.packed(lines, depth)).read(lines, depth)
+    numbers = decode(elements, tile.dtype)
+    return (numbers.astype(np.float32) if tile.size < 4 else numbers).astype(np.float64)
+
+
+def _scaled(values: Array, scales: TileData, form: str) -> Array:
+    lines, depth = values.shape
+    factors = _lines(scales.but(dtype="f8E8M0"), lines, round_up(depth, 2 * MX_GROUP) // MX_GROUP, form)
+    return values * factors.repeat(MX_GROUP, 1)[:, :depth]
+
+
+@computes(*(f"{base}{mx}{to}" for base in ("tmatmul", "tgemv") for mx in ("", ".mx") for to in ("", ".acc", ".bias")))
+def _multiply(call: OpCall) -> None:
+    """The cube core knows no strides: it takes each operand to be packed by M, K and N (TMatmul.hpp).
+
+    The order of its additions is not published, so the sum is taken in 64 bits and rounded once.
+    """
+    lhs, rhs, variant = call.lhs, call.rhs, call.mnemonic.split(".")
+    is_vector, is_scaled = variant[0] == "tgemv", "mx" in variant
+    m, k, n = 1 if is_vector else lhs.rows, rhs.rows if is_vector and not is_scaled else lhs.cols, rhs.cols
+    if min(m, k, n) <= 0:
+        return
+    form = "vector" if is_vector else "left"
+    depth = k // 2 if is_packed(lhs.dtype) else k
+    left, right = _lines(lhs, m, depth, form), _lines(rhs, n, depth, "right")
+    if is_scaled:
+        left, right = _scaled(left, call.lhs_scale, form), _scaled(right, call.rhs_scale, "right")
+    dst, total = call.dst.packed(m, n), left @ right.T
+    if "acc" in variant:  # The chip adds to the destination, and ignores `acc_in`.
+        total += dst.read()
+    elif "bias" in variant:
+        total += call.bias.flat().read(1, n)
+    dst.write((total if dst.dtype == "f32" else total.astype(np.int64)).astype(DTYPES[dst.dtype]))
+    # It writes whole boxes.
+    dst.spoil(-m % BOX_LINES, round_up(n, BOX_LINES), m, 0)
+    dst.spoil(m, -n % BOX_LINES, 0, n)
