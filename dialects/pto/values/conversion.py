@@ -24,7 +24,9 @@ def _saturates(call: OpCall) -> bool:
 @computes("tcvt")
 def _convert(call: OpCall) -> None:
     src, dst, saturate = call.src, call.dst, _saturates(call)
-    rounding = {"NONE": "RINT" if is_float(dst.dtype) else "TRUNC", "CAST_RINT": "RINT"}.get(call.rmode, call.rmode)
+    rounding = call.rmode.removeprefix("CAST_")
+    if rounding == "NONE" or (rounding == "ODD" and (src.dtype, dst.dtype) != ("f32", "f16")):
+        rounding = "RINT" if is_float(dst.dtype) else "TRUNC"
 
     def cast(values: Array) -> Array:
         if src.dtype == dst.dtype and is_float(dst.dtype):  # To its own type, a float is rounded to a whole number.

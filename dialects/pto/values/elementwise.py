@@ -36,7 +36,7 @@ def _leaky_relu(values: Array, slope: Array) -> Array:
     return np.where(values > 0, values, values * slope)
 
 
-for _name, _arithmetic in {
+_UNARY: dict[str, Arithmetic] = {
     "tabs": np.abs,
     "tneg": np.negative,
     "tnot": np.invert,
@@ -44,7 +44,8 @@ for _name, _arithmetic in {
     "texp": exp,
     "tlog": _log,
     "tsqrt": np.sqrt,
-}.items():
+}
+for _name, _arithmetic in _UNARY.items():
     _define(_name, "src", _arithmetic)
 
 _BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "shl": np.left_shift, "shr": np.right_shift}
@@ -82,9 +83,9 @@ def _reciprocal_root(call: OpCall) -> None:
     """Only A3 has an instruction for it, which it uses when there is no scratch."""
 
     def in_steps(values: Array) -> Array:
-        return np.ones((), values.dtype) / np.sqrt(values)  # type: ignore[no-any-return]
+        return np.ones((), values.dtype) / np.sqrt(values)
 
-    at_once = call.tmp is None if call.on_a3 else call.precisionType != "default"
+    at_once = call.on_a3 and call.tmp is None
     sweep(call.dst, rounded_once(in_steps) if at_once else in_steps, call.src)
 
 
@@ -100,7 +101,7 @@ def _remainder(call: OpCall, names: str, floors: bool) -> None:
     whole = np.floor if floors else np.trunc
 
     def multiple(left: Array, right: Array) -> Array:
-        return whole(left.astype(np.float32) / right.astype(np.float32)) * right.astype(np.float32)  # type: ignore[no-any-return]
+        return whole(left.astype(np.float32) / right.astype(np.float32)) * right.astype(np.float32)
 
     def rest(left: Array, part: Array, right: Array) -> Array:
         found = encode(left.astype(np.float32) - part.astype(np.float32), dst.dtype, "TRUNC")

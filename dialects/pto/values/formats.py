@@ -135,13 +135,13 @@ def _saturated(whole: Array, type: np.dtype[Any]) -> Array:
 
 
 def _to_float(numbers: Array, type: np.dtype[Any], rounding: str, saturate: bool) -> Array:
-    info, old = ml_dtypes.finfo(type), numbers.dtype
+    info, old = ml_dtypes.finfo(type), numbers.dtype  # type: ignore[no-untyped-call]
     exact = type.itemsize >= 4 and old.itemsize < type.itemsize
     if not saturate and (exact or (rounding == "RINT" and old == np.float32)):
         return numbers.astype(type)
     wide = numbers.astype(np.longdouble if old.kind in "iu" and old.itemsize == 8 else np.float64)
     unit = np.maximum(np.frexp(wide)[1] - 1, info.minexp) - info.nmant
-    rounded = np.ldexp(ROUNDINGS[rounding](np.ldexp(wide, -unit)), unit).astype(np.float64, copy=False)
+    rounded: Array = np.ldexp(ROUNDINGS[rounding](np.ldexp(wide, -unit)), unit).astype(np.float64, copy=False)
     largest = float(info.max)
     if saturate:
         rounded = rounded.clip(-largest, largest)

@@ -169,6 +169,13 @@ class TileData(MatrixData):
         """As a tile of just so many rows and columns would lie."""
         return self.but(lattice=_tile_lattice(self.type, (rows, cols)), rows=rows, cols=cols)
 
+    def in_pairs(self) -> TileData:
+        """Outside vec, 4-bit floats are counted singly. This gives the tile that counts their bytes."""
+        type = self.type
+        down, across = (1, 2) if type.slayout is Order.ROW_MAJOR or type.layout == "ND" else (2, 1)
+        type = type.replace(rows=type.rows // down, cols=type.cols // across, valid_rows=None, valid_cols=None)
+        return TileData(self.storage, self.address, type, -(-self.rows // down), -(-self.cols // across))
+
     def first_row(self) -> TileData:
         """Every row is the first."""
         return self.but(lattice=self.lattice._replace(down=((0, 0),)))
@@ -201,6 +208,13 @@ class GlobalData(MatrixData):
         self.storage, self.address, self.dtype = storage, address, dtype
         self.shape, self.strides, self.layout = shape, strides, layout
         self.lattice, self.rows, self.cols = _view_lattice(DTYPES[dtype].itemsize, shape, strides, layout)
+
+    def in_pairs(self) -> GlobalData:
+        """For a view that counts 4-bit floats singly, the one that counts their bytes."""
+        fastest = len(self.shape) - 1 - (self.layout == "dn")
+        shape = tuple(-(-extent // 2) if dim == fastest else extent for dim, extent in enumerate(self.shape))
+        strides = tuple(stride // 2 for stride in self.strides)
+        return GlobalData(self.storage, self.address, self.dtype, shape, strides, self.layout)
 
     def laid_out(self, layout: str) -> GlobalData:
         if layout == self.layout:

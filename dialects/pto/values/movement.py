@@ -6,7 +6,7 @@ from ptopass.dialects.pto.tiles import Compact, Order, Pad
 from ptopass.dialects.pto.values.calls import OpCall, computes
 from ptopass.dialects.pto.values.conversion import in_scale_boxes
 from ptopass.dialects.pto.values.fixpipe import drain
-from ptopass.dialects.pto.values.formats import DTYPES, padding, scalar
+from ptopass.dialects.pto.values.formats import DTYPES, is_packed, padding, scalar
 from ptopass.dialects.pto.values.memory import GlobalData, TileData, round_up
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.dialects.pto.values.vector import sweep
@@ -36,6 +36,8 @@ def _tile_shape(tile: TileData, rows: int, cols: int) -> tuple[int, int]:
 
 def load(dst: TileData, view: GlobalData) -> None:
     """A burst's last block is filled up: in boxes with zeros, and otherwise with the tile's pad value, if any."""
+    if is_packed(dst.dtype) and dst.type.space is not Space.VEC:
+        dst, view = dst.in_pairs(), view.in_pairs()
     view, rows, cols = _transferred(dst, view)
     values, type = view.read(rows, cols), dst.type
     rows, cols = _tile_shape(dst, rows, cols)
@@ -91,6 +93,9 @@ def _deliver(call: OpCall, values: Array, row: int = 0, col: int = 0) -> None:
 
 def _from_mat(src: TileData, dst: TileData, row: int = 0, col: int = 0) -> None:
     """Unless it is compact, a left or right tile is filled whatever its valid shape (textract_common.hpp)."""
+    if is_packed(dst.dtype):
+        along_rows = src.type.slayout is not Order.COL_MAJOR
+        src, dst, row, col = src.in_pairs(), dst.in_pairs(), row // (2 - along_rows), col // (1 + along_rows)
     type = dst.type
     if not type.boxed:  # A table of biases or quantisation parameters. Biases of 16 bits are widened.
         values = src.read(1, type.cols, row, col)

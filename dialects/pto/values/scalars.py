@@ -25,5 +25,5 @@ def _get(call: OpCall) -> int | float:
 
 
 computes("tsetval")(lambda call: set_element(call.dst, call.offset, call.val))
-computes("load_scalar")(lambda call: get_element(call.ptr, call.offset))
-computes("store_scalar")(lambda call: set_element(call.ptr, call.offset, call.value))
+computes("load_scalar", "load")(lambda call: get_element(call.ptr, call.offset))
+computes("store_scalar", "store")(lambda call: set_element(call.ptr, call.offset, call.value))
