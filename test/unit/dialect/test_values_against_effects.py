@@ -62,8 +62,8 @@ def bytes_of(extent, value, data):
             rows, cols = size_of(extent.rows, data), size_of(extent.cols, data)
         elif extent is not Part.VALID:
             rows, cols = type.rows, type.cols
+        rows, cols = min(rows, type.rows - row), round_up(min(cols, type.cols - col), type.box[1])
         rows = rows if getattr(extent, "by_rows", False) else round_up(rows, type.box[0])
-        rows, cols = min(rows, type.rows - row), min(round_up(cols, type.box[1]), type.cols - col)
     return marked(operand.storage, [(operand.address, operand.patch(rows, cols, row, col))])
 
 
@@ -116,6 +116,17 @@ def test_ops_touch_what_they_declare(sample):
             assert run.ops
             found.update(text for op in run.ops for text in disagreements(op, run.arch, run.data))
     assert found <= UNDECLARED.get(str(sample), set())
+
+
+@pytest.mark.parametrize("sample", RUNNABLE, ids=str)
+def test_ops_declared_in_place_give_the_same_bits(sample):
+    run = SampleRun(sample)
+    for number, value in enumerate(pto.effects_of(run.ops[-1], run.arch).in_place):
+        apart, together = SampleRun(sample), SampleRun(sample)
+        source = together.data[pto.effects_of(together.ops[-1], run.arch).in_place[number]]
+        if value is not run.ops[-1].operand("acc_in"):
+            same = together(dst=together["dst"].but(storage=source.storage)).tobytes() == apart().tobytes()
+            assert same or "differs in place" in UNDECLARED.get(str(sample), set())
 
 
 def test_compiling_imports_no_numpy():
