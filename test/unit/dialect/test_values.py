@@ -159,3 +159,41 @@ def test_scratch_is_spoilt():
     run = SampleRun(f"a3 trowmax src={F} tmp={F} dst={COLUMN}")
     assert run(src=A).tolist() == [[7], [5]]
     assert np.isnan(run["tmp"].read()).all()
+
+
+def counting_view(dtype, shape, strides, layout):
+    return GlobalData(Storage("%x", np.arange(2048).astype(np.uint8)), 0, dtype, shape, strides, layout)
+
+
+@pytest.mark.parametrize(
+    ("tile", "view"),
+    [
+        ("mat:i8:32x64:NZ", ("i8", (1, 2, 2, 16, 32), (2048, 1024, 512, 32, 1), "nz")),
+        ("mat:!pto.f8E8M0:32x4:ZZ", ("f8E8M0", (32, 4), (4, 16), "mx_a_zz")),
+        ("mat:!pto.f8E8M0:4x32:NN", ("f8E8M0", (1, 2, 2, 16, 2), (128, 64, 32, 2, 1), "mx_b_nn")),
+        ("mat:!pto.f4E2M1x2:16x64:NZ", ("f4E2M1x2", (16, 64), (64, 1), "nd")),
+    ],
+)
+def test_a_view_in_the_layout_of_its_tile_loads_byte_for_byte(tile, view):
+    _, element, shape, _ = tile.split(":")
+    run, view = SampleRun(f"a5 tload src=gm:{element}:{shape} dst={tile}"), counting_view(*view)
+    run(src=view)
+    count = run["dst"].type.nbytes // (2 if "x2" in element else 1)
+    assert (run["dst"].flat("ui8").read(1, count)[0] == view.storage.data[:count]).all()
+
+
+def test_scaled_product_of_four_bit_floats():
+    run = SampleRun(
+        "a5 tmatmul.mx lhs=left:!pto.f4E2M1x2:16x64 lhs_scale=scaling:!pto.f8E8M0:16x2:ZZ "
+        "rhs=right:!pto.f4E2M1x2:64x16 rhs_scale=scaling:!pto.f8E8M0:2x16:NN dst=acc:f32:16x16"
+    )
+    run["lhs"].storage.data[:], run["rhs"].storage.data[:] = 0x42, 0x15  # 1 and 2; 3 and 0.5
+    assert (run(lhs_scale=[[1, 4]] * 16, rhs_scale=[[2] * 16] * 2) == 16 * 4 * (1 + 4) * 2).all()
+
+
+def test_merging_stops_at_the_first_run_to_end():
+    half = "f32:1x8:ND:1x4"
+    run = SampleRun(f"a3 tmrgsort srcs={half},{half} dst=f32:1x8 excuted=vector<4xi16> {{exhausted = true}}")
+    for source, records in zip(run.ops[-1].srcs, ([9, 0, 2, 0], [7, 0, 5, 0]), strict=True):
+        run.data[source].write(np.float32([records]))
+    assert (run()[0, :6:2].tolist(), run.result) == ([9, 7, 5], (1, 2, 0, 0))

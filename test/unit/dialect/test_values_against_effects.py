@@ -18,8 +18,6 @@ from ptopass.dialects.pto.values.memory import round_up
 WITHOUT_VALUE = ("comm.", "tprint", "tget_scale_addr")
 RUNNABLE = [sample for sample in SAMPLES if not sample.name.startswith(WITHOUT_VALUE)]
 PARTIAL = {"16x64": "11x43", "16x1": "11x1", "1x64": "1x43"}
-UNDECLARED = {}
-"""Where the header and the declared effects are known to differ."""
 
 
 def with_partial_shapes(sample):
@@ -115,18 +113,21 @@ def test_ops_touch_what_they_declare(sample):
             run = SampleRun(variant)
             assert run.ops
             found.update(text for op in run.ops for text in disagreements(op, run.arch, run.data))
-    assert found <= UNDECLARED.get(str(sample), set())
+    assert not found
 
 
-@pytest.mark.parametrize("sample", RUNNABLE, ids=str)
-def test_ops_declared_in_place_give_the_same_bits(sample):
+def test_ops_declared_in_place_give_the_same_bits():
+    for sample in RUNNABLE:
+        check_in_place(sample)
+
+
+def check_in_place(sample):
     run = SampleRun(sample)
     for number, value in enumerate(pto.effects_of(run.ops[-1], run.arch).in_place):
         apart, together = SampleRun(sample), SampleRun(sample)
         source = together.data[pto.effects_of(together.ops[-1], run.arch).in_place[number]]
-        if value is not run.ops[-1].operand("acc_in"):
-            same = together(dst=together["dst"].but(storage=source.storage)).tobytes() == apart().tobytes()
-            assert same or "differs in place" in UNDECLARED.get(str(sample), set())
+        if value not in (run.ops[-1].operand("acc_in"), run.ops[-1].operand("dst")):
+            assert together(dst=together["dst"].but(storage=source.storage)).tobytes() == apart().tobytes(), sample
 
 
 def test_compiling_imports_no_numpy():
