@@ -20,7 +20,7 @@ def _contents(name, dtype, count, random):
         return (32 * random.integers(0, 16, count)).astype(DTYPES[dtype])
     if dtype == "ui64":  # Quantisation parameters: a factor of 1/2, 1 or 2, and a sign.
         return (random.integers(126, 129, count) << 23 | 1 << 46).astype(np.uint64)
-    if dtype == "f8E8M0":
+    if dtype == "f8E8M0" or dtype.endswith("x2"):
         return random.integers(125, 130, count).astype(np.uint8)
     if "f" not in dtype:
         return random.integers(1, 16 if name in _INDICES else 9, count).astype(DTYPES[dtype])

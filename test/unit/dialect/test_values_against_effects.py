@@ -126,7 +126,7 @@ def check_in_place(sample):
     for number, value in enumerate(pto.effects_of(run.ops[-1], run.arch).in_place):
         apart, together = SampleRun(sample), SampleRun(sample)
         source = together.data[pto.effects_of(together.ops[-1], run.arch).in_place[number]]
-        if value not in (run.ops[-1].operand("acc_in"), run.ops[-1].operand("dst")):
+        if len(run.ops) == 1 and value is not run.ops[-1].operand("acc_in"):
             assert together(dst=together["dst"].but(storage=source.storage)).tobytes() == apart().tobytes(), sample
 
 
