@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ptopass.checking import CheckResult, check
     from ptopass.diagnostics import CompileError, CompileWarning, Location
     from ptopass.estimation import Estimate, estimate
+    from ptopass.execution.launcher import RunResult, run
     from ptopass.syntax import parse, print_ir
 else:
 
@@ -29,12 +30,14 @@ __all__ = [
     "Estimate",
     "Location",
     "Result",
+    "RunResult",
     "__version__",
     "check",
     "compile",
     "estimate",
     "parse",
     "print_ir",
+    "run",
 ]
 _HOMES = {
     "CheckResult": "checking",
@@ -43,11 +46,13 @@ _HOMES = {
     "Estimate": "estimation",
     "Location": "diagnostics",
     "Result": "api",
+    "RunResult": "execution.launcher",
     "check": "checking",
     "compile": "api",
     "estimate": "estimation",
     "parse": "syntax",
     "print_ir": "syntax",
+    "run": "execution.launcher",
 }
 
 

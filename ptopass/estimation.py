@@ -14,9 +14,8 @@ from ptopass.machine.frame import Frame
 from ptopass.machine.inputs import LANE, Inputs
 from ptopass.machine.timing import Schedule
 from ptopass.machine.trace import Work
-from ptopass.machine.wording import inputs_text
 from ptopass.report.bottleneck import Bottleneck, bottleneck_of
-from ptopass.report.hangs import hang_error
+from ptopass.report.hangs import require_end
 from ptopass.target.costs import Case
 
 _MAX_OPS = 10_000_000
@@ -68,11 +67,6 @@ def estimate(
 
     inputs = Inputs((loaded,), pinned={LANE: 0, **in_block(pinned, block)})
     run = machine.run(inputs, _MAX_OPS, read_array if arrays else None)
-    if run.hang:
-        raise hang_error(run)
-    if run.stopped:
-        given = inputs_text(*run.runs)
-        where = run.failed_assertion or machine.cores[0].function
-        raise error_at(where, f"the kernel {run.stopped}" + f" with {given}" * bool(given))
+    require_end(run)
     reasons = {reason.op: reason.text for reason in reversed(result.reasons)}
     return Estimate(*(bottleneck_of(Schedule(run.runs, case), reasons, result.report is not None) for case in Case))

@@ -11,7 +11,7 @@ from ptopass.diagnostics import CompileError, error_at, listed, suggestion
 from ptopass.dialects.pto import functions_of, scalar_of
 from ptopass.machine.block import BlockMachine, blocks_of
 from ptopass.machine.descriptors import argument_name
-from ptopass.machine.inputs import BLOCK, BLOCKS, is_place
+from ptopass.machine.inputs import BLOCK, BLOCKS, place_of
 from ptopass.machine.scalars import bits_of, is_float, wrap
 
 
@@ -73,7 +73,7 @@ def require_scalars(block: BlockMachine, pinned: Mapping[str, int | float]) -> N
     """The launch itself supplies a core's place."""
     for core in block.cores:
         used = (each for each in core.function.args if scalar_of(each.type) and each.first_use)
-        if missing := [name for name in map(argument_name, used) if name not in pinned and not is_place(name)]:
+        if missing := [name for name in map(argument_name, used) if name not in pinned and not place_of(name)]:
             raise error_at(
                 core.function, f"the scalar argument{'s' * (len(missing) > 1)} {_quoted(missing)} must be given"
             )

@@ -3,8 +3,10 @@
 import argparse
 import json
 from dataclasses import replace
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument
 
 from ptopass import pipeline
 from ptopass.checking import faults_between_cores
@@ -32,8 +34,8 @@ examples:
 _NO_SYNC = "note: {name} has no sync of its own. Compiling inserts it; to check the result, add --enable-insert-sync\n"
 
 
-def add_pins(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--arg", action="append", default=[], metavar="NAME=VALUE", help="pin a scalar argument")
+def add_pins(parser: argparse.ArgumentParser, purpose: str = "pin a scalar argument") -> None:
+    parser.add_argument("--arg", action="append", default=[], metavar="NAME=VALUE", help=purpose)
     parser.add_argument("--blocks", type=int, metavar="N", help="the number of blocks in the launch")
 
 
@@ -41,17 +43,20 @@ def pins_from(args: argparse.Namespace, module: ModuleOp) -> dict[str, int | flo
     scalars = {name: argument for name, argument in arguments_of(module).items() if scalar_of(argument.type)}
     pinned: dict[str, int | float] = {}
     for pin in args.arg:
-        name, _, text = pin.removeprefix("%").partition("=")
+        name = pin.removeprefix("%").partition("=")[0]
         if name not in scalars:
             known = f"; it has {', '.join(scalars)}" if scalars else ""
             raise CommandError(f"the kernel has no scalar argument '{name}'{suggestion(name, scalars) or known}")
-        try:
-            pinned[name] = float(text) if is_float(scalars[name]) else int(text, 0)
-        except ValueError:
-            raise CommandError(
-                f"--arg {pin}: expected {name}=VALUE, with a value of type {scalars[name].type}"
-            ) from None
+        pinned[name] = scalar_from(pin, scalars[name])
     return bind(module, pinned, args.blocks)[0]
+
+
+def scalar_from(pin: str, argument: BlockArgument[Any]) -> int | float:
+    name, _, text = pin.removeprefix("%").partition("=")
+    try:
+        return float(text) if is_float(argument) else int(text, 0)
+    except ValueError:
+        raise CommandError(f"--arg {pin}: expected {name}=VALUE, with a value of type {argument.type}") from None
 
 
 def main(argv: list[str]) -> int:

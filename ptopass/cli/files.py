@@ -30,8 +30,11 @@ def read_kernel(path: str) -> str:
 
 
 def write_output(path: str, text: str, *, executable: bool = False) -> None:
+    write_bytes(path, text.encode(errors="replace"), executable=executable)
+
+
+def write_bytes(path: str, data: bytes, *, executable: bool = False) -> None:
     """Replace a file in one step, so that a failure leaves what was there. Links and devices are written through."""
-    data = text.encode(errors="replace")
     with _blaming("write", "<stdout>" if path == STANDARD_STREAM else path):
         if path in (STANDARD_STREAM, "/dev/stdout"):
             if sys.stdout is None:

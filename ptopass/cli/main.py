@@ -6,6 +6,7 @@ from typing import NoReturn
 from ptopass.cli.failure import run_and_exit
 
 SUBCOMMANDS = {
+    "run": "execute a kernel on numpy arrays",
     "check": "find races and hangs in a kernel's flags",
     "explain": "say why each flag and barrier is there",
     "timeline": "draw the modelled run",

@@ -8,10 +8,9 @@ from ptopass.cli.arguments import Parser, add_compile_options, options_from
 from ptopass.cli.check import add_pins, pins_from
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import STANDARD_STREAM, name_of, read_kernel, refuse_to_overwrite, write_output
-from ptopass.diagnostics import error_at
 from ptopass.machine.block import blocks_of
 from ptopass.machine.inputs import BLOCK
-from ptopass.machine.wording import inputs_text
+from ptopass.report.hangs import stop_error
 from ptopass.target.costs import Case
 from ptopass.timeline.chart import Chart, chart_of, telling_inputs, timed_run
 from ptopass.timeline.page import page
@@ -60,11 +59,7 @@ def main(argv: list[str]) -> int:
                 inputs[name] = telling_inputs(block, pinned)
             run = timed_run(block, inputs[name])
             if run.failed_assertion:
-                raise error_at(
-                    run.failed_assertion,
-                    f"this assertion fails with {inputs_text(*run.runs) or 'any input'}",
-                    ["--arg pins an argument"],
-                )
+                raise stop_error(run)
             chart = chart_of(run, name + version, reasons, Case[args.chip.upper()], optimize >= 2)
             groups.setdefault(name, []).append(chart)
     charts = [group for group in groups.values() if any(chart.work or chart.hang for chart in group)]

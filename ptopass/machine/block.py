@@ -12,11 +12,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ptopass.dialects import pto
-from ptopass.dialects.pto import SignalOp, scalar_of
+from ptopass.dialects.pto import SignalOp
 from ptopass.dialects.pto.peers import connections_of
 from ptopass.machine.descriptors import argument_name
 from ptopass.machine.frame import Watcher
-from ptopass.machine.inputs import LANE, Inputs
+from ptopass.machine.inputs import LANE, Inputs, place_of
 from ptopass.machine.interpreter import Interpreter, interpreters_of
 from ptopass.machine.links import SECOND_LANE_IDS, Links, is_split
 from ptopass.machine.trace import Message, Run
@@ -80,11 +80,15 @@ class BlockMachine:
             pinned = {
                 **inputs.pinned,
                 **shared,
-                **dict.fromkeys([LANE, *(n for n in shared if n.endswith(LANE))], lane),
+                **dict.fromkeys([LANE, *(n for n in shared if place_of(n) == LANE)], lane),
             }
             core.start(run, inputs._replace(pinned=pinned), watcher=watcher, links=links)
         turns.run([partial(core.execute, limit) for core in self.cores])
         return BlockRun(runs, None if BlockRun(runs).stopped else _hang(runs, links))
+
+    def joins(self, end: Operation, other: Operation) -> bool:
+        """Whether they are the ends of one FIFO."""
+        return end in self._fifos and self._fifos[end] == self._fifos.get(other)
 
     def unreached(self) -> list[Operation]:
         """By any of the cores that have the code."""
@@ -101,7 +105,7 @@ class BlockMachine:
         cube, vector = ([argument_name(each) for each in core.function.args] for core in self.cores[:2])
         for each in run.runs:
             if any(
-                name not in pinned and not name.endswith(LANE) for name in each.arguments.keys() - ({*cube} & {*vector})
+                name not in pinned and place_of(name) != LANE for name in each.arguments.keys() - ({*cube} & {*vector})
             ):
                 return False
             if any(op.name == "pto.tgetval" for op, _ in each.loaded):
@@ -164,8 +168,8 @@ def _needs_second_lane(cube: Interpreter, vector: Interpreter) -> bool:
     function = vector.function
     return (
         pto.arch_of(function) is Arch.A3
-        or any(argument_name(each).endswith(LANE) and scalar_of(each.type) for each in function.args)
-        or any(is_split(op) or op.name == "pto.get_subblock_idx" for op in pto.ops_in(function))
+        or vector.asks_its_lane()
+        or any(map(is_split, pto.ops_in(function)))
         or any(
             not op.name.endswith("intra_block") or op.event_id_dyn or op.option("event_id") >= SECOND_LANE_IDS
             for op in _signals_in(cube)

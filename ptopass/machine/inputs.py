@@ -10,8 +10,9 @@ _SIZES = (0, 1, 2, 16, 17, 33, 64, 128, 256)
 _SPARSE = (-1,) * 12 + (0, 1, 2)
 """Tables in memory mark their unused entries with -1. No argument is ever negative."""
 
-BLOCKS, BLOCK, LANE = "block_num", "block_idx", "subblock_idx"
-"""Pinning one of these says where the core is in its launch. PyPTO passes that in arguments whose names end so."""
+BLOCKS, BLOCK, LANE = "the count of blocks", "the block", "the lane"
+"""Pinning one of these, which no argument can be called, says where the core is in its launch."""
+_PLACES = {"subblock_idx": LANE, "block_idx": BLOCK, "block_num": BLOCKS}
 
 
 class Inputs(NamedTuple):
@@ -28,25 +29,21 @@ class Inputs(NamedTuple):
 
     def argument(self, name: str, number: int, is_boolean: bool) -> int | float:
         """Only the first block and lane are sure to have work."""
-        value = max(self.draw(number), 0)
-        if name.endswith("block_idx") and self.seed % 2 == 0:
+        value, place = max(self.draw(number), 0), place_of(name)
+        if place in (BLOCK, LANE) and self.seed % 2 == 0:
             value = 0
-        elif is_boolean or name.endswith("subblock_idx"):
+        elif is_boolean or place == LANE:
             value %= 2
-        elif name.endswith("block_num"):
+        elif place == BLOCKS:
             value = max(value, 1)
-        if name.endswith(BLOCKS):
-            value = int(self.pinned.get(BLOCKS, value))
-        elif name.endswith(BLOCK) and not name.endswith(LANE) and BLOCKS in self.pinned:
-            value = int(self.pinned.get(BLOCK, value % self.pinned[BLOCKS]))
-        elif name.endswith(LANE):
-            value = int(self.pinned.get(LANE, value))
-        return self.pinned.get(name, value)
+        elif place == BLOCK and BLOCKS in self.pinned:
+            value %= int(self.pinned[BLOCKS])
+        return self.pinned.get(name, self.pinned.get(place, value))
 
 
-def is_place(name: str) -> bool:
-    """Whether the argument is one that PyPTO's launch supplies."""
-    return name.startswith("__pypto_spmd_") and name.endswith((BLOCKS, BLOCK))
+def place_of(name: str) -> str:
+    """PyPTO passes a core its place in arguments such as `__pypto_spmd_block_idx`. Empty for any other."""
+    return next((place for ending, place in _PLACES.items() if name.endswith(ending)), "")
 
 
 def varied_inputs() -> Iterator[Inputs]:

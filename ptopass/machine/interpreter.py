@@ -10,7 +10,7 @@ Only scalars and descriptors are computed; tiles hold no data. A block is turned
     }
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -24,7 +24,7 @@ from ptopass.machine.dataflow import Dataflow
 from ptopass.machine.descriptors import DESCRIPTOR_OPS, argument_name, argument_value
 from ptopass.machine.frame import Action, Frame, Watcher
 from ptopass.machine.handles import Stop, TileHandle
-from ptopass.machine.inputs import Inputs
+from ptopass.machine.inputs import LANE, Inputs, place_of
 from ptopass.machine.instructions import instruction_for
 from ptopass.machine.links import Links
 from ptopass.machine.scalars import constant_value, function_for
@@ -87,6 +87,13 @@ class Interpreter:
         scalars = (each for given, each in zip(self._arguments, self.function.args, strict=True) if not given)
         return {argument_name(argument): _value_of(argument, inputs) for argument in scalars}
 
+    def asks_its_lane(self, pinned: Container[str] = ()) -> bool:
+        """Whether it can tell which vector core it runs on, other than by those arguments."""
+        names = (argument_name(argument) for argument in self.function.args)
+        return any(place_of(name) == LANE and name not in pinned for name in names) or any(
+            op.name == "pto.get_subblock_idx" for op in self.function.walk()
+        )
+
     def unreached(self) -> list[Operation]:
         """The first op of each region that could have been entered, and so far was not."""
         firsts = (block.first_op for block in self._unentered if not _is_for_same_tensors(block))
@@ -112,21 +119,27 @@ class Interpreter:
         frame, values, actions = self._frame, self._frame.values, list[Action]()
         slots, last = [frame.slot(argument) for argument in block.args], block.last_op
         results = frame.getter(last.operands if last and last.name in _TERMINATORS else ())
-        self._unentered[block], is_ready = None, False
+        self._unentered[block], is_ready, ops = None, False, list[Operation]()
 
         def execute(arguments: Sequence[Any]) -> Sequence[Any]:
             nonlocal is_ready
             if not is_ready:
                 is_ready = True
                 del self._unentered[block]
-                actions.extend(action for op in block.ops if (action := self._action(op)))
+                made = {op: action for op in block.ops if (action := self._action(op))}
+                ops.extend(made)
+                actions.extend(made.values())
             frame.run.executed += len(actions) + 1
             if frame.run.executed > self._limit + len(actions):
                 raise Stop(TOO_LONG)
             for slot, argument in zip(slots, arguments, strict=False):
                 values[slot] = argument
-            for action in actions:
-                action()
+            try:
+                for action in actions:
+                    action()
+            except (Stop, ZeroDivisionError):
+                frame.run.stopped_at = frame.run.stopped_at or ops[actions.index(action)]
+                raise
             return _passed(results(values))
 
         return execute

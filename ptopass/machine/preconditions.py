@@ -14,7 +14,7 @@ from xdsl.ir import Attribute
 
 from ptopass.dialects.pto import constant_of, ops_in
 from ptopass.machine.descriptors import argument_name
-from ptopass.machine.inputs import BLOCK
+from ptopass.machine.inputs import place_of
 
 _DIVISIONS = ("arith.div", "arith.rem", "arith.ceildiv", "arith.floordiv")
 _MAX_ARGUMENTS, _MAX_UNITS = 6, 6
@@ -58,9 +58,7 @@ def _candidates(function: FuncOp, arguments: Mapping[str, int | float]) -> Itera
     values = [
         (name, int(value))
         for name, value in arguments.items()
-        if isinstance(types.get(name), IndexType | IntegerType)
-        and str(types[name]) != "i1"
-        and not name.endswith(BLOCK)
+        if isinstance(types.get(name), IndexType | IntegerType) and str(types[name]) != "i1" and not place_of(name)
     ][:_MAX_ARGUMENTS]
     units = _units(function)
     for name, value in values:

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Any
 
 from xdsl.ir import Operation, SSAValue
@@ -25,6 +26,10 @@ def _whole(value: float) -> int:
     return int(value) if math.isfinite(value) else 0
 
 
+def _compare_floats(order: Function, if_unordered: bool, left: float, right: float) -> bool:
+    return if_unordered if math.isnan(left) or math.isnan(right) else order(left, right)
+
+
 _EXACT: dict[str, Function] = {
     "maxsi": max,
     "minsi": min,
@@ -35,12 +40,14 @@ _EXACT: dict[str, Function] = {
     "addf": operator.add,
     "subf": operator.sub,
     "mulf": operator.mul,
-    "divf": lambda left, right: left / right if right else math.inf,
-    "remf": lambda left, right: math.fmod(left, right) if right and math.isfinite(left) else math.inf,
+    "divf": lambda left, right: left / right if right else left * math.copysign(math.inf, right),
+    "remf": lambda left, right: math.fmod(left, right) if right and math.isfinite(left) else math.nan,
     "negf": operator.neg,
     "absf": abs,
-    **dict.fromkeys(("maximumf", "maxnumf"), max),
-    **dict.fromkeys(("minimumf", "minnumf"), min),
+    "maximumf": lambda left, right: right if math.isnan(right) else max(left, right),
+    "minimumf": lambda left, right: right if math.isnan(right) else min(left, right),
+    "maxnumf": lambda left, right: right if math.isnan(left) else max(left, right),
+    "minnumf": lambda left, right: right if math.isnan(left) else min(left, right),
     **dict.fromkeys(("sitofp", "uitofp", "extf", "truncf"), float),
 }
 _SIGNED: dict[str, Function] = {
@@ -66,16 +73,18 @@ _UNSIGNED: dict[str, Function] = {
     "shrui": lambda left, right: left >> (right & 63),
     **dict.fromkeys(("extui", "index_castui"), int),
 }
+_FORMATS = {"f16": (11, 16), "bf16": (8, 128), "f32": (24, 128)}
+"""The binary digits of each, and the power of two at which it overflows."""
 _ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
 _INTEGER_PREDICATES: tuple[Function, ...] = (operator.eq, operator.ne, *_ORDERS, *_ORDERS)
 _FIRST_UNSIGNED = 6
 _FLOAT_ORDERS = (operator.eq, operator.gt, operator.ge, operator.lt, operator.le, operator.ne)
 _FLOAT_PREDICATES: tuple[Function, ...] = (
     lambda left, right: False,
-    *_FLOAT_ORDERS,
-    lambda left, right: not math.isnan(left + right),
-    *_FLOAT_ORDERS,
-    lambda left, right: math.isnan(left + right),
+    *(partial(_compare_floats, order, False) for order in _FLOAT_ORDERS),
+    lambda left, right: not (math.isnan(left) or math.isnan(right)),
+    *(partial(_compare_floats, order, True) for order in _FLOAT_ORDERS),
+    lambda left, right: math.isnan(left) or math.isnan(right),
     lambda left, right: True,
 )
 
@@ -98,7 +107,7 @@ def wrap(value: int, bits: int) -> int:
 def constant_value(op: Operation) -> int | float:
     attribute: Any = op.properties["value"]
     number: int | float = attribute.value.data if scalar_of(op.results[0].type) else 0
-    return number if isinstance(number, float) else wrap(number, bits_of(op.results[0]))
+    return rounded(number, op.results[0]) if isinstance(number, float) else wrap(number, bits_of(op.results[0]))
 
 
 def function_for(op: Operation) -> Function | None:
@@ -107,7 +116,8 @@ def function_for(op: Operation) -> Function | None:
     if dialect not in ("arith", "math") or not op.operands:
         return None
     if name in _EXACT:
-        return _EXACT[name]
+        exact = _unsigned(float, op) if name == "uitofp" else _EXACT[name]
+        return _rounding(exact, op.results[0]) if is_float(op.results[0]) else exact
     if name in ("cmpi", "cmpf"):
         predicate: Any = op.properties["predicate"]
         if name == "cmpf":
@@ -125,6 +135,21 @@ def _unsigned(function: Function, op: Operation) -> Function:
     if len(op.operands) == 1:
         return lambda value: function(value & mask)
     return lambda left, right: function(left & mask, right & mask)
+
+
+def _rounding(function: Function, result: SSAValue) -> Function:
+    return lambda *operands: rounded(function(*operands), result)
+
+
+def rounded(number: float, value: SSAValue) -> float:
+    """To the nearest that the value's type holds, and of two to the even one."""
+    scalar = scalar_of(value.type)
+    if not (scalar and scalar.dtype in _FORMATS and math.isfinite(number) and number):
+        return number
+    digits, top = _FORMATS[scalar.dtype]
+    exponent = max(math.frexp(number)[1], 3 - top) - digits
+    nearest = abs(round(math.ldexp(number, -exponent))) * 2.0**exponent
+    return math.copysign(nearest if nearest < 2.0**top else math.inf, number)
 
 
 def _wrapping(function: Function, bits: int) -> Function:

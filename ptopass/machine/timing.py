@@ -137,7 +137,7 @@ class CoreSchedule:
             self._sent[number] = Signal(work, self._number, pipe, done, busy, self._done[pipe])
 
     def _misses(self, work: Work) -> bool:
-        if not (work.effects.cached and isinstance(work.op, LoadScalarOp)):
+        if not (work.effects.cached and isinstance(work.op, LoadScalarOp) and work.op.result.first_use):
             return False
         line = work.touched[0].memory, work.touched[0].begin // CACHE_LINE
         is_new = line not in self._lines

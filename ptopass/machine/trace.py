@@ -108,6 +108,7 @@ class Run:
     """About how many ops."""
     stopped: str = ""
     """Why it did not reach the return."""
+    stopped_at: Operation | None = None
     failed_assertion: Operation | None = None
     """If there is one, the inputs are not the kernel's business."""
     number: int | None = None

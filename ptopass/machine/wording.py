@@ -2,10 +2,10 @@
 
 from xdsl.ir import Operation
 
-from ptopass.diagnostics import location_of
+from ptopass.diagnostics import listed, location_of
 from ptopass.dialects.pto import name_of
-from ptopass.machine.inputs import LANE
-from ptopass.machine.trace import Run, SyncInstruction, Verb, Work
+from ptopass.machine.inputs import LANE, place_of
+from ptopass.machine.trace import Issued, Run, SyncInstruction, Verb, Work
 from ptopass.target import Space
 
 LOADS_SHOWN = 4
@@ -20,9 +20,15 @@ def inputs_text(*runs: Run) -> str:
     """Of one core, or of all those of a block."""
     arguments = {name: value for run in runs for name, value in run.arguments.items()}
     loaded = [each for run in runs[:2] for each in run.loaded]
-    parts = [f"{name}={value}" for name, value in arguments.items() if len(runs) == 1 or not name.endswith(LANE)]
+    parts = [f"{name}={value}" for name, value in arguments.items() if len(runs) == 1 or place_of(name) != LANE]
     parts += [f"{value:g} read at line {line_of(op)}" for op, value in loaded[:LOADS_SHOWN]]
     return ", ".join(parts + ["..."] * (len(loaded) > LOADS_SHOWN))
+
+
+def during(instruction: Issued | None) -> str:
+    iterations = instruction.iterations if instruction else ()
+    texts = [f"iteration {number} of the loop at line {line_of(loop)}" for loop, number in iterations]
+    return f", in {listed(texts, 'and')}" if texts else ""
 
 
 def core_text(run: Run) -> str:

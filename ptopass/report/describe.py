@@ -5,13 +5,13 @@ from typing import Any
 
 from xdsl.ir import Operation
 
-from ptopass.diagnostics import CompileError, error_at, listed, location_of
+from ptopass.diagnostics import CompileError, error_at, location_of
 from ptopass.machine.explore import Witness
 from ptopass.machine.findings import Finding, FindingKind, hazard
 from ptopass.machine.preconditions import Precondition
 from ptopass.machine.races import MUTEX_IDS
 from ptopass.machine.trace import Issued, Run, SyncInstruction, Verb, Work
-from ptopass.machine.wording import LOADS_SHOWN, inputs_text, line_of, mnemonic, operand_text, sync_text
+from ptopass.machine.wording import LOADS_SHOWN, during, inputs_text, line_of, mnemonic, operand_text, sync_text
 from ptopass.target import EVENT_IDS, Core, Pipe, Space, capacity, has_flag
 from ptopass.target.chip import ACCUMULATE_BOXES
 
@@ -43,15 +43,13 @@ class Description:
     def error(self) -> CompileError:
         notes: list[str | tuple[str, Operation]] = []
         if self.other:
-            notes.append((self.other[0] + _during(self.other[1]), self.other[1].op))
+            notes.append((self.other[0] + during(self.other[1]), self.other[1].op))
         if self.memory:
             notes.append("{hazard} on bytes {begin}..{last} of {memory}".format(**self.memory).strip())
         if rule := _rule(self.witness.finding):
             notes.append(rule)
         inputs = inputs_text(self.witness.run)
-        notes.append(
-            f"seen {f'with {inputs}' if inputs else 'on every run'}{_during(self.witness.finding.instruction)}"
-        )
+        notes.append(f"seen {f'with {inputs}' if inputs else 'on every run'}{during(self.witness.finding.instruction)}")
         notes.append(f"to fix it, {self.fix}")
         if precondition := self.witness.precondition:
             lines = "".join(f"\n  {line}" for line in assertion_for(precondition))
@@ -101,12 +99,6 @@ def place_json(op: Operation) -> dict[str, Any]:
     location = location_of(op)
     origin = {"from": str(location.origin)} if location and location.origin else {}
     return {"op": op.name, "line": line_of(op), "column": location.column if location else 0} | origin
-
-
-def _during(instruction: Issued | None) -> str:
-    iterations = instruction.iterations if instruction else ()
-    texts = [f"iteration {number} of the loop at line {line_of(loop)}" for loop, number in iterations]
-    return f", in {listed(texts, 'and')}" if texts else ""
 
 
 def _iterations_json(instruction: Issued | None) -> dict[str, Any]:

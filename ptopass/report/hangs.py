@@ -1,9 +1,9 @@
-"""Puts a hang between the cores of a block into words."""
+"""Says why the run of a block does not end: its cores hang, or one of them stops."""
 
 from xdsl.ir import Operation
 
 from ptopass.diagnostics import CompileError, error_at
-from ptopass.dialects.pto import PopOp, PushOp, TransferOp, fifo_of, ops_in
+from ptopass.dialects.pto import AssertOp, PopOp, PushOp, TransferOp, fifo_of, ops_in
 from ptopass.machine.block import BlockRun
 from ptopass.machine.trace import Run
 from ptopass.machine.wording import core_text, inputs_text
@@ -38,6 +38,21 @@ def hang_error(block: BlockRun) -> CompileError:
         notes += [(f"the other end {'pops' if op.produces else 'pushes'} here", each) for each in others][:1]
     inputs = inputs_text(*block.runs)
     return error_at(op, message, [*dict.fromkeys(notes), f"seen {f'with {inputs}' if inputs else 'on every run'}"])
+
+
+def require_end(block: BlockRun) -> None:
+    if block.hang or block.stopped:
+        raise hang_error(block) if block.hang else stop_error(block)
+
+
+def stop_error(block: BlockRun) -> CompileError:
+    """For a run that ended before its return."""
+    inputs, assertion = inputs_text(*block.runs), block.failed_assertion
+    notes = [f"seen with {inputs}"] * bool(inputs)
+    if isinstance(assertion, AssertOp):
+        return error_at(assertion, f"the assertion fails: {assertion.option('message')!r}", notes)
+    stopped = next(run for run in block.runs if run.stopped == block.stopped)
+    return error_at(stopped.stopped_at or stopped.function, f"the kernel {block.stopped}", notes)
 
 
 def _the(run: Run, block: BlockRun) -> str:

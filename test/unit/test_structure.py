@@ -22,7 +22,7 @@ LAYERS = [
     "passes",
     "pipeline registry universe",
     "api explain launch",
-    "checking estimation",
+    "checking estimation execution",
     "__init__",
     "cli",
     "__main__",

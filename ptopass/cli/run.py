@@ -1,0 +1,151 @@
+"""`ptopass run`: executes a kernel on numpy arrays."""
+
+import io
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+from xdsl.ir import BlockArgument
+
+from ptopass import pipeline
+from ptopass.cli.arguments import Parser, add_compile_options, options_from
+from ptopass.cli.check import add_pins, scalar_from
+from ptopass.cli.failure import CommandError
+from ptopass.cli.files import STANDARD_STREAM, name_of, read_kernel, refuse_to_overwrite, write_bytes, write_output
+from ptopass.diagnostics import suggestion
+from ptopass.dialects.pto import scalar_of
+from ptopass.dialects.pto.values import DTYPES
+from ptopass.dialects.pto.values.storage import Array
+from ptopass.execution.launcher import Dump, run
+from ptopass.launch import arguments_of
+
+_DESCRIPTION = """\
+Compiles the kernel and executes it on all its cores, on real bytes. Arrays that are not given are sized from their
+views and filled from the seed. The exit status is 1 if there is a fault, or a result is not as expected."""
+_EXAMPLES = """\
+examples:
+  ptopass run kernel.pto --arg rows=64
+  ptopass run kernel.pto --arg x=x.npy --arg rows=100 --blocks 4 -o out.npz
+  ptopass run kernel.pto --arg rows=64 -O2 --expect out.npz --dump %sum"""
+_QUIET_SECONDS = 2
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("ptopass run", description=_DESCRIPTION, epilog=_EXAMPLES)
+    add = parser.add_argument
+    add("kernel", help="a .pto file, or - for standard input")
+    add_pins(parser, "give a scalar argument, or an array as a .npy file")
+    add("-o", dest="output", metavar="FILE", help="a .npz file for all arrays as the kernel leaves them")
+    add("--expect", metavar="FILE", help="a .npz file of arrays to compare with, by their names")
+    add("--rtol", type=float, default=0, help="the relative tolerance of --expect (default: 0)")
+    add("--atol", type=float, default=0, help="the absolute tolerance of --expect (default: 0)")
+    add("--dump", action="append", default=[], metavar="%TILE", help="show the tile whenever it is written")
+    add("--seed", type=int, default=0, help="for the arrays that are not given")
+    add("--function", metavar="NAME", help="the kernel to run, if the file has several")
+    add_compile_options(parser)
+    args = parser.parse(argv)
+    if args.output:
+        refuse_to_overwrite(args.kernel, args.output)
+    options, text, filename = asdict(options_from(args)), read_kernel(args.kernel), name_of(args.kernel)
+    del options["plan_memory"]
+    arguments = arguments_of(pipeline.load(text, filename, options["arch"]))
+    expected = _expected(args.expect, arguments) if args.expect else {}
+    result = run(
+        text,
+        dict(_argument(pin, arguments) for pin in args.arg),
+        blocks=1 if args.blocks is None else args.blocks,
+        function=args.function,
+        seed=args.seed,
+        dump=args.dump,
+        on_dump=_show,
+        progress=_progress(),
+        filename=filename,
+        **options,
+    )
+    if args.output:
+        _save(args.output, result.arrays)
+    differences = (result.difference(name, array, args.rtol, args.atol) for name, array in expected.items())
+    errors = [*result.faults, *filter(None, differences)]
+    lines = [_summary(name, result.arrays[name]) for name in result.written] or ["the kernel stored nothing"]
+    lines += [f"as expected: {', '.join(expected)}"] * bool(expected and len(errors) == len(result.faults))
+    if args.output != STANDARD_STREAM:
+        write_output(STANDARD_STREAM, "".join(f"{line}\n" for line in lines))
+    for error in errors:
+        print(error, file=sys.stderr)
+    return int(bool(errors))
+
+
+def _argument(pin: str, arguments: Mapping[str, BlockArgument[Any]]) -> tuple[str, Any]:
+    name, _, text = pin.removeprefix("%").partition("=")
+    if name not in arguments:
+        known = f"; it has {', '.join(arguments)}" if arguments else ""
+        raise CommandError(f"the kernel has no argument '{name}'{suggestion(name, arguments) or known}")
+    if scalar_of(arguments[name].type):
+        return name, scalar_from(pin, arguments[name])
+    if not isinstance(array := _load(text, f"the array '{name}'"), np.ndarray):
+        raise CommandError(f"--arg {pin}: expected a .npy file, which holds one array")
+    return name, _typed(array, arguments[name])
+
+
+def _expected(path: str, arguments: Mapping[str, BlockArgument[Any]]) -> dict[str, Array]:
+    arrays = _load(path, "the expected arrays")
+    if not isinstance(arrays, dict) or not arrays:
+        raise CommandError(f"--expect {path}: expected a .npz file, which holds arrays by their names")
+    return {name: _typed(array, arguments[name]) if name in arguments else array for name, array in arrays.items()}
+
+
+def _load(path: str, what: str) -> Array | dict[str, Array]:
+    try:
+        loaded = np.load(path)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise CommandError(f"cannot read {what} from '{path}': {error.strerror or error}") from None
+    except (ValueError, EOFError, BadZipFile):
+        raise CommandError(f"cannot read {what} from '{path}': it is not a numpy file of numbers") from None
+
+
+def _typed(array: Array, argument: BlockArgument[Any]) -> Array:
+    """numpy's files hold bfloat16 and the 8-bit floats as bytes without a type."""
+    wanted = DTYPES.get(getattr(argument.type, "dtype", ""))
+    is_raw = wanted is not None and array.dtype.kind == "V" and array.itemsize == wanted.itemsize
+    if not is_raw and array.dtype.kind not in "iubf":
+        raise CommandError(f"an array of {array.dtype} cannot stand for an argument of type {argument.type}")
+    return array.view(wanted) if is_raw else array
+
+
+def _save(path: str, arrays: Mapping[str, Array]) -> None:
+    """As `numpy.savez` does, whose own keywords an array's name might clash with."""
+    with ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}"))
+    write_bytes(path, data.getvalue())
+
+
+def _summary(name: str, array: Array) -> str:
+    numbers = array.astype(np.float64)
+    finite = numbers[np.isfinite(numbers)]
+    span = f", from {finite.min():g} to {finite.max():g}" if finite.size else ""
+    rest = f", {numbers.size - finite.size:,} not finite" if finite.size < numbers.size else ""
+    return f"{name}: {'x'.join(map(str, array.shape))} {array.dtype}{span}{rest}"
+
+
+def _show(dump: Dump) -> None:
+    write_output(STANDARD_STREAM, f"{dump}\n")
+
+
+def _progress() -> Callable[[float], None]:
+    due, ops = time.monotonic() + _QUIET_SECONDS, 0
+
+    def report(done: float) -> None:
+        nonlocal due, ops
+        ops += 1
+        if time.monotonic() > due:
+            due = time.monotonic() + _QUIET_SECONDS
+            print(f"running: {ops:,} ops so far, at least {done:.0%} done", file=sys.stderr)
+
+    return report

@@ -1,0 +1,114 @@
+"""Global memory during a launch: the arrays behind the pointer arguments, and which op stored what."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+from xdsl.ir import BlockArgument
+
+from ptopass.diagnostics import CompileError
+from ptopass.dialects.pto.values import DTYPES, Patch, Storage, encode
+from ptopass.dialects.pto.values.formats import is_float, is_packed
+from ptopass.dialects.pto.values.storage import Array
+from ptopass.machine.trace import Work
+
+_CHUNK = 1 << 16
+"""Made-up elements are drawn so many at a time, so that they do not depend on the array's size."""
+MAX_MADE_UP_BYTES = 1 << 31
+_SMALL_INTEGERS = 4
+
+
+class Store(NamedTuple):
+    work: Work
+    block: int
+    address: int
+    patch: Patch
+    is_atomic: bool
+
+    def covers(self, byte: int) -> bool:
+        begin, end = self.address + self.patch.begin, self.address + self.patch.end
+        if not begin <= byte < end:
+            return False
+        marks = np.zeros(end - begin, np.uint8)
+        marks[byte - begin] = 1
+        return bool(self.patch.get(marks, -self.patch.begin).any())
+
+
+class GlobalArray:
+    """One that is not given is made up from the seed, as far as the kernel's views of it reach."""
+
+    def __init__(self, name: str, argument: BlockArgument[Any], given: Array | None, seed: int) -> None:
+        self.name, self.dtype, self.is_given, self._seed = name, argument.type.dtype, given is not None, seed
+        self.element = DTYPES[self.dtype] if given is None else given.dtype
+        self.shape: tuple[int, ...] = () if given is None else given.shape
+        """For one that is made up, that of its largest view."""
+        wanted = DTYPES[self.dtype]
+        if self.element != wanted and not (
+            self.element.kind in "iub"
+            and wanted.kind in "iu"
+            and self.element.itemsize == wanted.itemsize
+            and self.element.isnative
+        ):
+            raise CompileError(f"the argument '{name}' needs an array of {wanted}, not of {self.element}")
+        data = np.zeros(0, np.uint8) if given is None else np.array(given, order="C").reshape(-1).view(np.uint8)
+        self.storage = Storage(f"%{name}", data)
+        self.stores: list[Store] = []
+
+    def reach(self, end: int, shape: tuple[int, ...] = ()) -> None:
+        """Makes up its elements up to that byte."""
+        size, have = self.element.itemsize, self.storage.data.size
+        if self.is_given or end <= have:
+            return
+        if end > MAX_MADE_UP_BYTES:
+            raise CompileError(f"the argument '{self.name}' would take {end:,} bytes, so it must be given")
+        first, count = have // size, -(-end // size)
+        chunks = [self._made_up(number) for number in range(first // _CHUNK, -(-count // _CHUNK))]
+        more = np.concatenate(chunks)[first % _CHUNK :][: count - first]
+        self.storage.data, self.shape = np.concatenate([self.storage.data, more.view(np.uint8)]), shape
+
+    def _made_up(self, chunk: int) -> Array:
+        """Wide integers are small, since they are mostly indices and counts."""
+        random = np.random.default_rng([self._seed, crc32(self.name.encode()), chunk])
+        if is_float(self.dtype) and not is_packed(self.dtype):
+            numbers = random.standard_normal(_CHUNK, np.float32)
+            return encode(np.abs(numbers) if self.dtype == "f8E8M0" else numbers, self.dtype, saturate=True)
+        top = 2 if self.dtype == "i1" else 256 if self.element.itemsize == 1 else _SMALL_INTEGERS
+        return random.integers(0, top, _CHUNK).astype(self.element)
+
+    def values(self) -> Array:
+        flat = self.storage.data.view(self.element)
+        return flat.reshape(self.shape) if self.is_given or (self.shape and np.prod(self.shape) == flat.size) else flat
+
+    def element_text(self, byte: int) -> str:
+        index = np.unravel_index(byte // self.element.itemsize, self.values().shape)
+        return f"{self.name}[{', '.join(str(int(each)) for each in index)}]"
+
+    def last_store(self, byte: int) -> Store | None:
+        return next((store for store in reversed(self.stores) if store.covers(byte)), None)
+
+    def clash(self) -> tuple[Store, Store, int] | None:
+        """The first store to a byte that an earlier block has stored to, that store, and the byte."""
+        if not self.stores or self.stores[0].block == self.stores[-1].block:
+            return None
+        # Atomic adds commute with each other, so they leave a mark of their own.
+        plain, added = (np.zeros(self.storage.data.size, np.uint8) for _ in range(2))
+        marked = 0
+        for store in self.stores:
+            while (earlier := self.stores[marked]).block != store.block:
+                everywhere = (1 << 8 * earlier.patch.size) - 1
+                earlier.patch.put(added if earlier.is_atomic else plain, earlier.address, everywhere)
+                marked += 1
+            for marks in (plain,) if store.is_atomic else (plain, added):
+                if store.patch.get(marks, store.address).any():
+                    own = np.zeros_like(marks)
+                    store.patch.put(own, store.address, (1 << 8 * store.patch.size) - 1)
+                    byte = int(np.argmax(own & marks))
+                    return store, next(each for each in self.stores if each.covers(byte)), byte
+        return None
+
+
+def arrays_for(
+    arguments: Mapping[str, BlockArgument[Any]], given: Mapping[str, Array], seed: int
+) -> dict[str, GlobalArray]:
+    return {name: GlobalArray(name, argument, given.get(name), seed) for name, argument in arguments.items()}

@@ -1,0 +1,213 @@
+"""Watches the run of one block, and executes each op's value on the real bytes of its memories."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation, SSAValue
+
+from ptopass.diagnostics import CompileError, error_at
+from ptopass.dialects import pto
+from ptopass.dialects.pto import MemoryType, PopOp, PushOp, Role, TileType, TransferOp
+from ptopass.dialects.pto.ops.fifo import quantiser_of
+from ptopass.dialects.pto.ops.memory import physical_type_of
+from ptopass.dialects.pto.values import VALUES, GlobalData, OpCall, OutOfBounds, Patch, Storage, TileData, Touch
+from ptopass.dialects.pto.values.storage import Array
+from ptopass.dialects.pto.views import layout_of
+from ptopass.emit.expressions import integer
+from ptopass.emit.mx_scales import dense_strides, holds_scales
+from ptopass.execution import fifos
+from ptopass.execution.arrays import GlobalArray, Store
+from ptopass.machine.block import BlockMachine
+from ptopass.machine.byte_sets import Memory
+from ptopass.machine.frame import Frame
+from ptopass.machine.handles import TileHandle, ViewHandle
+from ptopass.machine.links import CUBE
+from ptopass.machine.scalars import bits_of, wrap
+from ptopass.machine.trace import Work
+from ptopass.machine.wording import during, mnemonic
+from ptopass.target import Space, capacity
+
+Observer = Callable[[Frame, Work, Callable[[SSAValue], Any]], None]
+"""Called after each op, with a way to get at its operands' data."""
+Operand = Callable[[], Any]
+
+
+class Computer:
+    def __init__(
+        self,
+        machine: BlockMachine,
+        arrays: Mapping[str, GlobalArray],
+        block: int,
+        garbage: int,
+        observe: Observer | None,
+    ) -> None:
+        """Local memories start out filled with the byte `garbage`."""
+        self._machine, self._block, self._garbage, self._observe = machine, block, garbage, observe
+        self._arrays = {array.storage.name: array for array in arrays.values()}
+        self._local: dict[tuple[int, str], Storage] = {}
+        self._rings: dict[int, Storage] = {}
+        self._slots: dict[Memory, Storage] = {}
+        """The ring that each op which pops or allocates a view gives views of."""
+        self._calls: dict[tuple[Frame, Operation], tuple[OpCall, list[Operand]]] = {}
+        self._log: list[tuple[Touch, Storage, int, Patch]] = []
+        for array in arrays.values():
+            array.storage.log, array.storage.garbage = self._log, garbage
+
+    def __call__(self, frame: Frame, work: Work) -> int | float | None:
+        op, result = work.op, None
+        try:
+            if op.name in VALUES:
+                call, operands = self._calls.get((frame, op)) or self._prepare(frame, op)
+                result = call(*[operand() for operand in operands])
+            elif isinstance(op, TransferOp):
+                self._transfer(frame, op)
+            elif op.name == "pto.trap":
+                raise error_at(op, "the kernel traps")
+        except OutOfBounds as error:
+            raise error_at(op, f"{mnemonic(op)} {error}", self._place(frame, work)) from None
+        except CompileError as error:
+            raise CompileError(error.message, error.location, [*error.notes, *self._place(frame, work)]) from None
+        if self._log:
+            is_atomic = any(access.role is Role.ATOMIC for access in work.accesses)
+            for touch, storage, address, patch in self._log:
+                if touch is not Touch.READ:
+                    self._arrays[storage.name].stores.append(Store(work, self._block, address, patch, is_atomic))
+            self._log.clear()
+        if self._observe:
+            self._observe(frame, work, lambda value: self._operand(frame, op, value)())
+        if isinstance(result, int) and op.results:
+            return wrap(result, bits_of(op.results[0]))
+        return result if op.results else None
+
+    def _place(self, frame: Frame, work: Work) -> list[str]:
+        lane = f", on vector core {frame.run.number - 1}" if frame.run.number else ""
+        return [f"in block {self._block}{lane}{during(work)}"]
+
+    def _prepare(self, frame: Frame, op: Operation) -> tuple[OpCall, list[Operand]]:
+        assert isinstance(op, pto.PtoOp)
+        prepared = self._calls[frame, op] = OpCall(op, frame.arch), [self._operand(frame, op, v) for v in op.operands]
+        return prepared
+
+    def _operand(self, frame: Frame, op: Operation, value: SSAValue) -> Operand:
+        values, slot = frame.values, frame.slot(value)
+        if isinstance(value.type, TileType):
+            type = physical_type_of(value)
+            return lambda: self._tile(frame, op, value, values[slot], type)
+        if not isinstance(value.type, MemoryType):
+            return lambda: values[slot]
+        dtype, layout = value.type.dtype, layout_of(value) if isinstance(value.type, pto.ViewType) else "nd"
+        whole = frame.slot(_whole_view(value))
+        element = frame.slot(op.offset) if isinstance(op, pto.LoadScalarOp | pto.StoreScalarOp) else None
+
+        def view() -> GlobalData:
+            handle: ViewHandle = values[slot]
+            if array := self._arrays.get(handle.memory.name):
+                if not array.is_given:
+                    extent = (
+                        values[whole].valid() if handle.shape else handle.element(values[element] if element else 0)
+                    )
+                    array.reach(extent.end, values[whole].shape)
+                storage, address = array.storage, handle.address
+            elif ring := self._slots.get(handle.memory):
+                storage, address = ring, handle.address % ring.data.size
+            else:
+                raise error_at(op, f"{mnemonic(op)} uses an address that lies in none of the kernel's arguments")
+            if holds_scales(layout, len(getattr(value.type, "shape", ()))):
+                return _scales(frame, value, storage, dtype, layout)
+            return GlobalData(storage, address, dtype, handle.shape, handle.strides, layout)
+
+        return view
+
+    def _tile(self, frame: Frame, op: Operation, value: SSAValue, tile: TileHandle, type: TileType) -> TileData:
+        rows, cols = tile.valid_rows, tile.valid_cols
+        if not (0 <= rows <= type.rows and 0 <= cols <= type.cols):
+            name = f"%{pto.name_of(value)}" if pto.name_of(value) else "a tile"
+            raise error_at(op, f"{name} has the valid shape {rows}x{cols}, but the shape {type.rows}x{type.cols}")
+        return TileData(self._memory(frame, frame.run.number or 0, tile.memory), tile.address, type, rows, cols)
+
+    def _memory(self, frame: Frame, core: int, memory: Memory) -> Storage:
+        """The cube core reaches the vector cores' buffers, and they reach its L1."""
+        is_joined, space = frame.links is not None, memory.space
+        owner = core if not is_joined else max(core, 1) if space is Space.VEC else CUBE
+        if (storage := self._local.get((owner, memory.name))) is None:
+            size = capacity(frame.arch, space if memory.placed else Space.MAT)
+            data = np.full(size, self._garbage, np.uint8)
+            storage = self._local[owner, memory.name] = Storage(memory.name, data, self._garbage)
+            if space is Space.VEC and owner == 1 and len(self._machine.cores) > 2:
+                storage.twin = self._memory(frame, 2, memory)
+        return storage
+
+    def _transfer(self, frame: Frame, op: TransferOp) -> None:
+        fifo, core = pto.fifo_of(op), frame.run.number or 0
+        if not (frame.links and (channel := frame.links.channel(fifo))):
+            raise fifos.unsupported(op, "a FIFO whose other end is not in the module")
+        if isinstance(op, pto.FreeOp) or op.entry is None:
+            return
+        if fifo.in_gm and id(channel) not in self._rings:
+            data = np.full(fifo.slots * fifo.slot_bytes, self._garbage, np.uint8)
+            self._rings[id(channel)] = Storage("the FIFO's ring", data, self._garbage)
+        if not isinstance(op.entry.type, TileType):
+            if op.option("split"):
+                raise fifos.unsupported(op, "a split transfer of a view")
+            self._slots[frame.values[frame.slot(op.entry)].memory] = self._rings[id(channel)]
+            return
+        tile, lane = self._operand(frame, op, op.entry)(), None if core == CUBE else core - 1
+        count = len((channel.pushed if isinstance(op, PushOp) else channel.popped)[core])
+        slot = count % fifo.slots * fifo.slot_bytes
+        if isinstance(op, PopOp):
+            if fifo.in_gm:
+                fifos.pop_from_ring(op, tile, self._rings[id(channel)], slot, lane)
+            return
+        dtype = self._popped_dtype(op) if fifo.init.option("acc_push_epilogue") else tile.dtype
+        if fifo.in_gm:
+            values = fifos.pushed_values(op, fifo, tile, dtype, self._quantisation(frame, op, tile))
+            return fifos.push_to_ring(op, values, dtype, self._rings[id(channel)], slot, lane)
+        slot += _ring_address(frame, fifo.base)
+        memory = frame.memories[fifo.space]
+        if lane is not None:
+            return fifos.push_to_cube(op, tile, self._memory(frame, CUBE, memory), slot, lane)
+        values = fifos.pushed_values(op, fifo, tile, dtype, self._quantisation(frame, op, tile))
+        buffers = [self._memory(frame, each, memory) for each in range(1, len(self._machine.cores))]
+        return fifos.push_to_vectors(op, values, tile.type, buffers, slot)
+
+    def _popped_dtype(self, push: TransferOp) -> str:
+        fifo, ops = pto.fifo_of(push), pto.ops_in(self._machine.cores[1].function)
+        pops = (op for op in ops if isinstance(op, PopOp) and self._machine.joins(fifo.init, pto.fifo_of(op).init))
+        if (pop := next(pops, None)) is None or pop.entry is None:
+            raise fifos.unsupported(push, "a push that nothing pops")
+        return str(pop.entry.type.dtype)
+
+    def _quantisation(self, frame: Frame, push: TransferOp, tile: TileData) -> Array | None:
+        if not (setter := quantiser_of(push)):
+            return None
+        if scale := setter.operand("scale"):
+            is_signed = self._popped_dtype(push) == "i8"
+            bits = int(np.float32(frame.values[frame.slot(scale)]).view(np.uint32))
+            return np.array([[bits | is_signed << 46]], np.uint64)
+        table: TileData = self._operand(frame, push, setter.operand("scaling_tile"))()
+        return table.flat("ui64").read(1, tile.cols)
+
+
+def _whole_view(value: SSAValue) -> SSAValue:
+    while isinstance(value.owner, pto.PartitionViewOp):
+        value = value.owner.source
+    return value
+
+
+def _ring_address(frame: Frame, address: SSAValue | None) -> int:
+    owner = address.owner if address else None
+    buffer = owner.reserved if isinstance(owner, pto.ImportBufferOp) else None
+    return int((buffer.base if buffer else frame.values[frame.slot(address)]) or 0)
+
+
+def _scales(frame: Frame, value: SSAValue, storage: Storage, dtype: str, layout: str) -> GlobalData:
+    """The machine's handle of a window of MX scales is all of their tensor, so this finds the window itself."""
+    whole: ViewHandle = frame.values[frame.slot(_whole_view(value))]
+    strides = tuple(stride.constant or 0 for stride in dense_strides([*map(integer, whole.shape)], layout))
+    address, shape = whole.address, None
+    while isinstance(window := value.owner, pto.PartitionViewOp):
+        offsets = frame.getter(window.offsets)(frame.values)
+        address += sum(offset * stride for offset, stride in zip(offsets, strides, strict=True))
+        shape, value = shape or frame.getter(window.sizes)(frame.values), window.source
+    return GlobalData(storage, address, dtype, shape or whole.shape, strides, layout)

@@ -1,0 +1,221 @@
+"""Runs every block of a launch, and finds what is wrong with the result."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, SSAValue
+
+from ptopass import api
+from ptopass.diagnostics import CompileError, error_at, suggestion
+from ptopass.dialects import pto
+from ptopass.dialects.pto import TileType, name_of, ops_in, scalar_of
+from ptopass.dialects.pto.values import decode
+from ptopass.dialects.pto.values.storage import Array
+from ptopass.execution.arrays import GlobalArray, Store, arrays_for
+from ptopass.execution.computer import Computer, Observer
+from ptopass.launch import bind, block_named, in_block, require_scalars
+from ptopass.machine.block import BlockMachine, BlockRun
+from ptopass.machine.descriptors import argument_name
+from ptopass.machine.explore import Witness
+from ptopass.machine.findings import FindingKind
+from ptopass.machine.frame import Frame
+from ptopass.machine.inputs import LANE, Inputs
+from ptopass.machine.races import RaceDetector
+from ptopass.machine.trace import Work
+from ptopass.machine.wording import during, line_of, mnemonic
+from ptopass.report.describe import describe
+from ptopass.report.hangs import require_end
+from ptopass.target import Core
+
+_MAX_OPS = 50_000_000
+_GARBAGE = (0xFF, 0x3C)
+"""The bytes that local memory starts with in the two runs: NaN or -1, and an ordinary number in every type."""
+_WITHOUT_VALUE = ("pto.comm.", "pto.tprefetch_async")
+
+
+class Dump(NamedTuple):
+    """A tile's valid elements after an op has written it."""
+
+    name: str
+    line: int
+    where: str
+    values: Array
+
+    def __str__(self) -> str:
+        return f"{self.name} after line {self.line}, in {self.where}:\n{self.values}"
+
+
+@dataclass(frozen=True)
+class RunResult:
+    arrays: dict[str, Array]
+    """Every array as the kernel leaves it, by its name. Those that were given have their shape and type."""
+    faults: Sequence[CompileError]
+    """What is wrong although the run could go on: races, unwritten values, and blocks that write the same bytes."""
+    _global: Mapping[str, GlobalArray] = field(repr=False)
+
+    @property
+    def written(self) -> list[str]:
+        """The names of the arrays that the kernel stored to."""
+        return [name for name, array in self._global.items() if array.stores]
+
+    def difference(self, name: str, expected: Any, rtol: float = 0, atol: float = 0) -> CompileError | None:
+        """The first element of an array that is not close to the expected one, at the op that stored it."""
+        if name not in self._global:
+            raise CompileError(f"the kernel has no array '{name}'{suggestion(name, self._global)}")
+        array, wanted = self._global[name], np.asarray(expected).reshape(-1)
+        found = array.values().reshape(-1)
+        if wanted.size != found.size:
+            raise CompileError(f"'{name}' has {found.size:,} elements, but {wanted.size:,} are expected")
+        if found.dtype.kind in "iub" and wanted.dtype.kind in "iub":
+            same = found == wanted
+        else:
+            same = np.isclose(found.astype(np.float64), wanted.astype(np.float64), rtol, atol, equal_nan=True)
+        if same.all():
+            return None
+        index = int(np.argmin(same))
+        byte, count = index * found.itemsize, int(same.size - np.count_nonzero(same))
+        message = f"{array.element_text(byte)} is {found[index]!s}, but {wanted[index]!s} is expected"
+        notes = [f"{count:,} of {same.size:,} elements differ"]
+        if store := array.last_store(byte):
+            return error_at(
+                store.work.op, message, [f"this {mnemonic(store.work.op)} stored it {_when(store)}", *notes]
+            )
+        return CompileError(message, None, ["no op stored to it", *notes])
+
+
+def run(
+    kernel: str | ModuleOp,
+    args: Mapping[str, Any] = {},
+    *,
+    blocks: int = 1,
+    function: str | None = None,
+    seed: int = 0,
+    dump: Collection[str] = (),
+    on_dump: Callable[[Dump], object] = print,
+    progress: Callable[[float], object] | None = None,
+    **options: Any,
+) -> RunResult:
+    """Compile a kernel, and execute its launch on all its cores. The given arrays are left as they are.
+
+    `args` gives scalars and numpy arrays by their names; other arrays are made up from `seed`. `on_dump` gets the tiles
+    named in `dump` whenever they are written. `progress` is called after each op with the share of blocks that are
+    done. The other keywords are those of `compile`. A fault that ends the run is a `CompileError`.
+    """
+    if not isinstance(seed, int) or seed < 0:
+        raise CompileError(f"seed must be an integer that is not negative, not {seed!r}")
+    module = api.compile(kernel, **options).module
+    pinned, given = bind(module, args, blocks)
+    machine = block_named(module, function)
+    require_scalars(machine, pinned)
+    pointers, names = _pointers(machine), {name.removeprefix("%") for name in dump}
+    _require_values(module, machine, names)
+    faults: dict[object, CompileError] = {}
+    results = []
+    # Whatever differs between two runs on different garbage comes from bytes that were never written.
+    for attempt, garbage in enumerate(_GARBAGE):
+        results.append(arrays := arrays_for(pointers, given, seed))
+        for block in range(blocks):
+            done = (attempt * blocks + block) / (len(_GARBAGE) * blocks)
+            observe = _observer(names if attempt == 0 else (), on_dump, block, progress, done)
+            for lane in _lanes(machine, pinned):
+                inputs = Inputs((0,), pinned={**in_block(pinned, block), LANE: lane})
+                trace = machine.run(inputs, _MAX_OPS, Computer(machine, arrays, block, garbage, observe))
+                require_end(trace)
+                for error in _races(trace) if attempt == 0 else ():
+                    faults.setdefault((error.message, error.location), error)
+    first, second = results
+    found = [error for name in first for error in (_unwritten(first[name], second[name]), _clash(first[name])) if error]
+    return RunResult({name: array.values() for name, array in first.items()}, [*faults.values(), *found], first)
+
+
+def _pointers(machine: BlockMachine) -> dict[str, BlockArgument[Any]]:
+    pointers: dict[str, BlockArgument[Any]] = {}
+    for argument in (each for core in machine.cores for each in core.function.args if not scalar_of(each.type)):
+        name = argument_name(argument)
+        if not isinstance(argument.type, pto.PointerType):
+            owner = argument.block.parent_op()
+            assert owner is not None
+            raise error_at(owner, f"only a kernel of pointers and scalars can be run, and '{name}' is neither")
+        pointers.setdefault(name, argument)
+    return pointers
+
+
+def _require_values(module: ModuleOp, machine: BlockMachine, dumped: Collection[str]) -> None:
+    for op in (op for core in machine.cores[:2] for op in ops_in(core.function)):
+        if op.name.startswith(_WITHOUT_VALUE):
+            raise error_at(op, f"ptopass cannot run {op.name}, which deals with other chips")
+        if isinstance(op, func.CallOp) and not ((callee := pto.callee_of(op)) and callee.body.blocks):
+            raise error_at(op, f"ptopass cannot run a call of {op.callee}, whose body is not in the module")
+    results = (value for op in ops_in(module) for value in op.results) if dumped else ()
+    tiles = {name_of(value) or "" for value in results if isinstance(value.type, TileType)}
+    for name in sorted({*dumped} - tiles):
+        raise CompileError(f"the compiled kernel has no tile %{name}{suggestion(name, tiles)}")
+
+
+def _lanes(machine: BlockMachine, pinned: Mapping[str, int | float]) -> range:
+    """A kernel for the vector cores alone runs on both if it asks which it is."""
+    (core, *others) = machine.cores
+    return range(2 if not others and core.core is Core.VECTOR and core.asks_its_lane(pinned) else 1)
+
+
+def _observer(
+    names: Collection[str],
+    on_dump: Callable[[Dump], object],
+    block: int,
+    progress: Callable[[float], object] | None,
+    done: float,
+) -> Observer | None:
+    def observe(frame: Frame, work: Work, data_of: Callable[[SSAValue], Any]) -> None:
+        if progress:
+            progress(done)
+        for access in work.effects.accesses if names and not isinstance(work.op, pto.FreeOp) else ():
+            if (
+                access.role.writes
+                and (name := name_of(access.value)) in names
+                and isinstance(access.value.type, TileType)
+            ):
+                tile, lane = data_of(access.value), frame.run.number
+                where = f"block {block}" + (f", vector core {lane - 1}" if lane else "") + during(work)
+                on_dump(Dump(f"%{name}", line_of(work.op), where, decode(tile.read(), tile.dtype)))
+
+    return observe if names or progress else None
+
+
+def _races(trace: BlockRun) -> Iterator[CompileError]:
+    for core in trace.runs:
+        for finding in RaceDetector(core).findings():
+            if finding.kind is not FindingKind.EARLY_REUSE:
+                yield describe(Witness(finding, core)).error()
+
+
+def _unwritten(array: GlobalArray, other: GlobalArray) -> CompileError | None:
+    size = min(array.storage.data.size, other.storage.data.size)
+    differs = array.storage.data[:size] != other.storage.data[:size]
+    if not differs.any():
+        return None
+    byte = int(np.argmax(differs))
+    store = array.last_store(byte) or other.last_store(byte)
+    assert store is not None
+    count = np.count_nonzero(differs.reshape(-1, array.element.itemsize).any(axis=1))
+    message = f"{array.element_text(byte)} gets a value that depends on local memory which nothing has written"
+    return error_at(
+        store.work.op,
+        message,
+        [f"it is stored {_when(store)}", f"the elements of {array.name} like it number {count:,}"],
+    )
+
+
+def _clash(array: GlobalArray) -> CompileError | None:
+    if not (clash := array.clash()):
+        return None
+    later, earlier, byte = clash
+    message = f"blocks {earlier.block} and {later.block} both write {array.element_text(byte)}"
+    return error_at(later.work.op, message, [(f"it is first stored here, {_when(earlier)}", earlier.work.op)])
+
+
+def _when(store: Store) -> str:
+    return f"in block {store.block}{during(store.work)}"
