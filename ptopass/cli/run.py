@@ -111,10 +111,11 @@ def _load(path: str, what: str) -> Array | dict[str, Array]:
 def _typed(array: Array, argument: BlockArgument[Any]) -> Array:
     """numpy's files hold bfloat16 and the 8-bit floats as bytes without a type."""
     wanted = DTYPES.get(getattr(argument.type, "dtype", ""))
-    is_raw = wanted is not None and array.dtype.kind == "V" and array.itemsize == wanted.itemsize
-    if not is_raw and array.dtype.kind not in "iubf":
+    if wanted is not None and array.dtype.kind == "V" and array.itemsize == wanted.itemsize:
+        return array.view(wanted)
+    if array.dtype.kind not in "iubf":
         raise CommandError(f"an array of {array.dtype} cannot stand for an argument of type {argument.type}")
-    return array.view(wanted) if is_raw else array
+    return array
 
 
 def _save(path: str, arrays: Mapping[str, Array]) -> None:

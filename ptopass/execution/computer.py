@@ -115,7 +115,7 @@ class Computer:
                 raise error_at(op, f"{mnemonic(op)} uses an address that lies in none of the kernel's arguments")
             if holds_scales(layout, len(getattr(value.type, "shape", ()))):
                 return _scales(frame, value, storage, dtype, layout)
-            return GlobalData(storage, address, dtype, handle.shape, handle.strides, layout)
+            return GlobalData(storage, address, dtype, handle.shape, handle.strides if handle.shape else (), layout)
 
         return view
 

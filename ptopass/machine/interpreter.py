@@ -126,7 +126,7 @@ class Interpreter:
             if not is_ready:
                 is_ready = True
                 del self._unentered[block]
-                made = {op: action for op in block.ops if (action := self._action(op))}
+                made = {op: each for op in block.ops if (each := self._action(op))}
                 ops.extend(made)
                 actions.extend(made.values())
             frame.run.executed += len(actions) + 1

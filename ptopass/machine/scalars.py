@@ -2,6 +2,7 @@
 
 import math
 import operator
+import struct
 from collections.abc import Callable
 from copy import copy
 from functools import partial
@@ -113,6 +114,10 @@ def constant_value(op: Operation) -> int | float:
 def function_for(op: Operation) -> Function | None:
     """What an `arith` or `math` op computes from its operands. A division by zero raises ZeroDivisionError."""
     dialect, _, name = op.name.partition(".")
+    if op.name == "builtin.unrealized_conversion_cast" and scalar_of(op.results[0].type):
+        return _rounding(float, op.results[0]) if is_float(op.results[0]) else _wrapping(int, bits_of(op.results[0]))
+    if op.name == "arith.bitcast":
+        return lambda value: _from_bits(_to_bits(value, op.operands[0]), op.results[0])
     if dialect not in ("arith", "math") or not op.operands:
         return None
     if name in _EXACT:
@@ -150,6 +155,28 @@ def rounded(number: float, value: SSAValue) -> float:
     exponent = max(math.frexp(number)[1], 3 - top) - digits
     nearest = abs(round(math.ldexp(number, -exponent))) * 2.0**exponent
     return math.copysign(nearest if nearest < 2.0**top else math.inf, number)
+
+
+def _to_bits(number: Any, value: SSAValue) -> int:
+    if not is_float(value):
+        return int(number) % (1 << bits_of(value))
+    code, shift = _packing(value)
+    return int.from_bytes(struct.pack(code, number)) >> shift
+
+
+def _from_bits(bits: int, value: SSAValue) -> Any:
+    if not is_float(value):
+        return wrap(bits, bits_of(value))
+    code, shift = _packing(value)
+    return struct.unpack(code, (bits << shift).to_bytes(struct.calcsize(code)))[0]
+
+
+def _packing(value: SSAValue) -> tuple[str, int]:
+    """The format of `struct` whose leading bits a float has, and how many bits follow. 8-bit ones count as e5m2."""
+    scalar, bits = scalar_of(value.type), bits_of(value)
+    return (
+        (">f", 16) if scalar and scalar.dtype == "bf16" else {32: (">f", 0), 64: (">d", 0)}.get(bits, (">e", 16 - bits))
+    )
 
 
 def _wrapping(function: Function, bits: int) -> Function:
