@@ -63,9 +63,12 @@ class GlobalArray:
         if end > MAX_MADE_UP_BYTES:
             raise CompileError(f"the argument '{self.name}' would take {end:,} bytes, so it must be given")
         first, count = have // size, -(-end // size)
-        chunks = [self._made_up(number) for number in range(first // _CHUNK, -(-count // _CHUNK))]
-        more = np.concatenate(chunks)[first % _CHUNK :][: count - first]
-        self.storage.data, self.shape = np.concatenate([self.storage.data, more.view(np.uint8)]), shape
+        data = np.empty(count * size, np.uint8)
+        for chunk in range(first // _CHUNK, -(-count // _CHUNK)):
+            part = data[chunk * _CHUNK * size :][: _CHUNK * size]
+            part[:] = self._made_up(chunk).view(np.uint8)[: part.size]
+        data[:have] = self.storage.data
+        self.storage.data, self.shape = data, shape
 
     def _made_up(self, chunk: int) -> Array:
         """Wide integers are small, since they are mostly indices and counts."""
@@ -74,7 +77,7 @@ class GlobalArray:
             numbers = random.standard_normal(_CHUNK, np.float32)
             return encode(np.abs(numbers) if self.dtype == "f8E8M0" else numbers, self.dtype, saturate=True)
         top = 2 if self.dtype == "i1" else 256 if self.element.itemsize == 1 else _SMALL_INTEGERS
-        return random.integers(0, top, _CHUNK).astype(self.element)
+        return random.integers(0, top, _CHUNK, np.dtype(f"u{self.element.itemsize}"))
 
     def values(self) -> Array:
         flat = self.storage.data.view(self.element)

@@ -193,7 +193,7 @@ def _races(trace: BlockRun) -> Iterator[CompileError]:
 
 
 def _unwritten(array: GlobalArray, other: GlobalArray) -> CompileError | None:
-    size = min(array.storage.data.size, other.storage.data.size)
+    size = min(array.storage.data.size, other.storage.data.size) if array.stores or other.stores else 0
     differs = array.storage.data[:size] != other.storage.data[:size]
     if not differs.any():
         return None

@@ -115,7 +115,7 @@ def function_for(op: Operation) -> Function | None:
     """What an `arith` or `math` op computes from its operands. A division by zero raises ZeroDivisionError."""
     dialect, _, name = op.name.partition(".")
     if op.name == "builtin.unrealized_conversion_cast" and scalar_of(op.results[0].type):
-        return _rounding(float, op.results[0]) if is_float(op.results[0]) else _wrapping(int, bits_of(op.results[0]))
+        return _wrapping(int, bits_of(op.results[0]))
     if op.name == "arith.bitcast":
         return lambda value: _from_bits(_to_bits(value, op.operands[0]), op.results[0])
     if dialect not in ("arith", "math") or not op.operands:
