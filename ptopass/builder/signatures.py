@@ -23,7 +23,7 @@ _ANNOTATIONS = {
 
 def methods() -> dict[str, type[PtoOp]]:
     """The ops by the names of their methods. One with a region is `Kernel.section`'s business."""
-    return {name[4:].replace(".", "_"): op for name, op in sorted(OPS.items()) if not op.definition.regions}
+    return {parameter_name(name[4:]): op for name, op in sorted(OPS.items()) if not op.definition.regions}
 
 
 def parameter_name(name: str) -> str:

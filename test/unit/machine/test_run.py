@@ -1,0 +1,118 @@
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from sketch import kernel
+
+import ptopass
+from ptopass.cli.failure import CommandError
+from ptopass.cli.run import main
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+MIXED, ADD = ((EXAMPLES / f"{name}.pto").read_text() for name in ("matmul_relu", "add"))
+ON_A5 = (
+    MIXED.replace('"a3"', '"a5"')
+    .replace("gm_slot_buffer = %ring : !pto.ptr<f32>, ", "")
+    .replace("32x64xf16, blayout=row_major", "32x64xf16, blayout=col_major")
+)
+RANDOM = np.random.default_rng(0)
+COPY = "tile %x: V\nload %in0 %x\nstore %x %out0"
+
+
+def arrays():
+    return {"in": np.arange(512 * 64, dtype=np.float32).reshape(512, 64), "out": np.zeros((512, 64), np.float32)}
+
+
+@pytest.mark.parametrize("optimize", [0, 2])
+@pytest.mark.parametrize("text", [MIXED, ON_A5], ids=["a3", "a5"])
+def test_tiles_pass_through_a_fifo_whose_ring_wraps(text, optimize):
+    x, w = (RANDOM.integers(-4, 5, shape).astype(np.float16) for shape in ((192, 64), (64, 64)))
+    y = np.zeros((192, 64), np.float32)
+    result = ptopass.run(text, {"x": x, "w": w, "y": y, "rows": 192}, optimize=optimize)
+    assert np.array_equal(result.arrays["y"], np.maximum(x.astype(np.float32) @ w, 0))
+    assert (result.faults, result.written, y.any()) == ([], ["y"], False)
+
+
+def test_arrays_that_are_not_given_come_from_the_seed():
+    first, again, other = (ptopass.run(ADD, {"rows": 32}, seed=seed).arrays for seed in (0, 0, 1))
+    assert first["out"].shape == (32, 256)
+    assert np.array_equal(first["out"], first["a"] + first["b"])
+    assert np.array_equal(first["a"], again["a"])
+    assert not np.array_equal(first["a"], other["a"])
+
+
+def test_scalars_are_computed_at_their_own_width():
+    body = """%a = pto.load_scalar %in[%c1] : !pto.ptr<f32> -> f32
+%big = arith.constant 16777216.0 : f32
+%sum = arith.addf %big, %a : f32
+%lost = arith.subf %sum, %big : f32
+pto.store_scalar %lost, %out[%c0] : !pto.ptr<f32>, f32
+%bits = arith.bitcast %a : f32 to i32
+%next = arith.addi %bits, %three : i32
+%near = arith.bitcast %next : i32 to f32
+pto.store_scalar %near, %out[%c1] : !pto.ptr<f32>, f32"""
+    assert ptopass.run(kernel(body), arrays()).arrays["out"][0, :2].tolist() == [0, 1 + 3 * 2**-23]
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "message"),
+    [
+        ("tile %x: V\ntexp %x %x\nstore %x %out8", {}, "out[8, 0] gets a value that depends on local memory"),
+        (COPY, {"blocks": 2}, "blocks 0 and 1 both write out[0, 0]"),
+        (COPY + "\nbarrier ALL", {"sync": "none"}, "race: tstore on MTE3 reads %x"),
+    ],
+)
+def test_faults_name_the_store(body, options, message):
+    text = kernel(body)
+    (fault,) = ptopass.run(text, arrays(), **options).faults
+    assert fault.message.startswith(message)
+    assert "tstore" in text.splitlines()[fault.location.line - 1]
+
+
+def test_atomic_adds_of_several_blocks_are_no_fault():
+    text = kernel(COPY).replace("outs(%out0 : !pto.partition_tensor_view<8x64xf32>)", r"\0")
+    text = text.replace(
+        r"\0", "outs(%out0 : !pto.partition_tensor_view<8x64xf32>) {atomicType = #pto<atomic_type atomic_add>}"
+    )
+    result = ptopass.run(text, arrays(), blocks=3)
+    assert result.faults == []
+    assert np.array_equal(result.arrays["out"][:8], 3 * arrays()["in"][:8])
+
+
+@pytest.mark.parametrize(
+    ("body", "args", "message"),
+    [
+        (COPY, {"in": np.zeros(100, np.float32)}, "tload reads bytes 0 to 2047 of %in, which has 400"),
+        (COPY, {"in": np.zeros(512, np.float64)}, "'in' needs an array of float32, not of float64"),
+        (
+            "%x = pto.alloc_tile valid_row = %n valid_col = %c64 : $DYN\nname %x: DYN\ntexpands %two %x",
+            {"n": 17},
+            "%x has the valid shape 17x64, but the shape 16x64",
+        ),
+        ("%q = arith.divsi %c8, %n : index", {"n": 0}, r"(?s)divides by zero\n.*arith.divsi"),
+    ],
+)
+def test_faults_that_end_the_run(body, args, message):
+    with pytest.raises(ptopass.CompileError, match=message):
+        ptopass.run(kernel(body), args)
+
+
+def test_the_command_saves_compares_and_dumps(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("k.pto").write_text(
+        ADD.replace("f32", "bf16").replace("tadd ins(%x, %y : !tile, !tile)", "tmov ins(%x : !tile)")
+    )
+    np.save("a.npy", a := RANDOM.standard_normal((32, 256)).astype(ml_dtypes.bfloat16))
+    given = ["k.pto", "--arg", "rows=32", "--arg", "a=a.npy"]
+    assert main([*given, "-o", "out.npz", "--dump", "%sum"]) == 0
+    assert capsys.readouterr().out.count("%sum after line 25") == 2
+    assert main([*given, "-O2", "--expect", "out.npz"]) == 0
+    a[17, 3] = 100
+    np.savez("want.npz", out=a.astype(np.float32))
+    assert main([*given, "--expect", "want.npz"]) == 1
+    error = capsys.readouterr().err
+    assert error.startswith("k.pto:26:7: error: out[17, 3] is ")
+    assert "iteration 1 of the loop" in error
+    with pytest.raises(CommandError, match="not a numpy file"):
+        main([*given, "--arg", "b=k.pto"])
