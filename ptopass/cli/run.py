@@ -20,7 +20,7 @@ from ptopass.diagnostics import suggestion
 from ptopass.dialects.pto import scalar_of
 from ptopass.dialects.pto.values import DTYPES
 from ptopass.dialects.pto.values.storage import Array
-from ptopass.execution.launcher import Dump, run
+from ptopass.execution.launcher import TileDump, run
 from ptopass.launch import arguments_of
 
 _DESCRIPTION = """\
@@ -135,7 +135,7 @@ def _summary(name: str, array: Array) -> str:
     return f"{name}: {'x'.join(map(str, array.shape))} {array.dtype}{span}{rest}"
 
 
-def _show(dump: Dump) -> None:
+def _show(dump: TileDump) -> None:
     write_output(STANDARD_STREAM, f"{dump}\n")
 
 

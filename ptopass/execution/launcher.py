@@ -37,7 +37,7 @@ _GARBAGE = (0xFF, 0x3C)
 _WITHOUT_VALUE = ("pto.comm.", "pto.tprefetch_async")
 
 
-class Dump(NamedTuple):
+class TileDump(NamedTuple):
     """A tile's valid elements after an op has written it."""
 
     name: str
@@ -97,7 +97,7 @@ def run(
     function: str | None = None,
     seed: int = 0,
     dump: Collection[str] = (),
-    on_dump: Callable[[Dump], object] = print,
+    on_dump: Callable[[TileDump], object] = print,
     progress: Callable[[float], object] | None = None,
     **options: Any,
 ) -> RunResult:
@@ -166,7 +166,7 @@ def _lanes(machine: BlockMachine, pinned: Mapping[str, int | float]) -> range:
 
 def _observer(
     names: Collection[str],
-    on_dump: Callable[[Dump], object],
+    on_dump: Callable[[TileDump], object],
     block: int,
     progress: Callable[[float], object] | None,
     done: float,
@@ -182,7 +182,7 @@ def _observer(
             ):
                 tile, lane = data_of(access.value), frame.run.number
                 where = f"block {block}" + (f", vector core {lane - 1}" if lane else "") + during(work)
-                on_dump(Dump(f"%{name}", line_of(work.op), where, decode(tile.read(), tile.dtype)))
+                on_dump(TileDump(f"%{name}", line_of(work.op), where, decode(tile.read(), tile.dtype)))
 
     return observe if names or progress else None
 

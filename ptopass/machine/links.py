@@ -27,7 +27,7 @@ _BETWEEN_KINDS = 2
 
 
 @dataclass
-class Channel:
+class FifoState:
     """One direction of a FIFO. Each list is kept for each core."""
 
     pushed: defaultdict[int, list[Message]] = field(default_factory=lambda: defaultdict(list))
@@ -41,7 +41,7 @@ class Links:
         """`fifos` gives both ends of each FIFO one number. An end that it lacks waits for nothing."""
         self._runs, self._fifos, self._turns = runs, fifos, turns
         self._vectors = tuple(range(1, len(runs)))
-        self.channels: defaultdict[tuple[int, int], Channel] = defaultdict(Channel)
+        self.channels: defaultdict[tuple[int, int], FifoState] = defaultdict(FifoState)
         self._unmatched: defaultdict[Hashable, deque[Message]] = defaultdict(deque)
         self._counters: defaultdict[tuple[int, Hashable], deque[list[Message]]] = defaultdict(deque)
 
@@ -51,7 +51,7 @@ class Links:
             return (CUBE,)
         return self._vectors[:1] if self._runs[core].arch is Arch.A5 and not is_split(op) else self._vectors
 
-    def channel(self, fifo: Fifo) -> Channel | None:
+    def channel(self, fifo: Fifo) -> FifoState | None:
         number = self._fifos.get(fifo.init)
         return None if number is None else self.channels[number, fifo.direction]
 

@@ -3,7 +3,7 @@
     tload; set MTE2->V; wait MTE2->V; texp
 
 gives MTE2 a `Busy`, and V a `Stall` that ends when the set's `Signal` arrives, after the load is done; then a `Busy`.
-Each time also has its `Cause`, and following those back from the end gives the critical path.
+Each time also has its `TimeCause`, and following those back from the end gives the critical path.
 """
 
 from collections.abc import Iterator, Sequence
@@ -41,7 +41,7 @@ class Signal(NamedTuple):
     time: float
     after: Busy | None
     """The last work of its pipe."""
-    cause: "Cause | None"
+    cause: "TimeCause | None"
 
 
 class Stall(NamedTuple):
@@ -62,14 +62,14 @@ class Phase(Enum):
     WAIT = auto()
 
 
-class Cause(NamedTuple):
+class TimeCause(NamedTuple):
     """What went on from the time of the earlier cause until this one's."""
 
     time: float
     phase: Phase
     core: int
     what: Busy | Stall | None
-    earlier: "Cause | None"
+    earlier: "TimeCause | None"
 
 
 class CoreSchedule:
@@ -82,8 +82,8 @@ class CoreSchedule:
         self._flags: dict[object, Signal] = {}
         self._sent: dict[int, Signal] = {}
         self._lines: set[tuple[Memory, int]] = set()
-        self._free: list[Cause | None] = [None] * len(PIPES)
-        self._done: list[Cause | None] = [None] * len(PIPES)
+        self._free: list[TimeCause | None] = [None] * len(PIPES)
+        self._done: list[TimeCause | None] = [None] * len(PIPES)
         """The causes of the timer's times."""
 
     def advance(self, count: int) -> None:
@@ -98,16 +98,16 @@ class CoreSchedule:
                 line = instruction.line
                 self._lines = self._lines - {(line.memory, line.begin // CACHE_LINE)} if line else set()
 
-    def end(self) -> Cause | None:
+    def end(self) -> TimeCause | None:
         """The cause of the time at which all that was issued is done."""
         return _latest(self._issued(), *self._free, *self._done)
 
-    def _issued(self) -> Cause | None:
+    def _issued(self) -> TimeCause | None:
         """The cause of the scalar pipe's time."""
         last, time = self._free[_S], self.timer.free[_S]
         if time > (last.time if last else 0):
             earlier = last.earlier if last and last.phase is Phase.ISSUE else last
-            self._free[_S] = Cause(time, Phase.ISSUE, self._number, None, earlier)
+            self._free[_S] = TimeCause(time, Phase.ISSUE, self._number, None, earlier)
         return self._free[_S]
 
     def _work(self, number: int, work: Work) -> None:
@@ -125,8 +125,8 @@ class CoreSchedule:
         busy = Busy(work, pipe, timer.free[pipe] - cost.busy, timer.free[pipe], done, missed)
         self.busy.append(busy)
         before = _latest(*earlier, None if pipe is _S else self._issued())
-        worked = self._free[pipe] = Cause(busy.end, Phase.WORK, self._number, busy, before)
-        result = Cause(busy.end + cost.latency, Phase.LATENCY, self._number, busy, worked)
+        worked = self._free[pipe] = TimeCause(busy.end, Phase.WORK, self._number, busy, before)
+        result = TimeCause(busy.end + cost.latency, Phase.LATENCY, self._number, busy, worked)
         self._done[pipe] = _latest(result, self._done[pipe])
         for other in effects.ends:
             self._last[other] = busy
@@ -163,14 +163,14 @@ class CoreSchedule:
         pipe: Pipe,
         start: float,
         until: float,
-        cause: Cause | None,
+        cause: TimeCause | None,
         signal: Signal | None = None,
     ) -> None:
         self.timer.hold(pipe, until)
         stall = Stall(instruction, self._number, pipe, start, max(start, until), signal)
         self.stalls.append(stall)
         if until > start:
-            self._free[pipe] = Cause(until, Phase.WAIT, self._number, stall, cause)
+            self._free[pipe] = TimeCause(until, Phase.WAIT, self._number, stall, cause)
 
     def _barrier(self, instruction: SyncInstruction | Work, pipe: Pipe) -> None:
         held = _S if pipe is Pipe.ALL else pipe
@@ -194,7 +194,7 @@ class CoreSchedule:
                 self._hold(sync, sync.sink, start, signal.time + timer.overheads.flag, signal.cause, signal)
 
 
-def _latest(*causes: Cause | None) -> Cause | None:
+def _latest(*causes: TimeCause | None) -> TimeCause | None:
     """Of equals, the first."""
     return max(filter(None, causes), key=lambda cause: cause.time, default=None)
 
@@ -209,7 +209,7 @@ class Schedule:
             core.advance(len(core.run.instructions))
         self.cycles = max(core.timer.cycles for core in self.cores)
 
-    def critical_path(self) -> Iterator[tuple[Cause, float]]:
+    def critical_path(self) -> Iterator[tuple[TimeCause, float]]:
         """From the end back to the start, each cause with its cycles."""
         cause = _latest(*(core.end() for core in self.cores))
         while cause:
