@@ -101,8 +101,8 @@ def bottleneck_of(schedule: Schedule, reasons: Mapping[Operation, str], optimise
     core, pipe = max(lanes, key=lambda lane: lane[0].timer.work[lane[1]])
     work, traffic = core.timer.work[pipe], max(each.timer.traffic for each in schedule.cores)
     bound = core.timer.overheads.launch + max(work, traffic)
-    of_core = "" if core.run.number is None else f" of {core_text(core.run)}"
-    resource = "the chip's bandwidth" if traffic > work else f"the {JOBS[pipe]} pipe ({pipe.name}){of_core}"
+    of_core = "" if core.run.number is None else f" on {core_text(core.run)}"
+    resource = "the chip's bandwidth" if traffic > work else f"the {pipe.name} pipe ({JOBS[pipe]}){of_core}"
     stalls = _critical_stalls(schedule, (core.run.number or 0, pipe), reasons)
     advice = _for_stalls(stalls, schedule.cycles, optimised) if schedule.cycles > _NEAR * bound else []
     if traffic > work:

@@ -8,6 +8,7 @@ import pytest
 import ptopass
 from ptopass import pipeline
 from ptopass.builder import Kernel
+from ptopass.builder.signatures import parameter_name
 from ptopass.dialects import pto
 from ptopass.machine.explore import QUICK, check
 
@@ -44,7 +45,7 @@ def test_the_stub_is_current():
 def test_every_op_has_a_method_that_names_its_operands_and_attributes():
     for name, op in pto.OPS.items():
         if not issubclass(op, pto.SectionOp):
-            taken = inspect.signature(getattr(Kernel, name[4:].replace(".", "_"))).parameters
+            taken = inspect.signature(getattr(Kernel, parameter_name(name[4:]))).parameters
             declared = [each.name for each in (*op.definition.operands, *op.definition.options)]
             assert set(declared) <= {parameter.removesuffix("_") for parameter in taken}, name
 

@@ -183,7 +183,7 @@ wait V MTE2 0
 
 def test_the_verdict_names_the_bound_and_its_stalls_make_up_the_rest():
     written, tuned = (ptopass.estimate(ADD, {"rows": 256}, optimize=level).alone for level in (0, 2))
-    assert written.resource == tuned.resource == "the load pipe (MTE2)"
+    assert written.resource == tuned.resource == "the MTE2 pipe (load)"
     assert written.bound == pytest.approx(32 * 16384 / 58.6)
     assert "second buffer" in written.advice[0]
     assert written.bound + sum(stall.cycles for stall in written.stalls) == pytest.approx(written.cycles, abs=3)
