@@ -12,6 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import BarrierOp, FlagOp, MutexOp, arch_of, core_of, effects_of, ops_in
+from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.target import Pipe
 
 if TYPE_CHECKING:
@@ -21,7 +22,14 @@ _WAYS_OUT = "--enable-insert-sync adds missing sync; --no-check compiles the fun
 
 
 def has_own_sync(op: Operation) -> bool:
-    return any(isinstance(inner, FlagOp | MutexOp) for inner in ops_in(op))
+    """Leaving aside what -O2 has kept as written beside a version of its own."""
+    found = [inner for inner in ops_in(op) if isinstance(inner, FlagOp | MutexOp)]
+    kept = (
+        [inner.regions[0] for inner in ops_in(op) if inner.regions and SAME_TENSORS in inner.attributes]
+        if found
+        else []
+    )
+    return any(not any(arm.is_ancestor(inner) for arm in kept) for inner in found)
 
 
 def _is_judged(function: FuncOp) -> bool:

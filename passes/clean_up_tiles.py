@@ -1,4 +1,4 @@
-"""Drops needless work on renamed tiles: results that nothing reads, copies, fills and repeated computations."""
+"""Drops needless work on renamed tiles: results that nothing reads, reloads, copies, fills and repeated ops."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ from ptopass.passes.editing import erase
 from ptopass.passes.optimize.base import Analyses, OptimisingPass, Setting
 from ptopass.passes.optimize.copies import drop_copies
 from ptopass.passes.optimize.fills import sink_fills
+from ptopass.passes.optimize.forwarding import forward_stores
 from ptopass.passes.optimize.motion import only_computes
 from ptopass.passes.optimize.repeats import drop_repeats
 
@@ -19,6 +20,8 @@ class CleanUpTiles(OptimisingPass):
 
     def run(self, analyses: Analyses) -> None:
         _drop_dead(analyses)
+        if Setting.SPEND in analyses.settings:
+            forward_stores(analyses)
         sink_fills(analyses)
         before = analyses.program
         drop_copies(analyses)

@@ -14,17 +14,14 @@ from dataclasses import dataclass
 from itertools import combinations
 from math import ceil
 
-from xdsl.rewriter import InsertPoint, Rewriter
-
 from ptopass.analysis.liveness import Buffer
 from ptopass.analysis.program import Body, Loop
 from ptopass.dialects import pto
 from ptopass.passes.counters import Counters
-from ptopass.passes.editing import erase
 from ptopass.passes.optimize.base import SHORT_OF_MEMORY, Analyses, Edit, OptimisingPass
 from ptopass.passes.optimize.forecast import Forecast, assumed_trip_count
 from ptopass.passes.optimize.occupancy import Occupancy
-from ptopass.passes.optimize.sharing import can_float, declare_in
+from ptopass.passes.optimize.sharing import can_float, rotate
 from ptopass.target import EVENT_IDS, Pipe
 from ptopass.target.costs import Case
 
@@ -121,17 +118,8 @@ def _rotate(analyses: Analyses, rings: dict[Buffer, Loop]) -> None:
         counters.require(loop, buffer.slots)
     counters.create()
     for buffer, loop in rings.items():
-        old = buffer.declaration
-        assert isinstance(old, pto.AllocTileOp) and loop.op.parent
-        ring = pto.AllocMultiTileOp(pto.MultiTileType(old.tile_type, buffer.slots), None, old.valid_row, old.valid_col)
-        tile = pto.MultiTileGetOp(ring.result, counters.slot(loop, buffer.slots))
-        ring.location = tile.location = old.location
-        pto.set_name(ring.result, f"{pto.name_of(old.result)}_slots")
-        pto.set_name(tile.result, pto.name_of(old.result))
-        declare_in(loop.op.parent, ring, counters.constant)
-        Rewriter.insert_op(tile, InsertPoint.before(old))
-        old.result.replace_all_uses_with(tile.result)
-        erase(old)
+        assert isinstance(buffer.declaration, pto.AllocTileOp) and loop.op.parent
+        rotate(buffer.declaration, buffer.slots, counters.slot(loop, buffer.slots), loop.op.parent, counters.constant)
 
 
 class _EventIdDemand:

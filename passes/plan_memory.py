@@ -17,7 +17,7 @@ from ptopass.analysis.dependences import Dependences
 from ptopass.analysis.linear import tabulate
 from ptopass.analysis.liveness import LIVE_IN, Buffer, Liveness, extent_of, peak
 from ptopass.analysis.memory_ssa import Purpose
-from ptopass.analysis.program import MemoryAccess, Program, cores_of
+from ptopass.analysis.program import Instruction, MemoryAccess, Program, cores_of
 from ptopass.diagnostics import CompileError, error_at
 from ptopass.dialects import pto
 from ptopass.passes.counters import Constants
@@ -138,6 +138,21 @@ def _declare_at_its_address(op: pto.ReinterpretOp, constant: Constants) -> None:
     erase(op)
 
 
+def _needs_both(instruction: Instruction, result: Buffer, source: Buffer) -> Instruction | None:
+    """An op of its block that fills the result while the source waits, or reads the source while the result does."""
+    accesses = (each for buffer in (result, source) for each in buffer.origins if each.instruction is not instruction)
+    ordered = sorted(
+        (each for each in accesses if each.instruction.body is instruction.body),
+        key=lambda each: each.instruction.order,
+    )
+    earlier = [each for each in ordered if each.instruction.order < instruction.order and each.role.writes]
+    if earlier and earlier[-1] in result.origins and any(each in source.origins for each in earlier):
+        return earlier[-1].instruction
+    later = [each for each in ordered if each.instruction.order > instruction.order]
+    firsts = [next((each for each in later if each in buffer.origins), None) for buffer in (source, result)]
+    return firsts[0].instruction if firsts[0] and all(each and each.role.reads for each in firsts) else None
+
+
 class _FunctionPlanner:
     def __init__(self, programs: list[Program], unplaced: list[Declaration], may_exceed: bool) -> None:
         self.arch, self.may_exceed = programs[0].arch, may_exceed
@@ -168,7 +183,7 @@ class _FunctionPlanner:
             return sorted(found, key=lambda buffer: position[buffer.declaration])
 
         planner = Planner(own.program, space, self._taken)
-        placement = planner.side_by_side(buffers()) or self._reuse(own, planner, buffers)
+        placement = planner.apart(buffers()) or self._reuse(own, planner, buffers)
         self.addresses.update((buffer.declaration, address) for buffer, address in placement.items())
         for buffer, (keeper, offset) in reversed(self._within.items()):
             self.addresses[buffer.declaration] = self.addresses[keeper.declaration] + offset
@@ -214,6 +229,13 @@ class _FunctionPlanner:
         if sum(map(is_filled, choices)) > 1:
             chosen = "its source is chosen at run time among tiles that each hold a value"
             raise error_at(op.op, f"{op.op.name} works in place, and {chosen}: make that same tile its result")
+        if (
+            source.effects.accumulates
+            and len(written) == len(choices) == 1
+            and (clash := _needs_both(op, *written, *choices))
+        ):
+            message = f"{op.op.name} works in place, but its source and its result hold two values at once"
+            raise error_at(op.op, f"{message}: make them one tile", [("the other value is used here", clash.op)])
         keeper, *others = written | choices
         for other in others:
             self._merge(liveness, keeper, other, 0)

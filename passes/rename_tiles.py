@@ -28,13 +28,14 @@ from ptopass.analysis.program import Instruction, Loop, MemoryAccess
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Permit, TileType
 from ptopass.dialects.pto.queries import SAME_TENSORS
+from ptopass.dialects.pto.tiles import BLOCK_BYTES
 from ptopass.passes.editing import common_block, copy_of, erase, is_unused
 from ptopass.passes.legalise import supply_scratch
 from ptopass.passes.memory.in_place import can_overwrite
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
 from ptopass.passes.optimize.sharing import can_float, declare_in, tile_in
 from ptopass.passes.supply_scratch import optional_scratch
-from ptopass.target import alignment, capacity
+from ptopass.target import Space, alignment, capacity
 
 _SHAPE_OPS = ("pto.set_validshape", "pto.get_validshape", "pto.tile_valid_rows", "pto.tile_valid_cols")
 
@@ -180,6 +181,7 @@ class _Renamer:
             for declaration in self._declarations(web):
                 if declaration in webs.rigid:
                     self._move_rigid(declaration, tile, start)
+        webs.rigid.update(tile.owner for tile, _ in self._tiles.values())  # what is cut from them has moved already
 
     def _declarations(self, web: _Web) -> list[pto.AllocOp]:
         found = (each for access in web.accesses for each in self.webs.declarations[access])
@@ -206,7 +208,10 @@ class _Renamer:
         elif model := next(filter(can_float, whole), None):
             op = pto.AllocTileOp(model.tile_type, None, model.valid_row, model.valid_col)
         else:
-            op = pto.AllocTileOp(TileType(first.tile_type.space, i8, 1, -(-(end - start) // step) * step))
+            # A left tile's layout is the chip's, so there both its rows and its columns must fill blocks.
+            rows = BLOCK_BYTES if first.tile_type.space is Space.LEFT else 1
+            cols = -(-(end - start) // (step := max(step, rows * rows))) * step // rows
+            op = pto.AllocTileOp(TileType(first.tile_type.space, i8, rows, cols))
         op.location = first.location
         pto.set_name(op.result, pto.name_of((model or first).result) + "_bytes" * (not model))
         if web.live_in:

@@ -24,11 +24,14 @@ from ptopass.passes.counters import Constants
 from ptopass.passes.editing import copy_of
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
 from ptopass.passes.optimize.forecast import UNROLLED
-from ptopass.target import EVENT_IDS, PIPES, Core, Pipe, has_barrier
+from ptopass.target import EVENT_IDS, PIPES, Pipe, has_barrier
 from ptopass.target.costs import OVERHEADS, Case
 
 _MAX_WHOLE, _MAX_PART = 256, 96
 """The most ops that touch memory in a loop unrolled whole, or in part. Code must fit the instruction cache."""
+
+_MAX_COMPACT = 24
+"""On a busy chip, fetching an op for the first time costs more than issuing it twice."""
 
 _FACTORS = (8, 4, 2)
 _FEW_ITERATIONS = 4
@@ -43,7 +46,11 @@ class UnrollLoops(OptimisingPass):
     name = "unroll-loops"
 
     def run(self, analyses: Analyses) -> None:
-        factors = unroll_factors(analyses.program) if Setting.UNROLL in analyses.settings else {}
+        factors = (
+            unroll_factors(analyses.program, Setting.COMPACT in analyses.settings)
+            if Setting.UNROLL in analyses.settings
+            else {}
+        )
         unroller = _Unroller(analyses.constant)
         for loop, factor in factors.items():
             assert isinstance(loop.op, scf.ForOp)
@@ -66,16 +73,18 @@ class _Iteration(NamedTuple):
     branches: bool
 
 
-def unroll_factors(program: Program) -> dict[Loop, int]:
+def unroll_factors(program: Program, compact: bool = False) -> dict[Loop, int]:
     """For the loops that are worth unrolling, inner ones first: how many iterations to make one of."""
     factors: dict[Loop, int] = {}
-    for loop in reversed(program.loops) if program.core is Core.VECTOR else ():
+    for loop in reversed(program.loops):
         op, inner = loop.op, (node for node in loop.inner.walk() if isinstance(node, Loop))
         plain = isinstance(op, scf.ForOp) and (pto.constant_of(op.step) or 0) > 0 and pto.core_of(op) is program.core
+        # The loop for the iterations that are left over would hide that a window can leave its tile.
+        plain = plain and not any(map(op.is_ancestor, program.footprints.overrunning))
         if (
             plain
             and all(factors.get(each) is _WHOLE for each in inner)
-            and (factor := _factor(loop, _iteration(program, loop))) != 1
+            and (factor := _factor(loop, _iteration(program, loop), compact)) != 1
         ):
             factors[loop] = factor
     return factors
@@ -102,11 +111,15 @@ def _iteration(program: Program, loop: Loop) -> _Iteration:
     return _Iteration(count, max(busy), sum(latency), branches)
 
 
-def _factor(loop: Loop, each: _Iteration) -> int:
+def _factor(loop: Loop, each: _Iteration, compact: bool) -> int:
     count, is_known = loop.min_trip_count, loop.min_trip_count == loop.max_trip_count
     if not each.latency:
         return 1
     size, is_small = count * each.instructions, each.busy < each.latency
+    if compact and is_known and size > _MAX_COMPACT and not each.branches:
+        return next(
+            (factor for factor in _FACTORS if not count % factor and factor * each.instructions <= _MAX_COMPACT), 1
+        )
     if (
         is_known
         and size <= _MAX_WHOLE

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ptopass.analysis.liveness import Buffer
+from ptopass.passes.memory.banks import can_gain
 from ptopass.passes.memory.in_place import in_place_pairs
 from ptopass.passes.optimize.base import Analyses, OptimisingPass, Setting
 from ptopass.passes.optimize.sharing import share
@@ -20,4 +21,9 @@ class WorkInPlace(OptimisingPass):
             """A tile that is loaded or stored is best kept to itself, so that its transfer can overlap other work."""
             return Setting.FRUGAL in analyses.settings or all(each.effects.pipe is Pipe.V for each in buffer.origins)
 
-        analyses.changed("", sum(share(analyses, *pair) for pair in in_place_pairs(analyses.liveness, is_wanted)))
+        def is_better_apart(result: Buffer) -> bool:
+            makers = (access.instruction for access in result.writes[:1] if Setting.FRUGAL not in analyses.settings)
+            return any(can_gain(maker, analyses.program.arch) for maker in makers)
+
+        pairs = in_place_pairs(analyses.liveness, is_wanted)
+        analyses.changed("", sum(share(analyses, *pair) for pair in pairs if not is_better_apart(pair[1])))

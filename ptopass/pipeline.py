@@ -91,18 +91,16 @@ def lower(
         raise error_at(module, "--enable-bufid_sync needs --pto-arch=a5: only A5 has buffer ids")
     if options.level == 3 and options.sync is not Sync.NONE:
         _apply([SupplyScratch()], module, observe)
-    if options.optimize >= 2:
-        for op in ops_in(module) if options.sync is Sync.NONE else ():
-            if isinstance(op, BarrierOp):
-                raise error_at(
-                    op, "-O2 moves tiles and ops, so this barrier may no longer suffice; drop --no-insert-sync"
-                )
-        lowered.report = _optimize(module, observe)
+    for op in ops_in(module) if options.optimize >= 2 and options.sync is Sync.NONE else ():
+        if isinstance(op, BarrierOp):
+            raise error_at(op, "-O2 moves tiles and ops, so this barrier may no longer suffice; drop --no-insert-sync")
     _apply([PlanMemory()], module, observe)
     if options.check and options.sync in (Sync.AUTO, Sync.NONE):
         from ptopass.passes.check_sync import CheckSync
 
         _apply([CheckSync(may_drain=options.sync is Sync.AUTO)], module, observe)
+    if options.optimize >= 2:
+        lowered.report = _optimize(module, options.sync is Sync.NONE, observe)
     if options.sync is Sync.BARRIERS:
         from ptopass.passes.inject_barriers import InjectBarriers
 
@@ -121,17 +119,19 @@ def lower(
     return lowered
 
 
-def _optimize(module: ModuleOp, observe: Observer) -> Report:
+def _optimize(module: ModuleOp, keep_sync: bool, observe: Observer) -> Report:
     from ptopass.passes.optimize.driver import optimize
     from ptopass.passes.optimize.tune import PASSES, Tune
+    from ptopass.passes.pair_cores import PairCores
     from ptopass.passes.plan_memory import PlanMemory
 
-    _apply([PlanMemory()], module, observe)
+    _apply([PairCores()], module, observe)
     with observe("optimize", module):
         with observe(Tune.name, module):
-            report = optimize(module, keep_best=observe is unobserved)
+            report = optimize(module, keep_best=observe is unobserved, keep_sync=keep_sync)
         if observe is not unobserved:
             _apply(PASSES, module, observe)
+    _apply([PlanMemory()], module, observe)
     return report
 
 

@@ -13,7 +13,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import func, scf
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation
 
 from ptopass.analysis.linear import Linear
 from ptopass.analysis.scalars import Scalars
@@ -60,16 +60,7 @@ class Counts(Scalars):
     """Evaluates the trip counts and conditions of two cores."""
 
     def share_arguments(self, cube: func.FuncOp, vector: func.FuncOp) -> None:
-        """The host gives both functions one list of arguments. A caller in the module gives what it names."""
-        top = cube.get_toplevel_object()
-        assert isinstance(top, Operation)
-        calls = [op for op in pto.ops_in(top) if type(op) is func.CallOp and pto.callee_of(op) in (cube, vector)]
-        pairs = [] if calls else shared_arguments(cube, vector)
-        given = {pto.callee_of(call): call.operands for call in calls if call.parent is calls[0].parent}
-        if len(calls) == len(given) == 2:
-            passed = dict(zip(given[cube], cube.args, strict=True))
-            pairs = [(passed[v], theirs) for v, theirs in zip(given[vector], vector.args, strict=True) if v in passed]
-        self._known.update((theirs, self.of(ours)) for ours, theirs in pairs)
+        self._known.update((theirs, self.of(ours)) for ours, theirs in same_arguments(cube, vector))
 
     def traffic(self, function: func.FuncOp, transfers: Collection[TransferOp]) -> Traffic:
         self._relevant: dict[Block, dict[Operation, None]] = {}
@@ -129,9 +120,23 @@ class Counts(Scalars):
         return found
 
 
-def shared_arguments(cube: func.FuncOp, vector: func.FuncOp) -> list[tuple[SSAValue, SSAValue]]:
+def same_arguments(cube: func.FuncOp, vector: func.FuncOp) -> list[tuple[BlockArgument, BlockArgument]]:
+    """The host gives both functions one list of arguments. A caller in the module gives what it names."""
+    top = cube.get_toplevel_object()
+    assert isinstance(top, Operation)
+    calls = [op for op in pto.ops_in(top) if type(op) is func.CallOp and pto.callee_of(op) in (cube, vector)]
+    if not calls or cube is vector:
+        return shared_arguments(cube, vector)
+    given = {pto.callee_of(call): call.operands for call in calls if call.parent is calls[0].parent}
+    if not len(calls) == len(given) == 2:
+        return []
+    passed = dict(zip(given[cube], cube.args, strict=True))
+    return [(passed[each], theirs) for each, theirs in zip(given[vector], vector.args, strict=True) if each in passed]
+
+
+def shared_arguments(cube: func.FuncOp, vector: func.FuncOp) -> list[tuple[BlockArgument, BlockArgument]]:
     """All the cube function's, if the vector function starts with the same names and types; otherwise none."""
-    pairs: list[tuple[SSAValue, SSAValue]] = list(zip(cube.args, vector.args, strict=False))
+    pairs = list(zip(cube.args, vector.args, strict=False))
     alike = all((pto.name_of(ours), ours.type) == (pto.name_of(theirs), theirs.type) for ours, theirs in pairs)
     return pairs if alike and len(pairs) == len(cube.args) else []
 

@@ -17,9 +17,13 @@ from ptopass.analysis.addresses import UNPLACED
 from ptopass.analysis.liveness import FOREVER, Buffer, Span, peak
 from ptopass.analysis.program import Program
 from ptopass.dialects import pto
+from ptopass.passes.memory.banks import Banks
 from ptopass.target import LIBRARY_SCRATCH, Pipe, Space, alignment, plannable
+from ptopass.target.costs import BANK_GROUP_BYTES
 
 Placement = dict[Buffer, int]
+_Claim = tuple[Buffer, list[Span]]
+"""A buffer needs its bytes at the times in its spans."""
 
 _COMPUTING = (Pipe.V, Pipe.M)
 _COMPUTED_SHARE = 16
@@ -44,7 +48,7 @@ def taken_by(program: Program) -> Iterator[tuple[Space, Span]]:
 
 class Planner:
     def __init__(self, program: Program, space: Space, taken: Iterable[tuple[Space, Span]]) -> None:
-        self.space, self.limit = space, plannable(program.arch, space)
+        self.space, self.arch, self.limit = space, program.arch, plannable(program.arch, space)
         self._taken = sorted({span for where, span in taken if where is space})
 
     @property
@@ -62,12 +66,17 @@ class Planner:
             at = placement[buffer] + buffer.size
         return placement if at <= self.limit else None
 
+    def apart(self, buffers: Sequence[Buffer]) -> Placement | None:
+        """With no bytes used twice."""
+        placement = self.side_by_side(buffers)
+        return placement and self._across_banks([(each, [FOREVER]) for each in buffers], placement)
+
     def fits(self, buffers: list[Buffer]) -> bool:
         return self.side_by_side(buffers) is not None or bool(self._pack([(each, [each.lifetime]) for each in buffers]))
 
     def place(self, buffers: list[Buffer]) -> Placement | None:
         """With the widest margins that fit."""
-        if not (best := self._pack([(each, [each.lifetime]) for each in buffers])):
+        if not (best := self._pack(claims := [(each, [each.lifetime]) for each in buffers])):
             return None
         margins = list(map(_Margins, buffers))
         horizon = max((end for _, end in (each.lifetime for each in margins) if end < FOREVER[1]), default=1)
@@ -75,14 +84,25 @@ class Planner:
         low, high = 8, (horizon * max(buffer.size for buffer in buffers) * _COMPUTED_SHARE).bit_length()
         while low <= high:
             middle = (low + high) // 2
-            if placement := self._pack([(each.buffer, each.stretched(1 << middle)) for each in margins]):
-                best, low = placement, middle + 1
+            if placement := self._pack(wider := [(each.buffer, each.stretched(1 << middle)) for each in margins]):
+                best, claims, low = placement, wider, middle + 1
             else:
                 high = middle - 1
-        return best
+        return self._across_banks(claims, best)
 
-    def _pack(self, claims: list[tuple[Buffer, list[Span]]]) -> Placement | None:
-        """Each buffer needs its bytes at the times in its spans."""
+    def _across_banks(self, claims: list[_Claim], found: Placement) -> Placement:
+        """A placement that meets the same claims with fewer bank conflicts, or else the one that was found."""
+        if not (banks := Banks([buffer for buffer, _ in claims], self.arch)).ops_of:
+            return found
+        items = [(buffer, spans, buffer.size) for buffer, spans in claims]
+        orders: list[Callable[[tuple[Buffer, list[Span], int]], tuple[int, int]]] = [
+            lambda item: (0, item[0].lifetime[0]) if item[0] in banks.ops_of else (1, -item[2]),
+            lambda item: (-item[2], item[0].lifetime[0]),
+        ]
+        others = filter(None, (self._first_fit(sorted(items, key=order), banks) for order in orders))
+        return max((found, *others), key=banks.gain)
+
+    def _pack(self, claims: list[_Claim]) -> Placement | None:
         if peak((buffer.size, span) for buffer, spans in claims for span in spans)[0] > self.room:
             return None
         items = [(buffer, spans, buffer.size) for buffer, spans in claims]
@@ -93,7 +113,9 @@ class Planner:
         ]
         return next(filter(None, (self._first_fit(sorted(items, key=order)) for order in orders)), None)
 
-    def _first_fit(self, items: Sequence[tuple[Buffer, list[Span], int]]) -> Placement | None:
+    def _first_fit(
+        self, items: Sequence[tuple[Buffer, list[Span], int]], banks: Banks | None = None
+    ) -> Placement | None:
         # Only the times at which a span begins matter, and neighbours are looked up by buckets of those.
         births, placement = sorted({begin for _, spans, _ in items for begin, _ in spans}), {}
         buckets: list[list[tuple[Span, Span]]] = [[] for _ in range(len(births) // _BIRTHS_PER_BUCKET + 1)]
@@ -113,20 +135,28 @@ class Planner:
                 for (since, until), place in bucket
                 if since < end and begin < until
             }
-            address = placement[buffer] = self._lowest_gap(sorted((*busy, *self._taken)), size)
+            address = placement[buffer] = self._lowest_gap(occupied := sorted((*busy, *self._taken)), size)
             if address + size > self.limit:
                 return None
+            if banks and buffer in banks.ops_of:
+                gains = {}
+                for start in list(banks.starts(buffer, placement, self.limit)):
+                    if (at := self._lowest_gap(occupied, size, *start)) + size <= self.limit:
+                        placement[buffer] = at
+                        gains[at] = banks.gain(placement, buffer)
+                address = placement[buffer] = max(sorted(gains), key=gains.__getitem__)
             for begin, end, bucket in near:
                 bucket.append(((begin, end), (address, address + size)))
         return placement
 
-    def _lowest_gap(self, busy: Iterable[Span], size: int, at: int = 0) -> int:
-        step = alignment(self.space)
+    def _lowest_gap(self, busy: Iterable[Span], size: int, at: int = 0, remainder: int | None = None) -> int:
+        step, rest = (alignment(self.space), 0) if remainder is None else (2 * BANK_GROUP_BYTES, remainder)
+        at += (rest - at) % step
         for begin, end in busy:
             if begin >= at + size:
                 break
             if end > at:
-                at = -(-end // step) * step
+                at = end + (rest - end) % step
         return at
 
 

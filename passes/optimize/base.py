@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
 from functools import cached_property
+from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -21,6 +22,7 @@ from ptopass.analysis.liveness import Liveness
 from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import Instruction, Node, Program, cores_of
 from ptopass.dialects import pto
+from ptopass.passes.check_sync import has_own_sync
 from ptopass.passes.counters import Constants
 from ptopass.passes.memory.planner import Planner, taken_by
 from ptopass.passes.sync.reasons import mention
@@ -40,6 +42,9 @@ class Setting(Flag):
     """Memory goes to hoisting and scheduling too, and not only to slots."""
     FRUGAL = auto()
     """Loaded and stored tiles are worked on in place."""
+    COMPACT = auto()
+    """Loops are unrolled less."""
+    PIPELINE = auto()
 
     @classmethod
     def of(cls, function: func.FuncOp) -> Setting:
@@ -123,6 +128,14 @@ class Analyses:
         """Whether the op gives the same result wherever its operands are at hand."""
         return pto.is_pure(op) and (not self._rebound or self._rebound.isdisjoint(op.operands))
 
+    @property
+    def all_cores(self) -> list[Analyses]:
+        """Of the function, this one among them."""
+        return self._of_function.cores
+
+    def is_rebound(self, value: SSAValue) -> bool:
+        return value in self._rebound
+
     def is_own(self, op: Operation) -> bool:
         """Whether no other core runs the op."""
         return not self.program.in_sections or pto.core_of(op) is self.core
@@ -169,9 +182,13 @@ class FunctionAnalyses:
 
 @dataclass(frozen=True)
 class OptimisingPass(ModulePass):
+    takes_own_sync: ClassVar[bool] = False
+    """Whether it may run while a function still has hand-written flags, which hold only for the tiles as they are."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in pto.functions_of(op):
-            if AS_WRITTEN not in function.attributes and not obstacle_in(function):
+            is_open = AS_WRITTEN not in function.attributes and not obstacle_in(function)
+            if is_open and (self.takes_own_sync or not has_own_sync(function)):
                 FunctionAnalyses(function).run([self])
 
     @abstractmethod
@@ -188,8 +205,6 @@ def obstacle_in(function: func.FuncOp) -> str:
             has_tiles = True
             if on_a5 and (core := pto.core_of(op)) and (op.result.type.space is Space.VEC) != (core is Core.VECTOR):
                 return f"the {mention(op)} is in the other core's memory"
-        elif isinstance(op, pto.FlagOp | pto.MutexOp):
-            return f"it has sync of its own: {mention(op)}"
         elif on_a5 and (isinstance(op, pto.SignalOp) or op.name == "pto.syncall"):
             return f"the {mention(op)} may hand over tiles that it does not name"
     return "" if has_tiles else "it has no tiles"

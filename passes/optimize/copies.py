@@ -104,7 +104,7 @@ def _updates(read: MemoryAccess, into: MemoryAccess, source: Buffer, target: Buf
 
 
 def _redirect(analyses: Analyses, source: Buffer, into: MemoryAccess) -> bool:
-    """Loads and fills take a moving window of another tile as readily as a tile."""
+    """An op takes a moving window of another tile as readily as a tile of that shape; loads and fills, of any."""
     window, writes = into.instruction.op.operands[1], source.writes
     inputs = scalar_inputs(analyses, [window])
     if len(writes) != len(source.origins) - 1 or into.shaped_by or inputs.traps:
@@ -125,7 +125,11 @@ def _can_write_to(write: MemoryAccess, into: MemoryAccess) -> bool:
         (tile.layout.layout, tile.layout.element, tile.layout.pad, tile.layout.cols, tile.rows, tile.cols)
         for tile in (write.tile, into.tile)
     )
-    if write.instruction.op.name not in ("pto.tload", "pto.texpands") or old != new or old[0] != "ND":
+    op = write.instruction.op
+    is_alike = write.tile.layout.rows == into.tile.layout.rows and write.effects.pipe is Pipe.V
+    if not (op.name in ("pto.tload", "pto.texpands") or is_alike) or old != new or old[0] != "ND":
+        return False
+    if not (isinstance(op, PtoOp) and write.declared and op.operand("dst") is write.declared.value) or write.role.reads:
         return False
     # Transfers to rows that may repeat would need a barrier each, which costs more than the copy.
     return write.effects.pipe is Pipe.V or all(

@@ -1,4 +1,4 @@
-"""-O2 as a whole: `plan-memory`, `tune`, the passes in `PASSES`, and `plan-memory` again. See docs/optimising.md."""
+"""-O2 as a whole: `plan-memory`, `pair-cores`, `tune`, those in `PASSES` and `plan-memory`. See docs/optimising.md."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ptopass.dialects import pto
 from ptopass.passes.optimize.report import Report
 from ptopass.passes.optimize.tune import tune
+from ptopass.passes.pair_cores import PairCores
 from ptopass.passes.plan_memory import PlanMemory
 
 
@@ -20,14 +20,14 @@ class Optimize(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         PlanMemory().apply(ctx, op)
+        PairCores().apply(ctx, op)
         optimize(op, keep_best=True)
 
 
-def optimize(module: ModuleOp, keep_best: bool) -> Report:
+def optimize(module: ModuleOp, keep_best: bool, keep_sync: bool = False) -> Report:
     """Tunes a placed module. `keep_best` takes each winning copy, which is what the passes would make again."""
     report = Report()
-    for function in pto.functions_of(module):
-        outcome, best = tune(function)
+    for function, (outcome, best) in tune(module, keep_sync).items():
         if function.body.blocks:
             report.functions.append(outcome)
         if best and keep_best:

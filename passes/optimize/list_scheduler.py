@@ -11,11 +11,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ptopass.analysis.costs import instruction_cost
+from ptopass.analysis.costs import cache_line, instruction_cost
 from ptopass.analysis.program import Instruction, Loop, Node
 from ptopass.passes.optimize.pressure import MemoryPressure
 from ptopass.target import EVENT_IDS, PIPES, Arch, Pipe, Space, has_barrier
-from ptopass.target.costs import Case, Cost
+from ptopass.target.costs import OVERHEADS, Case, Cost
 from ptopass.target.timer import Timer
 
 WINDOW = 96
@@ -51,12 +51,23 @@ class ListScheduler:
     def __init__(self, predecessors: dict[Node, set[Node]], pressure: MemoryPressure, arch: Arch) -> None:
         self.nodes, self.predecessors, self.pressure = list(predecessors), predecessors, pressure
         self.index, self.jobs = pressure.index, {node: _job(node, arch) for node in predecessors}
+        self._expect_misses()
         self.successors: dict[Node, list[tuple[Node, float]]] = {node: [] for node in self.nodes}
         for node, earlier_ones in predecessors.items():
             for earlier in sorted(earlier_ones, key=self.index.__getitem__):
                 pipe, cost = self.jobs[earlier]
                 streams = pipe is self.jobs[node].pipe and (pipe is Pipe.M or (pipe and not has_barrier(arch, pipe)))
                 self.successors[earlier].append((node, 0 if streams else cost.latency))
+
+    def _expect_misses(self) -> None:
+        """Nothing issues while a scalar load fetches its line. The other loads from that line follow it."""
+        first_of: dict[object, Node] = {}
+        for node in self.nodes:
+            if isinstance(node, Instruction) and (line := cache_line(node, {})):
+                if first_of.setdefault(line, node) is node:
+                    self.jobs[node] = _Job(Pipe.S, Cost(OVERHEADS[Case.ALONE].line))
+                else:
+                    self.predecessors[node].add(first_of[line])
 
     def best(self) -> list[Node]:
         """The longest chain first hides latency; the text's order gets the first results on their way sooner."""

@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections import deque
 
 from xdsl.dialects import arith
+from xdsl.ir import Operation
 
-from ptopass.analysis.costs import instruction_cost
+from ptopass.analysis.costs import cache_line, instruction_cost
 from ptopass.analysis.dependences import Dependences
+from ptopass.analysis.linear import Atom
 from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import Body, Branch, Instruction, Loop, Node, Program
 from ptopass.dialects import pto
@@ -39,10 +41,13 @@ class _Rehearsal:
             each: instruction_cost(each, program.arch, case) for each in program.instructions
         }
         self._flags: dict[Channel, deque[float]] = {channel: deque() for channel in plan.channels}
+        self._written: dict[tuple[Pipe, Pipe], deque[float]] = {}
         self._work: dict[Body, float] = {}
         self._heights: dict[Body, int] = {}
         self._arms: dict[Branch, tuple[Body, Body]] = {}
         """The one that the first iteration takes, and the one that the others do."""
+        self._iterations: dict[Atom, int] = {}
+        self._cached: set[object] = {None}
         self._measure(program.body)
         self._run(program.body, first=True)
 
@@ -71,7 +76,7 @@ class _Rehearsal:
                 if node.effects.drains or len(node.effects.starts) > 1:
                     timer.barrier(Pipe.ALL)
                 timer.fetch(node)
-                timer.run(node.effects.pipe, self._costs[node])
+                timer.run(node.effects.pipe, self._load(node) if node.effects.cached else self._costs[node])
             elif isinstance(node, Set | Wait):
                 self._flag(node)
             elif isinstance(node, Barrier):
@@ -80,8 +85,26 @@ class _Rehearsal:
                 self._run(self._arms[node][not first], first)
             elif isinstance(node, Loop):
                 self._loop(node)
-            elif isinstance(node, Instruction) and isinstance(node.op, pto.BarrierOp):
-                timer.barrier(node.op.pipe)
+            elif isinstance(node, Instruction):
+                self._written_sync(node.op)
+
+    def _written_sync(self, op: Operation) -> None:
+        """Flags between two pipes are taken to be awaited in the order in which they are set, whatever their ids."""
+        if isinstance(op, pto.BarrierOp):
+            self.timer.barrier(op.pipe)
+        elif isinstance(op, pto.FlagOp):
+            flags = self._written.setdefault((op.source, op.sink), deque())
+            if op.sets:
+                flags.append(self.timer.set(op.source))
+            elif flags:
+                self.timer.wait(op.sink, flags.popleft())
+
+    def _load(self, node: Node) -> Cost:
+        assert isinstance(node, Instruction)
+        if (line := cache_line(node, self._iterations)) in self._cached:
+            return self._costs[node]
+        self._cached.add(line)
+        return Cost(self.timer.overheads.line)
 
     def _flag(self, node: Set | Wait) -> None:
         channel = node.channel
@@ -101,6 +124,8 @@ class _Rehearsal:
             if iteration == timed // 2:
                 done, traffic = list(timer.done), timer.traffic
                 done[Pipe.S] = timer.free[Pipe.S]
+            if loop.induction:
+                self._iterations[loop.induction] = iteration
             self._run(loop.inner, first=not iteration)
         if timed == count:
             return
@@ -114,3 +139,4 @@ class _Rehearsal:
         for channel, flags in self._flags.items():
             if flags and loop.inner.holds(channel.scope):
                 self._flags[channel] = deque(time + gain for time in flags)
+        self._written = {pipes: deque(time + gain for time in flags) for pipes, flags in self._written.items()}

@@ -45,12 +45,32 @@ def can_float(declaration: pto.AllocOp) -> bool:
     return all(pto.constant_of(value) is not None for value in declaration.operands)
 
 
+def can_shift(buffer: Buffer) -> bool:
+    """Whether `share` can put it anywhere in another."""
+    windows = (use.operation for use in buffer.declaration.result.uses)
+    return all(pto.constant_of(each.offset) is not None for each in windows if isinstance(each, pto.ReinterpretOp))
+
+
 def declare_in(block: Block, declaration: pto.AllocOp, constant: Constants) -> None:
     """Puts a declaration that can float at the start of a block."""
     declaration.operands = [constant(pto.constant_of(value) or 0, value.type) for value in declaration.operands]
     if declaration.parent:
         declaration.parent.detach_op(declaration)
     Rewriter.insert_op(declaration, constant.start_of(block))
+
+
+def rotate(old: pto.AllocTileOp, count: int, slot: SSAValue, outside: Block, constant: Constants) -> pto.MultiTileGetOp:
+    """Replaces a declaration that can float by one of that many slots, which are declared in an outer block."""
+    ring = pto.AllocMultiTileOp(pto.MultiTileType(old.tile_type, count), None, old.valid_row, old.valid_col)
+    tile = pto.MultiTileGetOp(ring.result, slot)
+    ring.location = tile.location = old.location
+    pto.set_name(ring.result, f"{pto.name_of(old.result)}_slots")
+    pto.set_name(tile.result, pto.name_of(old.result))
+    declare_in(outside, ring, constant)
+    Rewriter.insert_op(tile, InsertPoint.before(old))
+    old.result.replace_all_uses_with(tile.result)
+    erase(old)
+    return tile
 
 
 def share(analyses: Analyses, keeper: Buffer, other: Buffer, offset: int) -> bool:
@@ -67,7 +87,7 @@ def share(analyses: Analyses, keeper: Buffer, other: Buffer, offset: int) -> boo
         or not (keeper.is_plain and other.is_plain)
     ):
         return False
-    if offset and any(pto.constant_of(window.offset) is None for window in windows):
+    if offset and not can_shift(other):
         return False
     analyses.moved(part.result)
     declare_in(common_block([whole, part]), whole, constant)

@@ -15,14 +15,17 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
-from ptopass.analysis.program import Program
+from ptopass.analysis.peers import EARLY_TRANSFERS
+from ptopass.analysis.program import Program, cores_of
 from ptopass.diagnostics import CompileError
 from ptopass.dialects import pto
 from ptopass.dialects.pto.queries import SAME_TENSORS
+from ptopass.passes.check_sync import has_own_sync
 from ptopass.passes.clean_up_tiles import CleanUpTiles
 from ptopass.passes.editing import copy_of
-from ptopass.passes.guard_aliases import GuardAliases
+from ptopass.passes.guard_arguments import GuardArguments
 from ptopass.passes.hoist_tiles import HoistTiles
+from ptopass.passes.merge_transfers import MergeTransfers
 from ptopass.passes.multi_buffer import MultiBuffer
 from ptopass.passes.optimize.base import (
     AS_WRITTEN,
@@ -35,22 +38,31 @@ from ptopass.passes.optimize.base import (
 )
 from ptopass.passes.optimize.pricing import price
 from ptopass.passes.optimize.report import Outcome
+from ptopass.passes.pair_cores import skewed_loops
+from ptopass.passes.pipeline_loops import PipelineLoops, may_stall
 from ptopass.passes.plan_memory import plan_memory
 from ptopass.passes.rename_tiles import RenameTiles
 from ptopass.passes.schedule_ops import ScheduleOps
+from ptopass.passes.strip_sync import StripSync, why_sync_stays
 from ptopass.passes.unroll_loops import UnrollLoops, unroll_factors
 from ptopass.passes.work_in_place import WorkInPlace
 
 PASSES = (
-    GuardAliases(),
+    GuardArguments(),
+    StripSync(),
     UnrollLoops(),
     RenameTiles(),
     CleanUpTiles(),
     HoistTiles(),
+    PipelineLoops(),
+    MergeTransfers(),
     WorkInPlace(),
     ScheduleOps(),
     MultiBuffer(),
 )
+
+_UNSET = 2
+"""The first passes have no settings, so they run once."""
 
 _THOROUGH_INSTRUCTIONS = 600
 """Of a function with more ops than this that touch memory, just one new version is made."""
@@ -66,17 +78,34 @@ class Tune(ModulePass):
 
     name = "tune"
 
+    keep_sync: bool = False
+    """Leave the functions that have sync of their own as written, because none will be inserted."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in pto.functions_of(op):
-            tune(function)
+        tune(op, self.keep_sync)
 
 
-def tune(function: func.FuncOp) -> tuple[Outcome, func.FuncOp | None]:
-    """Notes on a placed function what is best for it. Also gives a copy that has been through the passes so."""
+def tune(module: ModuleOp, keep_sync: bool) -> dict[func.FuncOp, tuple[Outcome, func.FuncOp | None]]:
+    """Notes on each placed function what is best for it. Also gives a copy that has been through the passes so."""
+    found = {function: _tune(function, keep_sync) for function in pto.functions_of(module)}
+    skewed = {function: loops for function in found if (loops := skewed_loops(function))}
+    if not all(found[function][1] for function in skewed):
+        # Neither end of a FIFO may change its order alone.
+        for function, loops in skewed.items():
+            for loop in loops:
+                del loop.attributes[EARLY_TRANSFERS]
+            found[function] = _tune(function, keep_sync)
+    return found
+
+
+def _tune(function: func.FuncOp, keep_sync: bool) -> tuple[Outcome, func.FuncOp | None]:
     for attribute in (AS_WRITTEN, SETTINGS):
         function.attributes.pop(attribute, None)
     name, best = function.sym_name.data, None
     outcome = Outcome(name, why_not=obstacle_in(function))
+    if not outcome.why_not and has_own_sync(function):
+        reasons = (why_sync_stays(Program(function, core)) for core in cores_of(function))
+        outcome = Outcome(name, why_not="it has sync of its own" if keep_sync else next(filter(None, reasons), ""))
     if not outcome.why_not:
         with _copied(function, {}) as guarded:
             outcome, best = _Search(guarded).run()
@@ -96,15 +125,23 @@ class _Version(NamedTuple):
 
 
 class _Search:
-    """The first pass has no settings, so it runs once. What it keeps as written is set aside meanwhile."""
+    """What the first pass keeps as written is set aside while versions are tried."""
 
     def __init__(self, function: func.FuncOp) -> None:
         self.function, analyses = function, FunctionAnalyses(function)
         programs = analyses.programs
         self.thorough = sum(len(program.instructions) for program in programs) <= _THOROUGH_INSTRUCTIONS
-        self.may_unroll = self.thorough and any(map(unroll_factors, programs))
-        analyses.run(PASSES[:1])
+        self.loop_settings = [Setting(0)]
+        if self.thorough and any(usual := [unroll_factors(program) for program in programs]):
+            fewer = [unroll_factors(program, compact=True) for program in programs]
+            self.loop_settings += [
+                Setting.UNROLL,
+                *[Setting.UNROLL | Setting.COMPACT] * (any(fewer) and fewer != usual),
+            ]
+        self.loop_settings += [Setting.PIPELINE] * (self.thorough and any(map(may_stall, programs)))
+        self.is_skewed = bool(skewed_loops(function))
         self.changes, self.before = analyses.changes, _cycles(programs)
+        analyses.run(PASSES[:_UNSET])
         self.as_written = [[arm.detach_op(op) for op in list(arm.ops)] for arm in _arms_as_written(function)]
 
     def run(self) -> tuple[Outcome, func.FuncOp | None]:
@@ -120,16 +157,16 @@ class _Search:
 
     def _wins(self, version: _Version) -> bool:
         gains = [old / new for old, new in zip(self.before, version.cycles, strict=True)]
-        return min(gains) >= _MOST_LOSS and prod(gains) >= _LEAST_GAIN ** len(gains)
+        return self.is_skewed or (min(gains) >= _MOST_LOSS and prod(gains) >= _LEAST_GAIN ** len(gains))
 
     def _versions(self) -> Iterator[_Version]:
         """Roomy first; the frugal ways are tried only if memory was short."""
-        for unroll in (Setting(0), *[Setting.UNROLL] * self.may_unroll):
+        for loops in self.loop_settings:
             found = False
             for thrift in (Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL):
                 if found and not (thrift & Setting.SPEND and self.thorough):
                     break
-                if version := self._version(unroll | thrift):
+                if version := self._version(loops | thrift):
                     found = True
                     yield version
                     if not version.changes.pop(SHORT_OF_MEMORY, 0):
@@ -139,8 +176,8 @@ class _Search:
         values: dict[SSAValue, SSAValue] = {}
         with _copied(self.function, values) as copy:
             settings.put_on(copy)
-            (analyses := FunctionAnalyses(copy, self.changes)).run(PASSES[1:])
             try:
+                (analyses := FunctionAnalyses(copy, self.changes)).run(PASSES[_UNSET:])
                 plan_memory(copy, may_exceed=False, programs=analyses.programs)
             except CompileError:
                 return None

@@ -26,8 +26,8 @@ from ptopass.dialects.pto import Access, Compact, Part, TileType, ViewType
 from ptopass.dialects.pto.extents import Dimension, Element, Extent, Size, Window
 from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.target import LIBRARY_SCRATCH, Space, capacity
+from ptopass.target.costs import CACHE_LINE_BYTES
 
-_CACHE_LINE = 64
 _EVERYWHERE = Region(-FAR, 2 * FAR)
 
 
@@ -147,6 +147,8 @@ class Footprints(Addresses):
         elif extent is Part.WHOLE or extent is Part.SHAPE:
             own: Any = layout if extent is Part.WHOLE else value.type
             region = self._window(layout, 0, 0, own.rows, own.cols)
+            if extent is Part.WHOLE and isinstance(value.owner, pto.SubviewOp):
+                limit += layout.nbytes  # it has its parent's shape, from wherever it starts
         else:
             if isinstance(extent, Window):
                 sizes = self._size(extent.rows, site), self._size(extent.cols, site)
@@ -224,7 +226,7 @@ class Footprints(Addresses):
         if root and isinstance(access.may, Element):
             base = unclamped = self.of(value).plus(self.offset(access.may.offset), size)
             # A dirty line is written back whole.
-            reach = _CACHE_LINE - size if cached and access.role.writes else 0
+            reach = CACHE_LINE_BYTES - size if cached and access.role.writes else 0
             region = Region(-reach, size + 2 * reach)
         elif root and (view := self.view(value)) and not any(stride.terms for stride in view.strides):
             base, unclamped, clamped = view.address, view.unclamped, view.clamped  # type: ignore[assignment]

@@ -167,7 +167,7 @@ class MemorySSA:
                 for state, role in states:
                     footprint = footprints.get(state) or footprints.setdefault(state, _fresh_footprint())
                     self._of_state.setdefault(instruction, []).append(
-                        access := StateAccess(instruction, role, footprint)
+                        access := StateAccess(instruction, state, role, footprint)
                     )
                     self._add(access, footprint, (Pipe.ALL,))
 

@@ -13,7 +13,7 @@ Shape, axis order and element type are forgotten, so a view and its transpose ar
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple, TypeVar
 
 Dims = tuple[tuple[int, int], ...]
@@ -49,6 +49,10 @@ class Region(NamedTuple):
             if count > 1 and stride:
                 dims.append((count, abs(stride)))
         return Region(offset, *_fuse(element_size, dims)) if element_size > 0 else EMPTY
+
+    @property
+    def nbytes(self) -> int:
+        return self.run * prod(count for count, _ in self.dims)
 
     @property
     def end(self) -> int:

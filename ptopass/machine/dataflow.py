@@ -3,10 +3,10 @@
 A name is a hash of the op and of the names that it read, and never of a local address. Two kernels that leave the same
 names in global memory compute the same results, wherever they keep their tiles and however they order independent work.
 
-    tload in -> x       x holds a = hash(tload, bytes 0..2047 of in)
+    tload in -> x       x holds a = bytes 0..2047 of in, however many loads bring them
     tmov x -> y         y holds a too, since a copy keeps names
     texp y -> y         y holds b = hash(texp, a)
-    tstore y -> out     out holds hash(tstore, b), with or without the tmov
+    tstore y -> out     out holds b, with or without the tmov
 
 The bytes that an op must write take its name. Those that it only may write take a hash of that and of what they held.
 """
@@ -77,14 +77,16 @@ class Dataflow:
     def forget(self, memory: Memory) -> None:
         self._contents.pop(memory, None)
 
-    def execute(self, work: Work, overwritten: Mapping[int, ByteSet], signature: int) -> int:
+    def execute(self, work: Work, overwritten: Mapping[int, ByteSet], signature: int, verbatim: bool = False) -> int:
         """Returns the name of the op's result. The signature tells the op, its modes, scalars and shapes.
 
         `overwritten` gives, by the number of the access, what a write surely covers if that is less than it may.
+        A `verbatim` transfer keeps its bytes in their order.
         """
         effects, touched, name = work.effects, work.touched, signature
-        if effects.copies and overwritten.get(0, touched[0]).size == touched[1].size:
-            self._overwrite(touched[0], overwritten.get(0, touched[0]), self._read(touched[1]), name)
+        if (verbatim or effects.copies) and overwritten.get(0, touched[0]).size == touched[1].size:
+            pieces = self._load(touched[1]) if touched[1].memory.space is Space.GM else self._read(touched[1])
+            self._overwrite(touched[0], overwritten.get(0, touched[0]), pieces, 0 if verbatim else name)
             return name
         for access, bytes in zip(work.accesses, touched, strict=True):
             if access.reads and name != UNDEFINED:
@@ -119,6 +121,18 @@ class Dataflow:
             return hash((name, memory.argument, self._acquired, bytes[1:], *pieces))
         return hash((name, *pieces))
 
+    def _load(self, bytes: ByteSet) -> list[Piece]:
+        """What this core has not written is named by its place, and by how often another core may have changed it."""
+        contents, unwritten = (
+            self._contents.get(bytes.memory, Contents(INITIAL)),
+            hash((bytes.memory.argument, self._acquired)),
+        )
+        return [
+            (unwritten, begin, end - begin) if name == INITIAL else (name, begin - origin, end - begin)
+            for span in bytes.spans()
+            for begin, end, (name, origin) in contents.cells_in(*span)
+        ]
+
     def _read(self, bytes: ByteSet) -> list[Piece]:
         if bytes.memory not in self._contents:
             return [(_blank(bytes.memory), 0, bytes.size)] if bytes.run else []
@@ -143,7 +157,7 @@ class Dataflow:
                 if not left:
                     name, offset, left = next(remaining)
                 length = min(left, end - begin)
-                contents.assign(begin, begin + length, (name, begin - offset))
+                contents.assign(begin, begin + length, (name, 0 if name in (INITIAL, UNDEFINED) else begin - offset))
                 begin, offset, left = begin + length, offset + length, left - length
 
 

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Effects, Part, Remote, Role, TileType, ViewType, scalar_of
 from ptopass.dialects.pto.extents import Dimension, Element, Extent, Size, Window
+from ptopass.dialects.pto.views import layout_of
 from ptopass.machine.byte_sets import ByteSet, Memory, contiguous
 from ptopass.machine.dataflow import UNDEFINED, Dataflow
 from ptopass.machine.descriptors import Unplaced, dense_view, new_tile
@@ -21,7 +22,7 @@ from ptopass.machine.scalars import bits_of, is_float, wrap
 from ptopass.machine.trace import Invalidate, SyncInstruction, TracedAccess, Verb, Work
 from ptopass.machine.wording import line_of
 from ptopass.target import LIBRARY_SCRATCH, Pipe, Space
-from ptopass.target.costs import CACHE_LINE
+from ptopass.target.costs import CACHE_LINE_BYTES
 
 _FRACTIONS = 1 << 16
 _OPERATORS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max}
@@ -64,7 +65,7 @@ def _assert(frame: Frame, op: Operation, holds: int) -> None:
 
 
 def _line(view: ViewHandle | None) -> ByteSet | None:
-    return view and contiguous(view.memory, view.address - view.address % CACHE_LINE, CACHE_LINE)
+    return view and contiguous(view.memory, view.address - view.address % CACHE_LINE_BYTES, CACHE_LINE_BYTES)
 
 
 class Issuer:
@@ -129,7 +130,22 @@ class Issuer:
         if not dataflow.misshapen and any(type(it) is TileHandle and it.is_misshapen for it in operands):
             dataflow.misshapen = work
         overwritten = {number: measure() for number, measure in self._partial_writes.items()}
-        return dataflow.execute(work, overwritten, self._signature())
+        return dataflow.execute(work, overwritten, self._signature(), self._is_verbatim)
+
+    @cached_property
+    def _is_verbatim(self) -> bool:
+        """Whether it copies rows to or from a vec tile, with nothing converted, padded or added."""
+        op, kinds = self.op, [operand.type for operand in self.op.operands]
+        if op.name not in ("pto.tload", "pto.tstore", "pto.tmov") or len(kinds) != 2:
+            return False
+        are_rows = all(
+            (kind.space, kind.layout, kind.pad) == (Space.VEC, "ND", 0)
+            if isinstance(kind, TileType)
+            else layout_of(operand) == "nd"
+            for operand, kind in zip(op.operands, kinds, strict=True)
+        )
+        sizes = {kind.element_bits for kind in kinds if isinstance(kind, pto.MemoryType)}
+        return are_rows and len(sizes) == 1 and self.effects.accesses[0].role is Role.WRITE
 
     @cached_property
     def _partial_writes(self) -> dict[int, Callable[[], ByteSet]]:

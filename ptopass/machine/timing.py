@@ -15,7 +15,7 @@ from ptopass.dialects.pto.cost import Volume, cost_of
 from ptopass.machine.byte_sets import Memory
 from ptopass.machine.trace import Invalidate, Message, Run, SyncInstruction, Verb, Work
 from ptopass.target import PIPES, Arch, Pipe
-from ptopass.target.costs import CACHE_LINE, Case, Cost
+from ptopass.target.costs import CACHE_LINE_BYTES, Case, Cost
 from ptopass.target.timer import Timer
 
 _S = Pipe.S
@@ -96,7 +96,7 @@ class CoreSchedule:
                 self._sync(instruction)
             elif type(instruction) is Invalidate:
                 line = instruction.line
-                self._lines = self._lines - {(line.memory, line.begin // CACHE_LINE)} if line else set()
+                self._lines = self._lines - {(line.memory, line.begin // CACHE_LINE_BYTES)} if line else set()
 
     def end(self) -> TimeCause | None:
         """The cause of the time at which all that was issued is done."""
@@ -139,7 +139,7 @@ class CoreSchedule:
     def _misses(self, work: Work) -> bool:
         if not (work.effects.cached and isinstance(work.op, LoadScalarOp) and work.op.result.first_use):
             return False
-        line = work.touched[0].memory, work.touched[0].begin // CACHE_LINE
+        line = work.touched[0].memory, work.touched[0].begin // CACHE_LINE_BYTES
         is_new = line not in self._lines
         self._lines.add(line)
         return is_new

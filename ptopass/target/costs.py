@@ -11,8 +11,11 @@ from ptopass.target.chip import Pipe, Space
 REPEAT_BYTES = 256
 """What a vector instruction works on at a time."""
 
-CACHE_LINE = 64
-"""The bytes of a line of the scalar data cache."""
+BANK_GROUP_BYTES, BANK_BYTES = 256, 1 << 16
+"""A3's vector memory: a repeat takes half of its bank groups, and each group has a bank for each 64 KiB."""
+
+CACHE_LINE_BYTES = 64
+"""Of the scalar data cache."""
 
 CACHED_OPS = 256
 """The tile ops that the instruction cache holds."""
@@ -102,7 +105,8 @@ def vector(repeats: int, cycles_per_repeat: int = 2, more: int = 0) -> Cost:
 
 def in_different_banks(result: int, first: int, second: int) -> bool:
     """Whether A3 can read two sources and write a result at these addresses in one cycle."""
-    return abs(first - second) % 512 == 256 and result >> 16 not in (first >> 16, second >> 16)
+    in_other_groups = (first - second) % (2 * BANK_GROUP_BYTES) == BANK_GROUP_BYTES
+    return in_other_groups and result // BANK_BYTES not in (first // BANK_BYTES, second // BANK_BYTES)
 
 
 def scalar(space: Space | None, words: int = 1) -> Cost:

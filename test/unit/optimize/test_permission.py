@@ -1,44 +1,13 @@
 """-O2 does to an op only what its definition, and the guards around it, permit."""
 
-import re
-
 import pytest
 from sketch import kernel
+from steps import LOOP, addresses, after, outline
 from xdsl.context import Context
 
-import ptopass
 from ptopass import pipeline
 from ptopass.analysis.placement import memory_plan
-from ptopass.dialects import pto
-from ptopass.machine.explore import QUICK, check_against
 from ptopass.registry import find_pass
-
-LOOP = "scf.for %i = %c0 to %n step %c1 {"
-ROW = "!pto.tile_buf<vec, 1x64xf32>"
-
-
-def after(passes, body, **settings):
-    """The module, which must still compute what it did."""
-    text = kernel(body, ROW=ROW, **settings)
-    module = pipeline.load(text)
-    for name in ["plan-memory", "rename-tiles", *passes.split(), "plan-memory", "insert-sync", "verify"]:
-        find_pass(name)().apply(Context(), module)
-    original = pipeline.load(text)
-    find_pass("plan-memory")().apply(Context(), original)
-    assert all(verdict.is_clean for verdict in check_against(module, original, effort=QUICK))
-    return module
-
-
-def outline(module):
-    """The tile ops, loops and branches."""
-    text = re.sub(r"!pto\.\w+|pto\.target_arch", "", ptopass.print_ir(module))
-    return " ".join(re.findall(r"(?:pto\.(?=t)|scf\.(?=for|if|while))(\w+)", text))
-
-
-def addresses(module, op_name):
-    (op,) = (op for op in module.walk() if op.name == op_name)
-    return [pto.constant_of(v.owner.addr) for v in op.operands if "tile_buf" in str(v.type)]
-
 
 TILES = "tile %x: V\ntile %y: V\ntile %z: V\nload %in0 %x\n"
 STORES = "\nstore %y %out0\nstore %z %out8"
@@ -153,3 +122,15 @@ def test_slots_stay_within_the_bytes_that_are_safe(arch, limit):
     plan = memory_plan(module)
     assert max(tile.slots for tile in plan) > 1
     assert max(tile.address + tile.nbytes for tile in plan) <= limit * 1024
+
+
+def test_a_window_of_a_tile_at_a_run_time_address_moves_with_it():
+    body = """%odd = arith.remui %n, %c2 : index
+        %step = arith.muli %odd, %c4096 : index
+        %address = arith.index_cast %step : index to i64
+        %big = pto.alloc_tile addr = %address : $BIG
+        %window = pto.subview %big[%c8, %c0] sizes [8, 64] : $BIG -> $V
+        name %window: V
+        load %in0 %window
+        store %window %out0"""
+    assert outline(after("", body)) == "tload tstore"

@@ -13,15 +13,16 @@ from ptopass.passes.optimize.tune import PASSES
 from ptopass.registry import find_pass
 
 PROJECT = Path(__file__).parents[3]
+PLAIN = sorted((PROJECT / "test" / "kernels" / "plain").glob("*.pto"))
 KERNELS = sorted([*(PROJECT / "examples").glob("*.pto"), *(PROJECT / "test" / "kernels" / "hazards").glob("*.pto")])
-STEPS = ["plan-memory", "tune", *(each.name for each in PASSES), "plan-memory"]
+STEPS = ["plan-memory", "pair-cores", "tune", *(each.name for each in PASSES), "plan-memory"]
 
 
 def apply(name, module):
     find_pass(name)().apply(Context(), module)
 
 
-@pytest.mark.parametrize("path", KERNELS[::3], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [*KERNELS[::3], *PLAIN[::2]], ids=lambda path: path.stem)
 def test_the_passes_by_name_give_what_optimize_gives(path):
     text = path.read_text()
     arch = "a5" if "--pto-arch a5" in text else None

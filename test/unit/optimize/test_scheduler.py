@@ -7,8 +7,8 @@ from ptopass.dialects import pto
 from ptopass.passes.optimize.base import FunctionAnalyses
 from ptopass.passes.optimize.list_scheduler import ListScheduler
 from ptopass.passes.optimize.occupancy import Occupancy
+from ptopass.passes.optimize.precedence import predecessors
 from ptopass.passes.optimize.pressure import MemoryPressure
-from ptopass.passes.schedule_ops import predecessors
 
 CHAINS = (
     "tile %x: V\ntile %y: V\nload %in0 %x\ntexp %x %x\nstore %x %out0\n"

@@ -1,9 +1,12 @@
-"""Keeps the kernel as written for callers that pass one tensor as two arguments.
+"""Keeps the kernel as written for the arguments that the passes of -O2 do not expect.
 
     tload %a; tstore %out; tload %b        ->        if %out == %b { as written } else { to be optimised }
 
-The passes of -O2 take different pointers to be different tensors. No test is needed for two pointers whose accesses
-would overlap only where a load feeds the store, since the flow of data orders those in any version.
+They take different pointers to be different tensors. No test is needed for two pointers whose accesses would overlap
+only where a load feeds the store, since the flow of data orders those in any version.
+
+PyPTO clamps each offset at 0, so that the rows of a negative block would all be the same. Where a test rules that out,
+the analyses can tell the rows apart.
 """
 
 from __future__ import annotations
@@ -11,37 +14,81 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from itertools import product
+from itertools import chain, product
+from typing import ClassVar
 
 from xdsl.dialects import arith, func, scf
-from xdsl.dialects.builtin import UnitAttr, i64
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import UnitAttr, i32, i64
+from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.analysis.overlap import Pair
+from ptopass.analysis.peers import EARLY_TRANSFERS, Arguments, peer_uses
 from ptopass.analysis.program import Instruction, MemoryAccess
 from ptopass.dialects import pto
 from ptopass.dialects.pto.queries import SAME_TENSORS
+from ptopass.passes.counters import Constants
 from ptopass.passes.editing import copy_of, producers
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass
 from ptopass.target import Space
 
 _MAX_COMPARED = 256
 """Pairs of accesses; with more, testing the pointers is quicker than telling whether that is needed."""
+_INDICES, _MOST_INDEX = (pto.INDEX, i32, i64), (1 << 31) - 1
 _SET_UP = (pto.InitializePipeOp, pto.ReserveBufferOp, pto.ImportBufferOp)
 """What a function may have only once."""
 
 
 @dataclass(frozen=True)
-class GuardAliases(OptimisingPass):
-    """Run the kernel as written if two of its pointers are the same."""
+class GuardArguments(OptimisingPass):
+    """Run the kernel as written if two of its pointers are the same, or an index is negative."""
 
-    name = "guard-aliases"
+    name = "guard-arguments"
+    takes_own_sync: ClassVar[bool] = True
 
     def run(self, analyses: Analyses) -> None:
-        block = _block_to_guard(analyses)
-        if not any(SAME_TENSORS in op.attributes for op in block.ops) and (pairs := list(_risky_pairs(analyses))):
-            _guard(block, pairs)
-            analyses.changed("pairs of pointers tested", len(pairs), Edit.LOOPS)
+        block, arguments = _block_to_guard(analyses), analyses.function.args
+        if any(SAME_TENSORS in op.attributes for op in block.ops):
+            return
+        cores = [each for each in analyses.all_cores if _block_to_guard(each) is block]
+        numbers = sorted({pair for each in cores for pair in _pairs_to_test(each)})
+        indices = sorted({index for each in cores if not _is_skewed(each) for index in _clamped_arguments(each)})
+        if numbers or indices:
+            pairs = [(arguments[first], arguments[second]) for first, second in numbers]
+            _guard(block, pairs, [arguments[index] for index in indices], analyses.constant)
+            analyses.changed("arguments tested", len({*indices, *chain(*numbers)}), Edit.LOOPS)
+
+
+def _is_skewed(analyses: Analyses) -> bool:
+    """Then both cores must take the same arm, so they make the same tests."""
+    return any(EARLY_TRANSFERS in loop.op.attributes for each in analyses.all_cores for loop in each.program.loops)
+
+
+def _pairs_to_test(analyses: Analyses) -> Iterator[tuple[int, int]]:
+    program, theirs = analyses.program, peer_uses(analyses.program)
+    if theirs is not None:
+        ours = Arguments(program).uses(access for each in program.instructions for access in each.accesses)
+        assert ours is not None
+        if _is_skewed(analyses):
+            ours = theirs = ours.joined(theirs)
+        pairs = (*product(ours.writes, theirs.reads | theirs.writes), *product(ours.reads, theirs.writes))
+        yield from ((min(pair), max(pair)) for pair in pairs if pair[0] != pair[1])
+    if not _is_skewed(analyses):
+        yield from _risky_pairs(analyses)
+
+
+def _clamped_arguments(analyses: Analyses) -> Iterator[int]:
+    """The integer arguments behind the clamped offsets of tensors that are accessed more than once."""
+    offsets: dict[object, list[MemoryAccess]] = {}
+    for instruction in analyses.program.instructions:
+        for access in instruction.accesses:
+            if access.space is Space.GM and access.footprint.clamped:
+                offsets.setdefault(access.footprint.root, []).append(access)
+    repeated = (each for each in offsets.values() if len(each) > 1 or each[0].instruction.body.loop)
+    raw = [value for accesses in repeated for access in accesses for value in access.footprint.clamped]
+    for value in (*raw, *(each for op in producers(raw, pto.is_pure) for each in op.operands)):
+        if isinstance(value, BlockArgument) and value.owner is analyses.function.body.block and value.type in _INDICES:
+            yield value.index
 
 
 def _block_to_guard(analyses: Analyses) -> Block:
@@ -50,7 +97,7 @@ def _block_to_guard(analyses: Analyses) -> Block:
     return next((op.parent for op in ops if op.parent), analyses.function.body.block)
 
 
-def _risky_pairs(analyses: Analyses) -> Iterator[tuple[SSAValue, SSAValue]]:
+def _risky_pairs(analyses: Analyses) -> Iterator[tuple[int, int]]:
     function, footprints = analyses.function, analyses.program.footprints
     behind: dict[object, list[MemoryAccess]] = {}
     for instruction in analyses.program.instructions:
@@ -68,7 +115,7 @@ def _risky_pairs(analyses: Analyses) -> Iterator[tuple[SSAValue, SSAValue]]:
             pairs = len(stores[0]) * len(theirs) + len(stores[1]) * len(mine)
             both = (*product(stores[0], theirs), *product(stores[1], mine)) if pairs <= _MAX_COMPARED else ()
             if pairs > _MAX_COMPARED or any(_might_race(analyses, store, other) for store, other in both):
-                yield first, second
+                yield first.index, second.index
 
 
 def _might_race(analyses: Analyses, store: MemoryAccess, other: MemoryAccess) -> bool:
@@ -104,7 +151,9 @@ def _feeds(analyses: Analyses, load: Instruction, store: Instruction) -> bool:
     return load in seen
 
 
-def _guard(block: Block, pairs: list[tuple[SSAValue, SSAValue]]) -> None:
+def _guard(
+    block: Block, pairs: list[tuple[BlockArgument, BlockArgument]], indices: list[BlockArgument], constant: Constants
+) -> None:
     end = block.last_op if isinstance(block.last_op, func.ReturnOp) else None
     set_up = [op for op in block.ops if isinstance(op, _SET_UP)]
     kept = {*set_up, *producers([value for op in set_up for value in op.operands], pto.is_pure), end}
@@ -116,12 +165,22 @@ def _guard(block: Block, pairs: list[tuple[SSAValue, SSAValue]]) -> None:
     pointers = dict.fromkeys(pointer for pair in pairs for pointer in pair)
     addresses = {pointer: pto.OPS["pto.ptrtoint"].build([i64], input=pointer) for pointer in pointers}
     tests: list[Operation] = [arith.CmpiOp(addresses[first], addresses[second], "eq") for first, second in pairs]
+    tests += [arith.CmpiOp(index, constant(_MOST_INDEX, index.type), "ugt") for index in indices]
     unions: list[Operation] = []
     same = reduce(lambda first, second: unions.append(arith.OrIOp(first, second)) or unions[-1], tests).results[0]  # type: ignore[func-returns-value]
-    pto.set_name(same, "same_tensor")
-    branch = scf.IfOp(
-        same, [each.type for each in returned], Region(as_written), Region(Block([*ops, scf.YieldOp(*returned)]))
-    )
+    pto.set_name(same, "as_written")
+    usual = Block([*ops, scf.YieldOp(*returned)])
+    for index in indices:
+        # Within its bounds it is itself, and this is how the analyses learn of them.
+        uses = [use for use in index.uses if usual.is_ancestor(use.operation)]
+        floor = arith.MaxSIOp(index, constant(0, index.type))
+        Rewriter.insert_op(
+            [floor, bounded := arith.MinSIOp(floor, constant(_MOST_INDEX, index.type))], InsertPoint.at_start(usual)
+        )
+        pto.set_name(bounded.result, f"{pto.name_of(index)}_bounded")
+        for use in uses:
+            use.operation.operands[use.index] = bounded.result
+    branch = scf.IfOp(same, [each.type for each in returned], Region(as_written), Region(usual))
     branch.attributes[SAME_TENSORS] = UnitAttr()
     for op in (*addresses.values(), *tests, *unions, branch):
         block.insert_op_before(op, end) if end else block.add_op(op)

@@ -1,0 +1,64 @@
+"""Which neighbouring ops must keep their order, for the passes that move ops within a block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import Operation, SSAValue
+
+from ptopass.analysis.memory_ssa import MemoryDefinition
+from ptopass.analysis.program import Body, Instruction, Node
+from ptopass.dialects import pto
+from ptopass.passes.optimize.base import Analyses
+from ptopass.passes.optimize.list_scheduler import WINDOW
+
+
+def straight_runs(analyses: Analyses, body: Body) -> Iterator[list[Operation]]:
+    """The stretches of the body's blocks in which every op is a node or may float."""
+    blocks = {node.op.parent: node.op for node in body.nodes if node.op and analyses.is_own(node.op)}
+    for block in blocks if len(body.nodes) > 3 else ():
+        ops: list[Operation] = []
+        for op in list(block.ops) if block else ():
+            if (op in analyses.nodes and type(op) is not scf.ConditionOp) or analyses.floats(op):
+                if ops or type(op) is not arith.ConstantOp:
+                    ops.append(op)
+            else:
+                yield ops
+                ops = []
+        yield ops
+
+
+def predecessors(analyses: Analyses, ops: list[Operation]) -> dict[Node, set[Node]]:
+    """For each node among the ops, the earlier ones within the scheduler's window that it must follow."""
+    before: dict[Node, set[Node]] = {}
+    needs: dict[object, set[Node]] = {}
+    nodes: list[Node] = []
+    for op in ops:
+        inputs = {source for value in used_by(op) for source in needs.get(value.owner, ())}
+        if (node := analyses.nodes.get(op)) is None:
+            needs[op] = inputs
+            continue
+        horizon = nodes[max(0, len(nodes) - 2 * WINDOW)].order if nodes else node.order
+        for inner in (node, *(each for body in node.bodies for each in body.walk())):
+            for dependence in analyses.ordering.of(inner) if isinstance(inner, Instruction) else ():
+                for source in () if dependence.loop else _since(dependence.source, horizon):
+                    if (earlier := node.body.ancestor_of(source)) in before and earlier:
+                        inputs.add(earlier)
+        before[node], needs[op] = inputs, {node}
+        nodes.append(node)
+    return before
+
+
+def _since(definition: MemoryDefinition, order: int) -> Iterator[Instruction]:
+    pending, seen = [definition], set()
+    while pending:
+        if (definition := pending.pop()).last_order >= order and definition not in seen:
+            seen.add(definition)
+            pending += definition.inputs
+            if definition.access:
+                yield definition.access.instruction
+
+
+def used_by(op: Operation) -> list[SSAValue]:
+    return [value for each in (op, *(pto.ops_in(op) if op.regions else ())) for value in each.operands]

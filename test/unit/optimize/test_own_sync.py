@@ -1,0 +1,56 @@
+"""Hand-written sync gives way to -O2, unless it may order what other cores see."""
+
+import pytest
+from sketch import kernel
+from steps import ROW
+
+import ptopass
+
+CUT = "sizes = [%c8, %c64] : !pto.tensor_view<?x?xf32> -> $PART"
+IN_TURNS = f"""tile %x: V
+    scf.for %i = %c0 to %n step %c8 {{
+    %src = pto.partition_view %in_view, offsets = [%i, %c0], {CUT}
+    %dst = pto.partition_view %out_view, offsets = [%i, %c0], {CUT}
+    name %src: PART
+    name %dst: PART
+    load %src %x
+    sync MTE2 V
+    texp %x %x
+    sync V MTE3
+    store %x %dst
+    sync MTE3 MTE2
+    }}
+    barrier ALL
+"""
+
+
+def report(body, **options):
+    return str(ptopass.compile(kernel(body, ROW=ROW), level=2, optimize=2, **options).report)
+
+
+def test_flags_that_make_the_pipes_take_turns_are_replaced():
+    assert "hand-written sync ops removed: 7" in report(IN_TURNS)
+
+
+def test_flags_that_cannot_be_bettered_are_kept():
+    once = "tile %x: V\nload %in0 %x\nsync MTE2 MTE3\nstore %x %out0\nbarrier ALL"
+    assert "no other schedule is faster" in report(once)
+
+
+@pytest.mark.parametrize(
+    ("more", "reason"),
+    [
+        ("pto.store_scalar %two, %in[%c0] : !pto.ptr<f32>, f32", "for another core to see"),
+        (
+            "scf.while : () -> () {\n%v = pto.load_scalar %in[%c0] : !pto.ptr<f32> -> f32\n"
+            "%go = arith.cmpf oeq, %v, %two : f32\nscf.condition(%go)\n} do {\nscf.yield\n}",
+            "may wait for another core",
+        ),
+    ],
+)
+def test_flags_stay_where_a_plain_access_may_be_a_signal(more, reason):
+    assert reason in report(IN_TURNS + more, check=False)
+
+
+def test_flags_stay_if_none_will_be_inserted():
+    assert "it has sync of its own" in report(IN_TURNS.replace("barrier ALL", ""), sync="none")
