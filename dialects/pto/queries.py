@@ -19,6 +19,7 @@ from ptopass.target import PIPES, Arch, Core, Pipe, Space, pipes_of
 
 ARCH = "pto.target_arch"
 KERNEL_KIND = "pto.kernel_kind"
+SCHEDULING_MODE = "pto.sched_mode"
 SAME_TENSORS = "pto.same_tensors"
 """Marks the branch whose first arm is the kernel as written, for callers that pass one tensor as two arguments."""
 MAX_NESTING = 100

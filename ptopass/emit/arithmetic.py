@@ -178,7 +178,8 @@ def _compare_floats(predicate: str, left: Expr, right: Expr, type: ScalarInfo) -
 def _float_binary(name: str, left: Expr, right: Expr, type: ScalarInfo) -> Expr:
     a, b = _widened(left, type), _widened(right, type)
     if name in _SYMBOLS:
-        result = binary(a, _SYMBOLS[name], b)
+        remainder = f"__builtin_fmod{'f' * (type.bits < 64)}({a.text}, {b.text})"
+        result = Expr(remainder) if name == "rem" else binary(a, _SYMBOLS[name], b)
         return result if a is left else cast(type.cpp, result)
     nan = a if name.endswith("imum") else b  # maximum gives a NaN operand, maxnum the other one
     return choice(

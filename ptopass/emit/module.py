@@ -8,6 +8,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
+from ptopass.dialects.pto.definition import python_value
+from ptopass.dialects.pto.queries import SCHEDULING_MODE
 from ptopass.emit.code import is_function_name
 from ptopass.emit.function import GUARDS, FunctionEmitter
 
@@ -41,7 +43,9 @@ def _linkage(function: func.FuncOp) -> str:
     if not function.body.blocks:
         return 'extern "C" AICORE'
     if pto.is_entry(function):
-        return 'extern "C" __global__ AICORE'
+        mode = function.attributes.get(SCHEDULING_MODE)
+        scheduling = "" if mode is None else f"__schedmode__({python_value(mode):d}) "
+        return f'extern "C" {scheduling}__global__ AICORE'
     if pto.is_private(function):
         return "static AICORE inline"
     return (

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lark.lexer import Lexer
 
+from ptopass.diagnostics import suggestion
 from ptopass.dialects.pto import OPS, forms
 from ptopass.dialects.pto.queries import MAX_NESTING
 from ptopass.syntax.source import STRING, Source
-from ptopass.syntax.standard import SPELLINGS, STANDARD, unknown_op
+from ptopass.syntax.standard import SPELLINGS, STANDARD, STRUCTURED, Standard
 
 MAX_RUN = 4096
 """Tokens in the text of one op."""
@@ -46,10 +47,29 @@ _STRUCTURED = {
     "scf.for": "FOR",
     "scf.if": "IF",
     "scf.while": "WHILE",
+    "scf.execute_region": "EXECUTE",
+    "scf.index_switch": "SWITCH",
     "pto.section.cube": "SECTION",
     "pto.section.vector": "SECTION",
 }
+_VPTO = re.compile(
+    r"pto\.(v[a-z]|ub\.|mte_|copy_(cbuf|gm|ubuf|matrix)|mad|load_(cbuf|l1)|p(set|ge|lt|ld|st|and|or|xor|not|sel)|simt|section\.simt|"
+    r"strict_vecscope|fusion_region|yield$|mem_bar|get_tid|syncthreads|atomic_|shuffle_|redux_|(tile_buf|tensor_view)_addr)"
+)
 _UNDOTTED_OPS = ("module", "return", "call")
+
+
+def scalar_family() -> Mapping[str, Standard]:
+    """The forms of the ops that are read as `arith`. Few frontends print them, so they are imported on demand."""
+    from ptopass.syntax.scalar_family import FAMILY
+
+    return FAMILY
+
+
+def unknown_op(name: str) -> str:
+    if _VPTO.match(name):
+        return f"{name} belongs to the VPTO vector-register backend, which ptopass does not support"
+    return f"unknown op '{name[:80]}'{suggestion(name, [*OPS, *STANDARD, *STRUCTURED, *scalar_family()], cutoff=0.8)}"
 
 
 class Token:
@@ -108,7 +128,8 @@ class PtoLexer(Lexer):
                 if "OP" in acceptable and ("." in text or text in _UNDOTTED_OPS):
                     kind = _STRUCTURED.get(text, "OP")
                     op_depth = depth if kind == "OP" else -1
-                    if kind == "OP" and text not in OPS and text not in STANDARD and text not in SPELLINGS:
+                    known = kind != "OP" or text in OPS or text in STANDARD or text in SPELLINGS
+                    if not known and text not in scalar_family():
                         raise source.error(offset, unknown_op(text))
                 elif self.fixed.get(text) in acceptable:
                     kind = self.fixed[text]

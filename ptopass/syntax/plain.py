@@ -8,16 +8,16 @@ from itertools import chain
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, i1, i32, i64
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from ptopass.dialects.pto import OPS, Definition, PtoOp, TileType, forms, type_text
+from ptopass.dialects.pto import INDEX, OPS, Definition, PtoOp, TileType, forms, scalar_of, type_text
 from ptopass.dialects.pto.definition import SEGMENTS
 from ptopass.dialects.xdsl_internals import initialise
 from ptopass.syntax import standard
-from ptopass.syntax.lexer import TokenRun
+from ptopass.syntax.lexer import TokenRun, scalar_family, unknown_op
 from ptopass.syntax.literals import Literals
 from ptopass.syntax.names import NameTable
-from ptopass.syntax.standard import STANDARD, STRUCTURED, unknown_op
+from ptopass.syntax.standard import STANDARD, STRUCTURED, Expansion
 
 Groups = dict[str, list[SSAValue]]
 _PROPERTIES = ("value", "predicate", "callee", "sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
@@ -26,6 +26,8 @@ _PROPERTIES = ("value", "predicate", "callee", "sym_name", "sym_visibility", "fu
 class PlainOps:
     def __init__(self, names: NameTable, literals: Literals) -> None:
         self.names, self.source, self.literals = names, names.source, literals
+        self._unseen: set[SSAValue] = set()
+        """The results of `pto.constant`, which ptoas takes as unknown where it infers a type."""
 
     def check_type(self, name: str, value: SSAValue, written: Attribute, offset: int) -> None:
         if written is not value.type and written != value.type:
@@ -36,10 +38,10 @@ class PlainOps:
             difference = difference or f"the type {type_text(value.type)}, not {type_text(written)}"
             raise self.source.error(offset, f"{name} is defined with {difference}")
 
-    def custom(self, token: Any, parts: Sequence[Any]) -> Operation:
+    def custom(self, token: Any, parts: Sequence[Any]) -> Operation | Expansion:
         name = standard.SPELLINGS.get(token.text, token.text)
         op_class = OPS.get(name)
-        known = op_class.definition if op_class else STANDARD[name]
+        known = op_class.definition if op_class else STANDARD.get(name) or scalar_family()[name]
         attributes: dict[str, Attribute] = {}
         run: TokenRun | None = None
         for part in parts:
@@ -61,8 +63,14 @@ class PlainOps:
                 self.check_type(texts[value_at], value, written, offsets[type_at])
         types = [self._result_type(op_class, texts[at], offsets[at]) for at in reading.results]
         try:
+            if (op_class is None and name not in STANDARD) or (name == "pto.bitcast" and scalar_of(types[0])):
+                words = {key: texts[at] for key, (at,) in reading.attributes.items()}
+                return _expanded(name, [*chain.from_iterable(groups.values())], types, attributes, words)
             if op_class is None:
-                return self._standard(name, reading, run, groups, types, attributes)
+                op = self._standard(name, reading, run, groups, types, attributes)
+                if token.text == "pto.constant":
+                    self._unseen.update(op.results)
+                return op
             for key, tokens in reading.attributes.items():
                 items = [self.literals.literal(texts[at], offsets[at]) for at in tokens]
                 is_list = op_class.definition.option_named[key].kind is tuple
@@ -109,6 +117,9 @@ class PlainOps:
                 properties[option.name] = self.literals.as_option(option, attributes.pop(key), offset)
         values = [groups.setdefault(operand.name, []) for operand in definition.operands]
         if types is None:
+            if self._unseen and definition.infer:
+                unknown = Block(arg_types=[INDEX]).args[0]
+                groups = {key: [unknown if v in self._unseen else v for v in group] for key, group in groups.items()}
             types = op_class.inferred_types(groups, properties) if definition.results else ()
         return op_class.__new__(op_class).fill(values, types, properties, attributes, regions)
 
@@ -153,10 +164,17 @@ class PlainOps:
         attributes: dict[str, Attribute],
         regions: list[Region],
         offset: int,
-    ) -> Operation:
+    ) -> Operation | Expansion:
+        name = standard.SPELLINGS.get(name, name)
         op_class = OPS.get(name)
-        if op_class is None and name not in STANDARD and name not in STRUCTURED:
+        is_known = op_class or name in STANDARD or name in STRUCTURED
+        if not is_known and (regions or name not in scalar_family()):
             raise self.source.error(offset, unknown_op(name))
+        if not is_known or (name == "pto.bitcast" and types and scalar_of(types[0])):
+            try:
+                return _expanded(name, operands, types, attributes, {})
+            except ValueError as error:
+                raise self.source.error(offset, str(error)) from None
         if len(regions) != (wanted := op_class.definition.regions if op_class else STRUCTURED.get(name, 0)):
             raise self.source.error(offset, f"{name} has {wanted} regions, not {len(regions)}")
         segments = attributes.pop(SEGMENTS, None)
@@ -172,6 +190,15 @@ class PlainOps:
             expected = ", ".join(operand.name for operand in op_class.definition.operands) or "none"
             raise self.source.error(offset, f"the operands do not fit {name}", f"its operands are: {expected}")
         return self._pto(op_class, groups, types, attributes, regions, offset)
+
+
+def _expanded(
+    name: str, operands: list[SSAValue], types: list[Attribute], attributes: dict[str, Attribute], words: dict[str, str]
+) -> Expansion:
+    from ptopass.syntax.scalar_family import expand
+
+    cases = {key: re.findall(r"\w+", f"none {attribute}")[-1] for key, attribute in attributes.items()}
+    return expand(name, operands, types, cases | words)
 
 
 def _kinds_fit(definition: Definition, groups: Groups) -> bool:

@@ -8,18 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 from lark import Tree
-from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects import arith, func, scf
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr, i1
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ptopass.diagnostics import CompileError
-from ptopass.dialects.pto import ARCH, INDEX, OPS, Position, set_name
-from ptopass.dialects.pto.queries import ARCH_NAMES
+from ptopass.dialects.pto import ARCH, INDEX, OPS, Position, name_of, set_name
+from ptopass.dialects.pto.queries import ARCH_NAMES, MAX_NESTING
 from ptopass.dialects.xdsl_internals import append
 from ptopass.syntax.literals import Literals
 from ptopass.syntax.names import NameTable
 from ptopass.syntax.plain import PlainOps
 from ptopass.syntax.source import Source
+from ptopass.syntax.standard import Expansion, predicate
 from ptopass.target import Arch
 
 _RESULT = re.compile(r"%([\w$.-]+)(?::(\d{1,6}))?")
@@ -40,21 +41,27 @@ class Reader:
         for alias in tree.children:
             if alias.data == "alias":
                 self.literals.define_alias(*alias.children)
-        ops = [self.op(op) for op in tree.children if op.data == "op"]
-        if len(ops) == 1 and isinstance(ops[0], ModuleOp):
-            return ops[0]
-        module = ModuleOp(ops)
+        block = Block()
+        for op in tree.children:
+            if op.data == "op":
+                self.op(op, block)
+        if isinstance(only := block.first_op, ModuleOp) and only is block.last_op:
+            block.detach_op(only)
+            return only
+        module = ModuleOp(Region(block))
         module.location = self.position(0)
         return module
 
     def position(self, offset: int, loc: str = "") -> Any:
         return Position(self.source.locate, offset, loc)
 
-    def op(self, tree: Any) -> Operation:
+    def op(self, tree: Any, block: Block) -> None:
         results, body, loc = tree.children
         offset, loc = (results or body.children[0]).offset, loc.text if loc else ""
         try:
-            op: Operation = _READERS[body.data](self, *body.children)
+            op = _READERS[body.data](self, *body.children)
+            if type(op) is Expansion:
+                return self.splice(op, results, self.position(offset, loc), block)
             op.location = self.position(offset, loc)
             if results:
                 self.name_results(op, results)
@@ -63,9 +70,19 @@ class Reader:
                 origin = self.source.locate(offset, loc).origin
                 raise CompileError(error.message, replace(error.location, origin=origin), error.notes) from None
             raise
-        return op
+        append(block, op)
 
-    def name_results(self, op: Operation, token: Any) -> None:
+    def splice(self, expansion: Expansion, results: Any, position: Any, block: Block) -> None:
+        for op in expansion.ops:
+            op.location = op.location if isinstance(op.location, Position) else position
+            append(block, op)
+        names = {value: name for value in expansion.results if (name := name_of(value))}
+        if results:
+            self.name_results(expansion, results)
+        for value, name in names.items():
+            set_name(value, name)
+
+    def name_results(self, op: Operation | Expansion, token: Any) -> None:
         if len(op.results) == 1 and (only := _ONE_RESULT.fullmatch(token.text)):
             (result,) = op.results
             self.names.define(only[1], result, token.offset)
@@ -96,7 +113,7 @@ class Reader:
         blocks = [] if items and items[0].data == "label" and not arguments else [self.block(Block(), arguments)]
         for item in items:
             if item.data == "op":
-                append(blocks[-1], self.op(item))
+                self.op(item, blocks[-1])
             else:
                 label, parameters = item.children
                 blocks.append(self.block(self.names.blocks[label.text], self.arguments(parameters, label)))
@@ -197,7 +214,42 @@ class Reader:
     def section(self, keyword: Any, body: Any, dictionary: Any) -> Operation:
         return OPS[keyword.text].create(attributes=self.literals.dictionary(dictionary), regions=[self.region(body)])
 
-    def generic(self, name: Any, values: Any, properties: Any, regions: Any, dictionary: Any, type: Any) -> Operation:
+    def scope(self, keyword: Any, results: Any, body: Any, dictionary: Any) -> Expansion:
+        return self.inlined(keyword, self.region(body, terminator=scf.YieldOp), self.literals.types(results))
+
+    def inlined(self, keyword: Any, region: Region, types: list[Attribute]) -> Expansion:
+        """An `scf.execute_region` runs once, so its ops take its place."""
+        if len(region.blocks) != 1 or region.block.args:
+            raise self.source.error(keyword.offset, "scf.execute_region needs one plain block; branch with scf.if")
+        *ops, last = [region.block.detach_op(op) for op in region.block.ops]
+        yielded = list(last.operands)
+        if [value.type for value in yielded] != types:
+            raise self.source.error(keyword.offset, "scf.execute_region must yield values of the types that it gives")
+        last.erase()
+        return Expansion("scf.execute_region", ops, yielded)
+
+    def switch(self, keyword: Any, selector: Any, dictionary: Any, results: Any, *cases: Any) -> Expansion:
+        """A chain of branches."""
+        if len(cases) > MAX_NESTING:
+            raise self.source.error(keyword.offset, f"scf.index_switch may have at most {MAX_NESTING // 2 - 1} cases")
+        (chosen,), types = self.uses(selector), self.literals.types(results)
+        *arms, rest = (self.region(arm, terminator=scf.YieldOp) for arm in (*cases[1::2], cases[-1]))
+        if not arms:
+            return self.inlined(keyword, rest, types)
+        ops: list[Operation] = []
+        for token, arm in reversed(list(zip(cases[::2], arms, strict=False))):
+            if ops:
+                rest = Region(Block([*ops, scf.YieldOp(*ops[-1].results)]))
+            value = self.literals.number(token.text, INDEX, token.offset)
+            number = arith.ConstantOp.create(result_types=[INDEX], properties={"value": value})
+            equal = {"predicate": predicate("arith.cmpi", "eq")}
+            test = arith.CmpiOp.create(operands=[chosen, number.result], result_types=[i1], properties=equal)
+            ops = [number, test, scf.IfOp(test.result, types, arm, rest)]
+        return Expansion(keyword.text, ops, ops[-1].results)
+
+    def generic(
+        self, name: Any, values: Any, properties: Any, regions: Any, dictionary: Any, type: Any
+    ) -> Operation | Expansion:
         op_name, operands = name.text[1:-1], self.uses(*values.children)
         attributes = self.literals.dictionary(properties) | self.literals.dictionary(dictionary)
         inputs, outputs = map(self.literals.types, type.children)
@@ -207,18 +259,31 @@ class Reader:
             self.plain_ops.check_type(token.text, operand, written, token.offset)
         if op_name == "builtin.module":
             self.choose_arch(attributes)
-        terminator = scf.YieldOp if op_name == "scf.if" else None
+        terminator = scf.YieldOp if op_name in ("scf.if", "scf.execute_region") else None
         bodiless = op_name == "func.func" and regions and not regions.children[0].children
         bodies = (
             [Region()] if bodiless else [self.region(r, (), terminator) for r in regions.children] if regions else []
         )
+        if op_name == "scf.execute_region" and len(bodies) == 1:
+            return self.inlined(name, bodies[0], outputs)
         return self.plain_ops.generic(op_name, operands, outputs, attributes, bodies, name.offset)
 
-    def plain(self, name: Any, *parts: Any) -> Operation:
+    def plain(self, name: Any, *parts: Any) -> Operation | Expansion:
         return self.plain_ops.custom(name, parts)
 
 
 _READERS: dict[str, Any] = {
     kind: getattr(Reader, kind)
-    for kind in ("plain", "generic", "module", "function", "for_loop", "branch", "while_loop", "section")
+    for kind in (
+        "plain",
+        "generic",
+        "module",
+        "function",
+        "for_loop",
+        "branch",
+        "while_loop",
+        "section",
+        "scope",
+        "switch",
+    )
 }

@@ -11,9 +11,9 @@ from xdsl.dialects import arith, builtin, func, scf
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, FloatAttr, IntegerAttr, IntegerType, i1, i16, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ptopass.diagnostics import listed, suggestion
-from ptopass.dialects.arith import CASTS, FLOAT_BINARY, INTEGER_BINARY, UNARY, IndexCastUIOp
-from ptopass.dialects.pto import OPS, scalar_of, type_text
+from ptopass.diagnostics import listed
+from ptopass.dialects.arith import CASTS, FLOAT_BINARY, INTEGER_BINARY, UNARY, IndexCastUIOp, RemFOp
+from ptopass.dialects.pto import scalar_of, type_text
 from ptopass.dialects.pto.type_syntax import MERGE_COUNTS
 
 
@@ -24,6 +24,13 @@ class Standard(NamedTuple):
 
     def result_types(self, operands: Mapping[str, Sequence[SSAValue]]) -> list[Attribute]:
         return [] if not self.result else [i1] if self.result == "i1" else [operands[self.result][0].type]
+
+
+class Expansion:
+    """The ops that one op of the text is read as, and the values that stand for its results."""
+
+    def __init__(self, name: str, ops: list[Operation], results: Sequence[SSAValue]) -> None:
+        self.name, self.ops, self.results = name, ops, results
 
 
 _FLAGS = "<<overflow @flags>> <<fastmath @flags>> {}"
@@ -52,15 +59,11 @@ STANDARD = {
 }
 STRUCTURED = {"builtin.module": 1, "func.func": 1, "scf.for": 1, "scf.if": 2, "scf.while": 2}
 """The number of regions of each."""
-_VPTO = re.compile(
-    r"pto\.(v[a-z]|ub\.|mte_|copy_(cbuf|gm|ubuf|matrix)|mad|load_(cbuf|l1)|p(set|ge|lt|ld|st|and|or|xor|not|sel)|simt|section\.simt|"
-    r"strict_vecscope|fusion_region|yield$|mem_bar|get_tid|syncthreads|atomic_|shuffle_|redux_|(tile_buf|tensor_view)_addr)"
-)
-SPELLINGS = {"return": "func.return", "call": "func.call"}
+SPELLINGS = {"return": "func.return", "call": "func.call", "pto.constant": "arith.constant"}
 PREDICATES = {"arith.cmpi": arith.CMPI_COMPARISON_OPERATIONS, "arith.cmpf": arith.CMPF_COMPARISON_OPERATIONS}
 
 _CLASSES = {op.name: op for dialect in (arith.Arith, builtin.Builtin, func.Func, scf.Scf) for op in dialect.operations}
-_CLASSES[IndexCastUIOp.name] = IndexCastUIOp
+_CLASSES |= {op.name: op for op in (IndexCastUIOp, RemFOp)}
 _OVERFLOW = {"overflowFlags": arith.IntegerOverflowAttr("none")}
 _FASTMATH = {"fastmath": arith.FastMathFlagsAttr("none")}
 DEFAULTS: dict[str, Mapping[str, Attribute]] = {
@@ -68,12 +71,6 @@ DEFAULTS: dict[str, Mapping[str, Attribute]] = {
     **dict.fromkeys((*FLOAT_BINARY, "arith.negf", "arith.cmpf", "math.absf"), _FASTMATH),
 }
 """The properties that xDSL's verifier wants and the text leaves out."""
-
-
-def unknown_op(name: str) -> str:
-    if _VPTO.match(name):
-        return f"{name} belongs to the VPTO vector-register backend, which ptopass does not support"
-    return f"unknown op '{name[:80]}'{suggestion(name, [*OPS, *STANDARD, *STRUCTURED], cutoff=0.8)}"
 
 
 def op_class(name: str) -> type[Operation]:
