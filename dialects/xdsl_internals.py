@@ -75,5 +75,14 @@ def append(block: Block, op: Operation) -> None:
     block._last_op = op
 
 
+def insert_before(op: Operation, anchor: Operation) -> None:
+    """As `insert_op_before`, for a detached op that does not hold the anchor."""
+    assert anchor.parent is not None
+    op.parent = anchor.parent
+    anchor._insert_prev_op(op)
+    if op._prev_op is None:
+        anchor.parent._first_op = op
+
+
 def skip_to(parser: "AttrParser", position: int) -> None:
     parser._resume_from(position)

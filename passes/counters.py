@@ -25,8 +25,9 @@ class Constants:
             if not isinstance(op, arith.ConstantOp):
                 break
             self._last = op
-            if (value := pto.constant_of(op.result)) is not None:
-                self._made.setdefault((value, op.result.type), op.result)
+            (result,) = op.results
+            if (value := pto.constant_of(result)) is not None:
+                self._made.setdefault((value, result.type), result)
 
     def __call__(self, value: int, type: Attribute = INDEX) -> SSAValue:
         if (value, type) not in self._made:

@@ -7,7 +7,16 @@ from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ptopass.dialects import pto
-from ptopass.dialects.xdsl_internals import append, hint_of, initialise, operands_of, ops_of, set_hint, value_type
+from ptopass.dialects.xdsl_internals import (
+    append,
+    hint_of,
+    initialise,
+    insert_before,
+    operands_of,
+    ops_of,
+    set_hint,
+    value_type,
+)
 
 _Op = TypeVar("_Op", bound=Operation)
 
@@ -53,8 +62,8 @@ def is_unused(op: Operation) -> bool:
 
 
 def move_before(op: Operation, anchor: Operation) -> None:
-    assert op.parent and anchor.parent
-    anchor.parent.insert_op_before(op.parent.detach_op(op), anchor)
+    assert op.parent and not (op is anchor or (op.regions and op.is_ancestor(anchor)))
+    insert_before(op.parent.detach_op(op), anchor)
 
 
 def blocks_around(op: Operation) -> Iterator[Block]:

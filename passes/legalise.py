@@ -75,5 +75,5 @@ def _name_core(function: func.FuncOp, ops: list[pto.PtoOp]) -> None:
 
 
 def _starts_kernels(function: func.FuncOp) -> bool:
-    callees = (pto.callee_of(op) for op in function.walk() if isinstance(op, func.CallOp))
+    callees = (pto.callee_of(op) for op in pto.ops_in(function) if isinstance(op, func.CallOp))
     return any(callee is not None and pto.core_of(callee) is not None for callee in callees)

@@ -294,6 +294,7 @@ class PtoOp(Operation, metaclass=PlainMeta):
     """An op of the dialect. Each declared operand is an attribute: a value, None, or a tuple for a list."""
 
     definition: ClassVar[Definition]
+    __hash__ = object.__hash__  # by identity, as xDSL's is, but without running Python code
 
     def __init_subclass__(cls) -> None:
         if definition := cls.__dict__.get("definition"):

@@ -19,6 +19,8 @@ class Role(Enum):
     ATOMIC = "atomic"
     """Updated in a way that commutes with other atomic updates."""
 
+    __hash__ = object.__hash__  # that of `Enum` runs Python code
+
     def __init__(self, word: str) -> None:
         self.reads, self.writes = word not in ("write", "scratch"), word != "read"
 

@@ -67,11 +67,13 @@ def ops_in(outer: Operation) -> list[Operation]:
     """The ops inside one, in the order of the text. It is several times quicker than `walk`."""
     found: list[Operation] = []
     for region in outer.regions:
-        for block in region.blocks:
+        block = region.first_block
+        while block is not None:
             for op in ops_of(block):
                 found.append(op)
                 if op.regions:
                     found += ops_in(op)
+            block = block.next_block
     return found
 
 

@@ -205,7 +205,7 @@ class Addresses(Scalars):
 
     @cached_property
     def _has_unplaced(self) -> bool:
-        allocations = [op for op in self.function.walk() if isinstance(op, pto.AllocOp) and not op.addr]
+        allocations = [op for op in pto.ops_in(self.function) if isinstance(op, pto.AllocOp) and not op.addr]
         return bool([self.of(op.result) for op in allocations])
 
     def _rebound(self, op: pto.AssignOp | pto.PopOp) -> Linear:

@@ -178,7 +178,7 @@ class Footprints(Addresses):
                 exact &= not (any(spill) or rows % layout.box[0] or cols % layout.box[1])
             else:
                 region = self._window(layout, row.constant, col.constant, rows, cols)
-                exact &= _fills_boxes(layout, row.constant, col.constant, rows, cols)
+                exact &= not layout.boxed or _fills_boxes(layout, row.constant, col.constant, rows, cols)
             exact &= not (sizes[0].terms or sizes[1].terms or (packed and (rows, cols) != (layout.rows, layout.cols)))
             if (by_rows or not exact) and row == ZERO == col:
                 shape = ((layout.strides, layout.box), *sizes)

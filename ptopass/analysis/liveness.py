@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from ptopass.analysis.addresses import declaration_of
 from ptopass.analysis.carried import origins
@@ -47,6 +47,7 @@ class Buffer:
     def __init__(self, declaration: pto.AllocOp | pto.ReserveBufferOp, depth: int = 0) -> None:
         self.declaration = declaration
         self.space, self.nbytes = extent_of(declaration)
+        self._alignment = alignment(self.space)
         self.slots = 1
         """How many copies of it are planned, to be used in turn."""
         self.origins: dict[MemoryAccess, int] = {}
@@ -68,7 +69,7 @@ class Buffer:
 
     @property
     def slot_bytes(self) -> int:
-        return -(-self.nbytes // alignment(self.space)) * alignment(self.space)
+        return -(-self.nbytes // self._alignment) * self._alignment
 
     @property
     def size(self) -> int:
@@ -163,10 +164,10 @@ class Liveness:
 
     def behind(self, tile: SSAValue) -> list[Buffer]:
         """The buffers that a tile may be a part of."""
-        if tile not in self._behind:
+        if (buffers := self._behind.get(tile)) is None:
             unplaced = (op for op in declarations_behind(tile) if isinstance(op, pto.AllocOp) and op.addr is None)
-            self._behind[tile] = [self.declared.get(op) or self._declare(op) for op in unplaced]
-        return self._behind[tile]
+            buffers = self._behind[tile] = [self.declared.get(op) or self._declare(op) for op in unplaced]
+        return buffers
 
     def _declare(self, op: pto.AllocOp) -> Buffer:
         return self.declared.setdefault(op, Buffer(op, self.program.footprints.depth(op.parent)))
@@ -199,8 +200,8 @@ def declarations_behind(tile: SSAValue) -> Iterator[Operation | SSAValue]:
     while pending:
         if (value := pending.pop()) not in seen:
             seen.add(value)
-            if isinstance(value.owner, pto.PtoOp) or (sources := origins(value)) == [value]:
-                yield value.owner if isinstance(value.owner, Operation) else value
+            if (sources := origins(value)) == [value]:
+                yield value.op if type(value) is OpResult else value
             else:
                 pending += map(declaration_of, sources)
 

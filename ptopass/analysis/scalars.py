@@ -69,12 +69,13 @@ class Scalars:
         return least, most if most - least < OPEN_ENDED else inf
 
     def _trip_counts(self, loop: scf.ForOp) -> Interval:
-        span, step = self.of(loop.ub).plus(self.of(loop.lb), -1), self.of(loop.step).value
+        lower, upper, stride, *_ = operands_of(loop)
+        span, step = self.of(upper).plus(self.of(lower), -1), self.of(stride).value
         if step is None or step <= 0:
             return Interval(int(span.low > 0), MAX_TRIP_COUNT * (span.high > 0))
         # With `lb + n` as its bound it runs no further than `n`, unless a negative `n` can wrap to a shorter loop than
         # the longest there is.
-        modulus = type_range(loop.lb).size
+        modulus = type_range(lower).size
         plain = span.unwrapped(modulus)
         bounded = plain.low >= 0 or plain.low + modulus >= step * MAX_TRIP_COUNT
         longest = min(span.high, plain.high if bounded else modulus)

@@ -77,7 +77,7 @@ class ImportBufferOp(PtoOp):
     @property
     def reserved(self) -> ReserveBufferOp | None:
         peer, name = self.peer, self.option("name")
-        buffers = (op for op in peer.walk() if isinstance(op, ReserveBufferOp)) if peer else ()
+        buffers = (op for op in ops_in(peer) if isinstance(op, ReserveBufferOp)) if peer else ()
         return next((op for op in buffers if op.option("name") == name), None)
 
 
@@ -233,7 +233,7 @@ def _end_with_id(function: Operation | None, core: Core | None, id: int) -> Oper
     known: dict[tuple[Core | None, int], Operation | None] = vars(function).setdefault("_fifo_ends", {})
     end = known.get((core, id))
     if end is None or function_of(end) is not function:
-        ends = (op for op in function.walk() if isinstance(op, InitializePipeOp) and op.definition.core is core)
+        ends = (op for op in ops_in(function) if isinstance(op, InitializePipeOp) and op.definition.core is core)
         end = known[core, id] = next((op for op in ends if op.option("id") == id), None)
     return end
 
