@@ -46,11 +46,7 @@ class UnrollLoops(OptimisingPass):
     name = "unroll-loops"
 
     def run(self, analyses: Analyses) -> None:
-        factors = (
-            unroll_factors(analyses.program, Setting.COMPACT in analyses.settings)
-            if Setting.UNROLL in analyses.settings
-            else {}
-        )
+        factors = unroll_factors(analyses.program, analyses.settings) if Setting.UNROLL in analyses.settings else {}
         unroller = _Unroller(analyses.constant)
         for loop, factor in factors.items():
             assert isinstance(loop.op, scf.ForOp)
@@ -73,7 +69,7 @@ class _Iteration(NamedTuple):
     branches: bool
 
 
-def unroll_factors(program: Program, compact: bool = False) -> dict[Loop, int]:
+def unroll_factors(program: Program, settings: Setting) -> dict[Loop, int]:
     """For the loops that are worth unrolling, inner ones first: how many iterations to make one of."""
     factors: dict[Loop, int] = {}
     for loop in reversed(program.loops):
@@ -84,7 +80,7 @@ def unroll_factors(program: Program, compact: bool = False) -> dict[Loop, int]:
         if (
             plain
             and all(factors.get(each) is _WHOLE for each in inner)
-            and (factor := _factor(loop, _iteration(program, loop), compact)) != 1
+            and (factor := _factor(loop, _iteration(program, loop), settings)) != 1
         ):
             factors[loop] = factor
     return factors
@@ -111,12 +107,14 @@ def _iteration(program: Program, loop: Loop) -> _Iteration:
     return _Iteration(count, max(busy), sum(latency), branches)
 
 
-def _factor(loop: Loop, each: _Iteration, compact: bool) -> int:
+def _factor(loop: Loop, each: _Iteration, settings: Setting) -> int:
     count, is_known = loop.min_trip_count, loop.min_trip_count == loop.max_trip_count
     if not each.latency:
         return 1
     size, is_small = count * each.instructions, each.busy < each.latency
-    if compact and is_known and size > _MAX_COMPACT and not each.branches:
+    if Setting.SPLIT in settings and each.branches and count > _FEW_ITERATIONS:
+        is_known &= size <= _MAX_COMPACT
+    if Setting.COMPACT in settings and is_known and size > _MAX_COMPACT and not each.branches:
         return next(
             (factor for factor in _FACTORS if not count % factor and factor * each.instructions <= _MAX_COMPACT), 1
         )
@@ -127,8 +125,11 @@ def _factor(loop: Loop, each: _Iteration, compact: bool) -> int:
     ):
         return _WHOLE
     # The bounds of the new loops are computed from the old ones, which narrow integers could not hold.
-    if each.branches or each.busy * EVENT_IDS >= each.latency or loop.op.operands[0].type not in (pto.INDEX, i64):
+    if each.busy * EVENT_IDS >= each.latency or loop.op.operands[0].type not in (pto.INDEX, i64):
         return 1
+    if each.branches:
+        fitting = [factor for factor in _FACTORS[1:] if factor * each.instructions <= _MAX_COMPACT + 8]
+        return max(fitting, default=1) if Setting.SPLIT in settings else 1
     fitting = [
         factor for factor in _FACTORS if factor * each.instructions <= _MAX_PART and 2 * factor <= loop.max_trip_count
     ]

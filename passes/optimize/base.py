@@ -44,6 +44,8 @@ class Setting(Flag):
     """Loaded and stored tiles are worked on in place."""
     COMPACT = auto()
     """Loops are unrolled less."""
+    SPLIT = auto()
+    """Loads leave their branches for ones of their own, so loops with branches are worth unrolling."""
     PIPELINE = auto()
 
     @classmethod

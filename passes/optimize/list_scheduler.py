@@ -52,11 +52,15 @@ class ListScheduler:
         self.nodes, self.predecessors, self.pressure = list(predecessors), predecessors, pressure
         self.index, self.jobs = pressure.index, {node: _job(node, arch) for node in predecessors}
         self._expect_misses()
+        self._behind_barrier: dict[Node, list[Node]] = {}
+        """On A3: the vector ops that need a barrier after each, which waits for all vector ops before it."""
         self.successors: dict[Node, list[tuple[Node, float]]] = {node: [] for node in self.nodes}
         for node, earlier_ones in predecessors.items():
             for earlier in sorted(earlier_ones, key=self.index.__getitem__):
                 pipe, cost = self.jobs[earlier]
                 streams = pipe is self.jobs[node].pipe and (pipe is Pipe.M or (pipe and not has_barrier(arch, pipe)))
+                if pipe is self.jobs[node].pipe is Pipe.V and not streams:
+                    self._behind_barrier.setdefault(earlier, []).append(node)
                 self.successors[earlier].append((node, 0 if streams else cost.latency))
 
     def _expect_misses(self) -> None:
@@ -87,6 +91,7 @@ class ListScheduler:
         """When the last node finishes, the order, and the memory that it takes."""
         nodes, jobs, index, pressure, timer = self.nodes, self.jobs, self.index, self.pressure, Timer(Case.ALONE)
         free, arrival = timer.free, dict.fromkeys(nodes, 0.0)
+        barred: set[Node] = set()
         waiting = {node: len(self.predecessors[node]) for node in nodes}
 
         def urgency(node: Node) -> tuple[float, bool, float, int]:
@@ -95,6 +100,7 @@ class ListScheduler:
                 # Whatever is ready may as well be under way while it runs.
                 return max(arrival[node], *free), True, 0, index[node]
             start = max(arrival[node], free[Pipe.S], free[pipe] if pipe <= Pipe.M else 0)
+            start = max(start, timer.done[pipe]) if node in barred else start
             return start, pipe is Pipe.S and cost.busy > _SMALL_STORE_CYCLES, priority[node], index[node]
 
         def may_go(node: Node) -> bool:
@@ -118,6 +124,10 @@ class ListScheduler:
                 for each in PIPES:
                     timer.hold(each, end)
             else:
+                if node in barred:
+                    timer.barrier(pipe)
+                    barred.clear()
+                barred.update(self._behind_barrier.get(node, ()))
                 timer.run(pipe, cost, after=arrival[node])
                 end = free[pipe]
             for later, delay in self.successors[node]:

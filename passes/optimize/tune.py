@@ -43,6 +43,7 @@ from ptopass.passes.pipeline_loops import PipelineLoops, may_stall
 from ptopass.passes.plan_memory import plan_memory
 from ptopass.passes.rename_tiles import RenameTiles
 from ptopass.passes.schedule_ops import ScheduleOps
+from ptopass.passes.split_branches import SplitBranches, has_guarded_loads
 from ptopass.passes.strip_sync import StripSync, why_sync_stays
 from ptopass.passes.unroll_loops import UnrollLoops, unroll_factors
 from ptopass.passes.work_in_place import WorkInPlace
@@ -54,6 +55,7 @@ PASSES = (
     RenameTiles(),
     CleanUpTiles(),
     HoistTiles(),
+    SplitBranches(),
     PipelineLoops(),
     MergeTransfers(),
     WorkInPlace(),
@@ -132,12 +134,14 @@ class _Search:
         programs = analyses.programs
         self.thorough = sum(len(program.instructions) for program in programs) <= _THOROUGH_INSTRUCTIONS
         self.loop_settings = [Setting(0)]
-        if self.thorough and any(usual := [unroll_factors(program) for program in programs]):
-            fewer = [unroll_factors(program, compact=True) for program in programs]
-            self.loop_settings += [
-                Setting.UNROLL,
-                *[Setting.UNROLL | Setting.COMPACT] * (any(fewer) and fewer != usual),
-            ]
+        tried: list[object] = [[{}] * len(programs)]
+        for settings in (Setting.UNROLL, Setting.UNROLL | Setting.COMPACT) if self.thorough else ():
+            if (factors := [unroll_factors(program, settings) for program in programs]) not in tried:
+                tried.append(factors)
+                self.loop_settings.append(settings)
+        self.loop_settings += [Setting.UNROLL | Setting.SPLIT] * (
+            self.thorough and any(map(has_guarded_loads, programs))
+        )
         self.loop_settings += [Setting.PIPELINE] * (self.thorough and any(map(may_stall, programs)))
         self.is_skewed = bool(skewed_loops(function))
         self.changes, self.before = analyses.changes, _cycles(programs)
