@@ -4,7 +4,8 @@
       tload %weights -> %w       ->       for %i = 0 to %n
       tmul %x, %w -> %y                     tmul %x, %w -> %y
 
-An op goes under a test that the loop runs, unless it is cheap and legal whatever guarded it.
+An op goes under a test that the loop runs, unless it is cheap and legal whatever guarded it. After long loads the first
+iteration is peeled off, so that the scheduler can start it before they have all arrived.
 """
 
 from __future__ import annotations
@@ -12,22 +13,28 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import Block, Operation, Region
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.analysis.costs import instruction_cost
+from ptopass.analysis.peers import EARLY_TRANSFERS
 from ptopass.analysis.program import Instruction, Loop, MemoryAccess
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Part, Permit, Role
 from ptopass.dialects.pto.extents import Window
-from ptopass.passes.editing import erase, is_unused, move_before
-from ptopass.passes.optimize.base import Analyses, OptimisingPass, Setting
+from ptopass.passes.editing import copy_of, erase, is_unused, move_before
+from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
+from ptopass.passes.optimize.forecast import PEELED
 from ptopass.passes.optimize.motion import only_result, rematerialise, scalar_inputs
 from ptopass.passes.optimize.occupancy import Occupancy
 from ptopass.target import Pipe
 from ptopass.target.costs import Case
 
 _CHEAP_CYCLES = 64
+_LONG_CYCLES = 1000
+_MOST_PEELED = 128
+"""Nodes."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class HoistTiles(OptimisingPass):
             return
         occupancy, hoisted = Occupancy(analyses), set[Instruction]()
         guarded: set[Instruction] = set()
+        peeled: dict[scf.ForOp, Operation] = {}
         for loop in reversed(analyses.program.loops):
             if not (isinstance(loop.op, scf.ForOp) and loop.max_trip_count > 1 and analyses.is_own(loop.op)):
                 continue
@@ -54,10 +62,33 @@ class HoistTiles(OptimisingPass):
                     if (speculates or each.op.parent is loop.inner.block) and occupancy.extend([result], loop):
                         moved[each] = speculates
             needs_guard = not all(moved.values()) and not loop.min_trip_count
-            _move(analyses, list(moved), loop.op, needs_guard)
+            if _is_worth_peeling(analyses, loop, list(moved)) and not any(map(loop.op.is_ancestor, peeled)):
+                peeled[loop.op] = _move(analyses, list(moved), loop.op, needs_guard)
+            else:
+                _move(analyses, list(moved), loop.op, needs_guard)
             hoisted.update(moved)
             guarded.update(moved if needs_guard else ())
-        analyses.changed("ops hoisted out of loops", len(hoisted))
+        for op, anchor in peeled.items():
+            _peel(op, anchor)
+        analyses.changed("ops hoisted out of loops", len(hoisted), Edit.LOOPS if peeled else Edit.OPS)
+
+
+def _is_worth_peeling(analyses: Analyses, loop: Loop, moved: list[Instruction]) -> bool:
+    loads = [each for each in moved if each.effects and each.effects.pipe is Pipe.MTE2]
+    cycles = sum(instruction_cost(each, analyses.program.arch, Case.ALONE).busy for each in loads[1:])
+    inside = list(loop.inner.walk())
+    is_plain = not loop.op.results and EARLY_TRANSFERS not in loop.op.attributes and not loop.body.loop
+    return cycles > _LONG_CYCLES and is_plain and len(inside) <= _MOST_PEELED
+
+
+def _peel(loop: scf.ForOp, anchor: Operation) -> None:
+    """`anchor` is the loop, or ends the guard under which it runs."""
+    values: dict[SSAValue, SSAValue] = {loop.body.block.args[0]: loop.lb}
+    first = [copy_of(op, values) for op in list(loop.body.block.ops)[:-1]]
+    Rewriter.insert_op([*first, second := arith.AddiOp(loop.lb, loop.step)], InsertPoint.before(anchor))
+    if anchor is not loop:
+        move_before(loop, anchor)
+    loop.operands[0], loop.attributes[PEELED] = second.result, UnitAttr()
 
 
 def _is_directly_in(op: Operation, loop: Loop) -> bool:
@@ -112,7 +143,8 @@ def _is_always_legal(access: MemoryAccess) -> bool:
     return extent is Part.VALID or access.role is Role.SCRATCH or access.instruction.op.name == "pto.tci"
 
 
-def _move(analyses: Analyses, instructions: list[Instruction], loop: scf.ForOp, needs_guard: bool) -> None:
+def _move(analyses: Analyses, instructions: list[Instruction], loop: scf.ForOp, needs_guard: bool) -> Operation:
+    """Returns the op that they go before."""
     anchor: Operation = loop
     if needs_guard:
         runs = arith.CmpiOp(loop.lb, loop.ub, "slt")
@@ -126,3 +158,4 @@ def _move(analyses: Analyses, instructions: list[Instruction], loop: scf.ForOp, 
         for source in {value.owner: 0 for value in old}:
             if isinstance(source, Operation) and is_unused(source):
                 erase(source)
+    return anchor

@@ -18,9 +18,10 @@ from ptopass.analysis.liveness import Buffer
 from ptopass.analysis.program import Body, Loop
 from ptopass.dialects import pto
 from ptopass.passes.counters import Counters
-from ptopass.passes.optimize.base import SHORT_OF_MEMORY, Analyses, Edit, OptimisingPass
+from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass
 from ptopass.passes.optimize.forecast import Forecast, assumed_trip_count
 from ptopass.passes.optimize.occupancy import Occupancy
+from ptopass.passes.optimize.report import HeldBack
 from ptopass.passes.optimize.sharing import can_float, rotate
 from ptopass.target import EVENT_IDS, Pipe
 from ptopass.target.costs import Case
@@ -46,7 +47,7 @@ class MultiBuffer(OptimisingPass):
         is_short |= _take_back(analyses, granted)
         rings = {buffer: loop for loop, buffers in candidates.items() for buffer in buffers if buffer.slots > 1}
         _rotate(analyses, rings)
-        analyses.note(SHORT_OF_MEMORY, is_short)
+        analyses.note(HeldBack.MEMORY, is_short)
         analyses.changed("tiles multi-buffered", len(rings), Edit.LOOPS)
 
 
@@ -87,6 +88,7 @@ def _grant(analyses: Analyses, candidates: dict[Loop, list[Buffer]]) -> tuple[li
     for _, loop, had, slots, group in sorted(_requests(analyses, candidates), key=lambda request: -request[0]):
         group = [buffer for buffer in group if buffer.slots == had]
         if slots > 2 and not ids.suffice(group, loop, slots):
+            analyses.note(HeldBack.EVENT_IDS, slots <= _DEPTHS[1])
             continue
         if group and not occupancy.extend(group, loop, slots):
             is_short |= slots <= _DEPTHS[1]

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import IntegerAttr
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -28,6 +28,7 @@ from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.passes.editing import copy_of, producers
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
+from ptopass.passes.optimize.forecast import PEELED
 from ptopass.passes.optimize.precedence import used_by
 from ptopass.passes.optimize.sharing import can_float, rotate
 from ptopass.target import Pipe, Space
@@ -238,7 +239,7 @@ def _expand(analyses: Analyses, loop: scf.ForOp, stages: _Stages) -> None:
     runs = arith.CmpiOp(loop.lb, loop.ub, "slt")
     for op, name in ((behind, "behind"), (second, "second"), (last, "last"), (runs, "runs")):
         pto.set_name(op.results[0], name)
-    main.location = loop.location
+    main.location, main.attributes[PEELED] = loop.location, UnitAttr()
     if analyses.program.footprints.trip_count(loop)[0]:
         runs.drop_all_references()
     else:

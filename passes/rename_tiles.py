@@ -25,6 +25,7 @@ from ptopass.analysis.liveness import LIVE_IN, Span, declarations_behind
 from ptopass.analysis.memory_ssa import MemoryDefinition
 from ptopass.analysis.overlap import may_overlap
 from ptopass.analysis.program import Instruction, Loop, MemoryAccess
+from ptopass.analysis.state import is_popped
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Permit, TileType
 from ptopass.dialects.pto.queries import SAME_TENSORS
@@ -33,6 +34,7 @@ from ptopass.passes.editing import common_block, copy_of, erase, is_unused
 from ptopass.passes.legalise import supply_scratch
 from ptopass.passes.memory.in_place import can_overwrite
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
+from ptopass.passes.optimize.report import HeldBack
 from ptopass.passes.optimize.sharing import can_float, declare_in, tile_in
 from ptopass.passes.supply_scratch import optional_scratch
 from ptopass.target import Space, alignment, capacity
@@ -52,6 +54,7 @@ class RenameTiles(OptimisingPass):
         for instruction in analyses.program.instructions:
             renamer.rename(instruction)
         renamer.tidy()
+        analyses.note(HeldBack.PINNED, renamer.leaves_some)
         arch, spends = analyses.program.arch, Setting.SPEND in analyses.settings
         for op in (each.op for each in analyses.program.instructions if spends and optional_scratch(each.op, arch)):
             supply_scratch(op, arch)
@@ -177,6 +180,8 @@ class _Renamer:
         self.analyses, self.webs, self.footprints = analyses, webs, analyses.program.footprints
         self._made: dict[Hashable, SSAValue] = {}
         self._tiles = {web: self._declare(web) for web in dict.fromkeys(webs.of.values()) if webs.can_move(web)}
+        staying = (access for access, web in webs.of.items() if web not in self._tiles)
+        self.leaves_some = any(access.role.writes and not is_popped(access) for access in staying)
         for web, (tile, start) in self._tiles.items():
             for declaration in self._declarations(web):
                 if declaration in webs.rigid:

@@ -121,7 +121,8 @@ def lower(
 
 def _optimize(module: ModuleOp, keep_sync: bool, observe: Observer) -> Report:
     from ptopass.passes.optimize.driver import optimize
-    from ptopass.passes.optimize.tune import PASSES, Tune
+    from ptopass.passes.optimize.tune import Tune
+    from ptopass.passes.optimize.versions import PASSES
     from ptopass.passes.pair_cores import PairCores
     from ptopass.passes.plan_memory import PlanMemory
 

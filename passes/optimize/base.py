@@ -32,8 +32,6 @@ SETTINGS = "pto.settings"
 """On a function: the settings that `tune` chose, by name."""
 AS_WRITTEN = "pto.as_written"
 """On a function that -O2 leaves alone: why."""
-SHORT_OF_MEMORY = "short of memory"
-"""Noted where memory, and not need, set the number of a tile's slots."""
 
 
 class Setting(Flag):

@@ -19,14 +19,18 @@ from ptopass.target.timer import Timer
 UNROLLED = "pto.unrolled"
 """On a loop: how many iterations of the input's loop one of its own is."""
 
-_UNKNOWN_TRIP_COUNT = 48
+PEELED = "pto.peeled"
+"""On a loop: one iteration of the input's loop runs outside it."""
+
+USUAL_TRIP_COUNT = 48
 
 
-def assumed_trip_count(loop: Loop) -> int:
+def assumed_trip_count(loop: Loop, unknown: int = USUAL_TRIP_COUNT) -> int:
+    """`unknown` is that of a loop of the input whose bounds do not tell."""
     factor = loop.op.attributes.get(UNROLLED)
-    usual = _UNKNOWN_TRIP_COUNT // (factor.value.data if isinstance(factor, IntegerAttr) else 1)
+    usual = unknown // (factor.value.data if isinstance(factor, IntegerAttr) else 1) - (PEELED in loop.op.attributes)
     if loop.max_trip_count < EVENT_IDS:
-        usual = int(loop.max_trip_count + 1) // 2
+        usual = min(usual, int(loop.max_trip_count + 1) // 2)
     return int(min(loop.max_trip_count, max(usual, loop.min_trip_count)))
 
 

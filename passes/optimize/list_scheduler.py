@@ -9,10 +9,12 @@ before the scalar pipe stalls. On A3, independent vector ops that stand together
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import inf
 from typing import NamedTuple
 
 from ptopass.analysis.costs import cache_line, instruction_cost
 from ptopass.analysis.program import Instruction, Loop, Node
+from ptopass.dialects.pto import PopOp, PushOp
 from ptopass.passes.optimize.pressure import MemoryPressure
 from ptopass.target import EVENT_IDS, PIPES, Arch, Pipe, Space, has_barrier
 from ptopass.target.costs import OVERHEADS, Case, Cost
@@ -23,6 +25,8 @@ WINDOW = 96
 
 _LOOP_CYCLES = 1000
 _SMALL_STORE_CYCLES = 32
+_ANSWER_CYCLES = 2000
+"""A guess at the time from a push to the pop of what the other core makes of it."""
 
 
 class _Job(NamedTuple):
@@ -62,6 +66,12 @@ class ListScheduler:
                 if pipe is self.jobs[node].pipe is Pipe.V and not streams:
                     self._behind_barrier.setdefault(earlier, []).append(node)
                 self.successors[earlier].append((node, 0 if streams else cost.latency))
+        pushes, pops = ([node for node in self.nodes if isinstance(node.op, kind)] for kind in (PushOp, PopOp))
+        for push, pop in zip(pushes, pops, strict=False):
+            if self.index[push] < self.index[pop]:
+                self.successors[push] = [each for each in self.successors[push] if each[0] is not pop]
+                self.successors[push].append((pop, _ANSWER_CYCLES))
+                predecessors[pop].add(push)
 
     def _expect_misses(self) -> None:
         """Nothing issues while a scalar load fetches its line. The other loads from that line follow it."""
@@ -79,7 +89,14 @@ class ListScheduler:
         for node in reversed(self.nodes):
             rest, cost = (height[later] + delay for later, delay in self.successors[node]), self.jobs[node].cost
             height[node] = cost.busy + max(rest, default=cost.latency)
-        tries = [self._run(self.index), self._run({node: self.jobs[node].cost.busy - height[node] for node in height})]
+        priorities: list[Mapping[Node, float]] = [
+            self.index,
+            {node: self.jobs[node].cost.busy - height[node] for node in height},
+        ]
+        tries = [self._run(priority, patient=False) for priority in priorities]
+        if any(map(self._blocks_issue, self.nodes)):
+            tries += [self._run(priority, patient=True) for priority in priorities]
+            tries = [(cycles * self._when_busy(nodes), nodes, spent) for cycles, nodes, spent in tries]
         _, nodes, self.pressure.spent = min(tries, key=lambda each: each[0])
         small_stores = sum(pipe is Pipe.MTE3 and cost.busy <= _SMALL_STORE_CYCLES for pipe, cost in self.jobs.values())
         if nodes[0].body.depth or small_stores > EVENT_IDS:
@@ -87,8 +104,25 @@ class ListScheduler:
         self.pressure.settle()
         return nodes
 
-    def _run(self, priority: Mapping[Node, float]) -> tuple[float, list[Node], dict[Space, int]]:
-        """When the last node finishes, the order, and the memory that it takes."""
+    def _when_busy(self, nodes: list[Node]) -> float:
+        """On a busy chip issue is dearer, and loads come sooner, which favours issuing all that can be."""
+        timer, arrival = Timer(Case.BUSY), dict.fromkeys(nodes, 0.0)
+        for node in nodes:
+            pipe, cost = self.jobs[node]
+            timer.fetch(node)
+            timer.run(pipe or Pipe.S, cost, after=arrival[node])
+            for later, delay in self.successors[node]:
+                arrival[later] = max(arrival[later], timer.free[pipe or Pipe.S] + delay / (1 + (pipe is Pipe.MTE2)))
+        return timer.now
+
+    def _blocks_issue(self, node: Node) -> bool:
+        return self.jobs[node].pipe is Pipe.S and self.jobs[node].cost.busy > _SMALL_STORE_CYCLES
+
+    def _run(self, priority: Mapping[Node, float], patient: bool) -> tuple[float, list[Node], dict[Space, int]]:
+        """When the last node finishes, the order, and the memory that it takes.
+
+        If `patient`, what blocks the scalar pipe waits for all else that can be issued, however late that will start.
+        """
         nodes, jobs, index, pressure, timer = self.nodes, self.jobs, self.index, self.pressure, Timer(Case.ALONE)
         free, arrival = timer.free, dict.fromkeys(nodes, 0.0)
         barred: set[Node] = set()
@@ -101,7 +135,8 @@ class ListScheduler:
                 return max(arrival[node], *free), True, 0, index[node]
             start = max(arrival[node], free[Pipe.S], free[pipe] if pipe <= Pipe.M else 0)
             start = max(start, timer.done[pipe]) if node in barred else start
-            return start, pipe is Pipe.S and cost.busy > _SMALL_STORE_CYCLES, priority[node], index[node]
+            blocks = pipe is Pipe.S and cost.busy > _SMALL_STORE_CYCLES
+            return inf if blocks and patient else start, blocks, priority[node], index[node]
 
         def may_go(node: Node) -> bool:
             return index[node] == first or (jobs[node].pipe is not None and pressure.allows(node, first))

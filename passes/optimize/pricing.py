@@ -1,12 +1,15 @@
-"""The modelled cycles of a function with its sync planned, for choosing between versions of it.
+"""The modelled cycles of functions with their sync planned, for choosing between versions of them.
 
 Where the input decides, loops run a middling number of iterations and branches take the arm with more work. The first
-iterations of a loop are timed, and the rest are taken to follow at the same pace.
+iterations of a loop are timed, and the rest are taken to follow at the same pace. The two ends of a FIFO are timed
+together: a pop waits for its push.
 """
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from xdsl.dialects import arith
 from xdsl.ir import Operation
@@ -17,26 +20,71 @@ from ptopass.analysis.linear import Atom
 from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import Body, Branch, Instruction, Loop, Node, Program
 from ptopass.dialects import pto
-from ptopass.passes.optimize.forecast import assumed_trip_count
+from ptopass.passes.optimize.forecast import USUAL_TRIP_COUNT, assumed_trip_count
 from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, Wait
 from ptopass.passes.sync.planning import plan_sync
-from ptopass.target import PIPES, Pipe
+from ptopass.target import PIPES, Arch, Pipe
 from ptopass.target.costs import Case, Cost
 from ptopass.target.timer import Timer
 
 _TIMED_BY_HEIGHT = (16, 4, 3, 2)
 """The iterations that are timed, for a loop with no, one, two or three levels of loops inside."""
+_TIMED_EXCHANGES = 6
+"""Of a loop with FIFO ops, whatever else it holds, so that both cores time as many."""
+
+_Ring = tuple[int, object]
+"""A FIFO's direction and id."""
 
 
-def price(program: Program) -> tuple[float, ...]:
+class Price(NamedTuple):
+    cycles: tuple[float, ...]
     """Under each `Case`."""
-    plan = plan_sync(Dependences(program, Purpose.SYNC))
-    return tuple(max(1.0, _Rehearsal(plan, case).timer.cycles) for case in Case)
+    bounds: tuple[tuple[str, ...], ...]
+    """What limits each core, under each `Case`."""
+
+
+def planned(program: Program) -> Plan:
+    return plan_sync(Dependences(program, Purpose.SYNC))
+
+
+def price(plans: Sequence[Plan]) -> Price:
+    """Of cores that run together."""
+    runs = [_rehearse(plans, case, USUAL_TRIP_COUNT) for case in Case]
+    cycles = tuple(max(1.0, *(timer.cycles for timer in timers)) for timers in runs)
+    return Price(cycles, tuple(tuple(map(_bound, timers)) for timers in zip(*runs, strict=True)))
+
+
+def shortest_run(plans: Sequence[Plan]) -> float:
+    """The cycles alone, if each loop whose length the input decides runs once."""
+    return max(1.0, *(timer.cycles for timer in _rehearse(plans, Case.ALONE, 1)))
+
+
+def _bound(timer: Timer) -> str:
+    if timer.traffic >= max(1.0, timer.now):
+        return "the chip's bandwidth"
+    pipe = max(PIPES, key=timer.work.__getitem__)
+    share = f"{pipe.name} works for {min(1.0, timer.work[pipe] / max(1.0, timer.now)):.0%} of the time"
+    return share if 2 * timer.work[pipe] >= timer.now else f"latency, as {share}"
+
+
+def _rehearse(plans: Sequence[Plan], case: Case, trip_count: int) -> list[Timer]:
+    pushed: defaultdict[_Ring, deque[float]] = defaultdict(deque)
+    cores = [_Rehearsal(plan, case, trip_count, pushed) for plan in plans]
+    waiting: dict[Iterator[_Ring], _Ring | None] = {each.run(each.body, first=True): None for each in cores}
+    while waiting:
+        # If all wait, the guesses at their loops do not fit each other, and one goes on regardless.
+        run = next((run for run, ring in waiting.items() if ring is None or pushed[ring]), next(iter(waiting)))
+        if (ring := next(run, None)) is None:
+            del waiting[run]
+        else:
+            waiting[run] = ring
+    return [each.timer for each in cores]
 
 
 class _Rehearsal:
-    def __init__(self, plan: Plan, case: Case) -> None:
-        program, self.timer = plan.program, Timer(case)
+    def __init__(self, plan: Plan, case: Case, trip_count: int, pushed: Mapping[_Ring, deque[float]]) -> None:
+        program, self.body, self.timer = plan.program, plan.program.body, Timer(case)
+        self._trip_count, self._pushed, self._arch = trip_count, pushed, program.arch
         self._costs: dict[Node, Cost] = {
             each: instruction_cost(each, program.arch, case) for each in program.instructions
         }
@@ -48,8 +96,12 @@ class _Rehearsal:
         """The one that the first iteration takes, and the one that the others do."""
         self._iterations: dict[Atom, int] = {}
         self._cached: set[object] = {None}
+        self._rings: dict[Node, _Ring] = {
+            each: ((fifo := pto.fifo_of(each.op)).direction, fifo.init.option("id"))
+            for each in program.instructions
+            if isinstance(each.op, pto.PushOp | pto.PopOp)
+        }
         self._measure(program.body)
-        self._run(program.body, first=True)
 
     def _measure(self, body: Body) -> None:
         work, height = 0.0, 0
@@ -58,7 +110,7 @@ class _Rehearsal:
                 self._measure(inner)
                 height = max(height, self._heights[inner] + isinstance(node, Loop))
             if isinstance(node, Loop):
-                work += self._work[node.inner] * assumed_trip_count(node)
+                work += self._work[node.inner] * assumed_trip_count(node, self._trip_count)
             elif isinstance(node, Branch):
                 usual, taken = max(node.bodies, key=self._work.__getitem__), node.on_first_iteration
                 test = node.op.operands[0].owner
@@ -69,24 +121,39 @@ class _Rehearsal:
                 work += self._costs[node].busy + self._costs[node].latency
         self._work[body], self._heights[body] = work, height
 
-    def _run(self, body: Body, first: bool) -> None:
+    def run(self, body: Body, first: bool) -> Iterator[_Ring]:
+        """Pauses before each pop whose tile has not been pushed."""
         timer = self.timer
         for node in body.nodes:
             if node.effects:
                 if node.effects.drains or len(node.effects.starts) > 1:
                     timer.barrier(Pipe.ALL)
                 timer.fetch(node)
-                timer.run(node.effects.pipe, self._load(node) if node.effects.cached else self._costs[node])
+                if node in self._rings:
+                    yield from self._transfer(node, node.effects.pipe)
+                else:
+                    timer.run(node.effects.pipe, self._load(node) if node.effects.cached else self._costs[node])
             elif isinstance(node, Set | Wait):
                 self._flag(node)
             elif isinstance(node, Barrier):
                 timer.barrier(node.pipe if node.other is None else Pipe.ALL)
             elif isinstance(node, Branch):
-                self._run(self._arms[node][not first], first)
+                yield from self.run(self._arms[node][not first], first)
             elif isinstance(node, Loop):
-                self._loop(node)
+                yield from self._loop(node)
             elif isinstance(node, Instruction):
                 self._written_sync(node.op)
+
+    def _transfer(self, node: Node, pipe: Pipe) -> Iterator[_Ring]:
+        timer, tiles = self.timer, self._pushed[self._rings[node]]
+        if isinstance(node.op, pto.PushOp):
+            tiles.append(timer.run(pipe, self._costs[node]) + timer.overheads.signal)
+            return
+        if not tiles:
+            yield self._rings[node]
+        # On A3 the wait holds up the issue of everything.
+        timer.hold(Pipe.S if self._arch is Arch.A3 else pipe, tiles.popleft() if tiles else 0)
+        timer.run(pipe, self._costs[node])
 
     def _written_sync(self, op: Operation) -> None:
         """Flags between two pipes are taken to be awaited in the order in which they are set, whatever their ids."""
@@ -117,16 +184,18 @@ class _Rehearsal:
                 elif flags:
                     self.timer.wait(channel.sink, flags.popleft())
 
-    def _loop(self, loop: Loop) -> None:
-        count, height, timer = assumed_trip_count(loop), self._heights[loop.inner], self.timer
+    def _loop(self, loop: Loop) -> Iterator[_Ring]:
+        count, height, timer = assumed_trip_count(loop, self._trip_count), self._heights[loop.inner], self.timer
         timed = min(count, _TIMED_BY_HEIGHT[height] if height < len(_TIMED_BY_HEIGHT) else 1)
+        if any(loop.inner.holds(each.body) for each in self._rings):
+            timed = min(count, _TIMED_EXCHANGES if loop.body.depth < 2 else 2)
         for iteration in range(timed):
             if iteration == timed // 2:
-                done, traffic = list(timer.done), timer.traffic
+                done, work, traffic = list(timer.done), list(timer.work), timer.traffic
                 done[Pipe.S] = timer.free[Pipe.S]
             if loop.induction:
                 self._iterations[loop.induction] = iteration
-            self._run(loop.inner, first=not iteration)
+            yield from self.run(loop.inner, first=not iteration)
         if timed == count:
             return
         skipped = (count - timed) / (timed - timed // 2)
@@ -136,6 +205,7 @@ class _Rehearsal:
         timer.skip(
             [gain if own and pipe else own for pipe, own in enumerate(gains)], (timer.traffic - traffic) * skipped
         )
+        timer.work[:] = (now + (now - before) * skipped for now, before in zip(timer.work, work, strict=True))
         for channel, flags in self._flags.items():
             if flags and loop.inner.holds(channel.scope):
                 self._flags[channel] = deque(time + gain for time in flags)

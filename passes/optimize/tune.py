@@ -1,77 +1,36 @@
-"""Tries the passes of -O2 on copies of each function, with a few settings, and notes which are fastest."""
+"""Chooses among the versions of each function by their modelled cycles. The two ends of a FIFO are chosen together."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
 from ptopass.analysis.peers import EARLY_TRANSFERS
 from ptopass.analysis.program import Program, cores_of
-from ptopass.diagnostics import CompileError
 from ptopass.dialects import pto
-from ptopass.dialects.pto.queries import SAME_TENSORS
+from ptopass.dialects.pto.peers import connections_of
 from ptopass.passes.check_sync import has_own_sync
-from ptopass.passes.clean_up_tiles import CleanUpTiles
-from ptopass.passes.editing import copy_of
-from ptopass.passes.guard_arguments import GuardArguments
-from ptopass.passes.hoist_tiles import HoistTiles
-from ptopass.passes.merge_transfers import MergeTransfers
-from ptopass.passes.multi_buffer import MultiBuffer
-from ptopass.passes.optimize.base import (
-    AS_WRITTEN,
-    SETTINGS,
-    SHORT_OF_MEMORY,
-    Edit,
-    FunctionAnalyses,
-    Setting,
-    obstacle_in,
-)
-from ptopass.passes.optimize.pricing import price
+from ptopass.passes.optimize.base import AS_WRITTEN, SETTINGS, obstacle_in
+from ptopass.passes.optimize.pricing import Price, price, shortest_run
 from ptopass.passes.optimize.report import Outcome
+from ptopass.passes.optimize.versions import Version, Versions
 from ptopass.passes.pair_cores import skewed_loops
-from ptopass.passes.pipeline_loops import PipelineLoops, may_stall
-from ptopass.passes.plan_memory import plan_memory
-from ptopass.passes.rename_tiles import RenameTiles
-from ptopass.passes.schedule_ops import ScheduleOps
-from ptopass.passes.split_branches import SplitBranches, has_guarded_loads
-from ptopass.passes.strip_sync import StripSync, why_sync_stays
-from ptopass.passes.unroll_loops import UnrollLoops, unroll_factors
-from ptopass.passes.work_in_place import WorkInPlace
-
-PASSES = (
-    GuardArguments(),
-    StripSync(),
-    UnrollLoops(),
-    RenameTiles(),
-    CleanUpTiles(),
-    HoistTiles(),
-    SplitBranches(),
-    PipelineLoops(),
-    MergeTransfers(),
-    WorkInPlace(),
-    ScheduleOps(),
-    MultiBuffer(),
-)
-
-_UNSET = 2
-"""The first passes have no settings, so they run once."""
-
-_THOROUGH_INSTRUCTIONS = 600
-"""Of a function with more ops than this that touch memory, just one new version is made."""
+from ptopass.passes.strip_sync import why_sync_stays
+from ptopass.passes.sync.flags import Plan
 
 _LEAST_GAIN = 1.005
 _MOST_LOSS = 0.99
 """A version must win on the whole, and may not lose in either case of the cost model."""
+_MOST_LOSS_IN_SHORTEST_RUN = 0.85
+"""Setting up rings and hoisted loads costs a little even if a loop runs just once."""
 
 
 @dataclass(frozen=True)
@@ -87,125 +46,107 @@ class Tune(ModulePass):
         tune(op, self.keep_sync)
 
 
-def tune(module: ModuleOp, keep_sync: bool) -> dict[func.FuncOp, tuple[Outcome, func.FuncOp | None]]:
-    """Notes on each placed function what is best for it. Also gives a copy that has been through the passes so."""
-    found = {function: _tune(function, keep_sync) for function in pto.functions_of(module)}
-    skewed = {function: loops for function in found if (loops := skewed_loops(function))}
-    if not all(found[function][1] for function in skewed):
-        # Neither end of a FIFO may change its order alone.
-        for function, loops in skewed.items():
-            for loop in loops:
-                del loop.attributes[EARLY_TRANSFERS]
-            found[function] = _tune(function, keep_sync)
-    return found
+class Tuned(NamedTuple):
+    outcome: Outcome
+    best: func.FuncOp | None = None
+    """A copy that has been through the passes, unless the function is left as written."""
 
 
-def _tune(function: func.FuncOp, keep_sync: bool) -> tuple[Outcome, func.FuncOp | None]:
-    for attribute in (AS_WRITTEN, SETTINGS):
-        function.attributes.pop(attribute, None)
-    name, best = function.sym_name.data, None
-    outcome = Outcome(name, why_not=obstacle_in(function))
-    if not outcome.why_not and has_own_sync(function):
-        reasons = (why_sync_stays(Program(function, core)) for core in cores_of(function))
-        outcome = Outcome(name, why_not="it has sync of its own" if keep_sync else next(filter(None, reasons), ""))
-    if not outcome.why_not:
-        with _copied(function, {}) as guarded:
-            outcome, best = _Search(guarded).run()
-    if best:
-        function.attributes[SETTINGS] = best.attributes[SETTINGS]
-    else:
-        function.attributes[AS_WRITTEN] = StringAttr(outcome.why_not)
-    return outcome, best
+def tune(module: ModuleOp, keep_sync: bool) -> dict[func.FuncOp, Tuned]:
+    """Notes on each placed function what is best for it."""
+    found: dict[func.FuncOp, Tuned] = {}
+    for function in (functions := list(pto.functions_of(module))):
+        for attribute in (AS_WRITTEN, SETTINGS):
+            function.attributes.pop(attribute, None)
+    for group in _groups(module, functions):
+        reasons = [_why_not(function, keep_sync) for function in group]
+        found.update(zip(group, _tune_together(group, reasons), strict=True))
+    for function, (outcome, best) in found.items():
+        name, note = (SETTINGS, best.attributes[SETTINGS]) if best else (AS_WRITTEN, StringAttr(outcome.why_not))
+        function.attributes[name] = note
+    return {function: found[function] for function in functions}
 
 
-class _Version(NamedTuple):
-    function: func.FuncOp
-    values: dict[SSAValue, SSAValue]
-    """What stands in it for those of the function that it was copied from."""
-    cycles: tuple[float, ...]
-    changes: Counter[str]
+def _groups(module: ModuleOp, functions: list[func.FuncOp]) -> Iterator[list[func.FuncOp]]:
+    """Two functions whose FIFOs lead only to each other go together."""
+    peers: dict[func.FuncOp | None, set[func.FuncOp | None]] = {function: {function} for function in functions}
+    for connection in connections_of(module) if len(functions) > 1 else ():
+        ends = set(map(pto.function_of, connection.ends))
+        for end in ends:
+            peers[end] |= ends
+    for function in functions:
+        group = [each for each in functions if each in peers[function]] if len(peers[function]) == 2 else []
+        if not group or peers[group[0]] != peers[group[1]]:
+            yield [function]
+        elif function is group[0]:
+            yield group
 
 
-class _Search:
-    """What the first pass keeps as written is set aside while versions are tried."""
+def _why_not(function: func.FuncOp, keep_sync: bool) -> str:
+    if (obstacle := obstacle_in(function)) or not has_own_sync(function):
+        return obstacle
+    reasons = (why_sync_stays(Program(function, core)) for core in cores_of(function))
+    return "it has sync of its own" if keep_sync else next(filter(None, reasons), "")
 
-    def __init__(self, function: func.FuncOp) -> None:
-        self.function, analyses = function, FunctionAnalyses(function)
-        programs = analyses.programs
-        self.thorough = sum(len(program.instructions) for program in programs) <= _THOROUGH_INSTRUCTIONS
-        self.loop_settings = [Setting(0)]
-        tried: list[object] = [[{}] * len(programs)]
-        for settings in (Setting.UNROLL, Setting.UNROLL | Setting.COMPACT) if self.thorough else ():
-            if (factors := [unroll_factors(program, settings) for program in programs]) not in tried:
-                tried.append(factors)
-                self.loop_settings.append(settings)
-        self.loop_settings += [Setting.UNROLL | Setting.SPLIT] * (
-            self.thorough and any(map(has_guarded_loads, programs))
+
+def _tune_together(group: list[func.FuncOp], reasons: list[str]) -> list[Tuned]:
+    marks = {loop: loop.attributes[EARLY_TRANSFERS] for function in group for loop in skewed_loops(function)}
+    skewed = _Choice(group, reasons) if marks else None
+    for loop in marks:
+        del loop.attributes[EARLY_TRANSFERS]
+    if all(reasons):
+        return [Tuned(Outcome(each.sym_name.data, why_not=why)) for each, why in zip(group, reasons, strict=True)]
+    choice = _Choice(group, reasons)
+    if skewed and prod(skewed.after.cycles) < prod(choice.after.cycles):
+        choice = skewed
+        for loop, mark in marks.items():
+            loop.attributes[EARLY_TRANSFERS] = mark
+    return list(choice.results())
+
+
+class _Choice:
+    def __init__(self, group: list[func.FuncOp], reasons: list[str]) -> None:
+        self.group, self.reasons = group, reasons
+        self.versions = [Versions(function, not reason) for function, reason in zip(group, reasons, strict=True)]
+        self.chosen: Sequence[Version] = [each.as_written for each in self.versions]
+        self.before = self.after = price(written := _plans(self.chosen))
+        # A function whose peer counts on its new order cannot stay as written.
+        options = [
+            [*[each.as_written] * (not skewed_loops(function)), *each.others]
+            for function, each in zip(group, self.versions, strict=True)
+        ]
+        priced = [(price(_plans(each)), each) for each in product(*options) if any(v.function for v in each)]
+        has_open_loops = any(
+            loop.min_trip_count != loop.max_trip_count for each in written for loop in each.program.loops
         )
-        self.loop_settings += [Setting.PIPELINE] * (self.thorough and any(map(may_stall, programs)))
-        self.is_skewed = bool(skewed_loops(function))
-        self.changes, self.before = analyses.changes, _cycles(programs)
-        analyses.run(PASSES[:_UNSET])
-        self.as_written = [[arm.detach_op(op) for op in list(arm.ops)] for arm in _arms_as_written(function)]
+        shortest = shortest_run(written) if has_open_loops and priced else 0
+        for found, versions in sorted(priced, key=lambda each: prod(each[0].cycles)):
+            if self._wins(found) and (
+                not shortest or shortest / shortest_run(_plans(versions)) >= _MOST_LOSS_IN_SHORTEST_RUN
+            ):
+                self.after, self.chosen = found, versions
+                break
 
-    def run(self) -> tuple[Outcome, func.FuncOp | None]:
-        name, versions = self.function.sym_name.data, list(self._versions())
-        if not versions:
-            return Outcome(name, why_not="its tiles fit in memory in no other way that was tried"), None
-        if not (winners := list(filter(self._wins, versions))):
-            return Outcome(name, why_not="no other schedule is faster in the cost model"), None
-        best = min(winners, key=lambda version: prod(version.cycles))
-        for arm, ops in zip(_arms_as_written(best.function), self.as_written, strict=True):
-            arm.add_ops([copy_of(op, best.values) for op in ops])
-        return Outcome(name, dict(best.changes), self.before, best.cycles), best.function
+    def _wins(self, found: Price) -> bool:
+        gains = [old / new for old, new in zip(self.before.cycles, found.cycles, strict=True)]
+        return min(gains) >= _MOST_LOSS and prod(gains) >= _LEAST_GAIN ** len(gains)
 
-    def _wins(self, version: _Version) -> bool:
-        gains = [old / new for old, new in zip(self.before, version.cycles, strict=True)]
-        return self.is_skewed or (min(gains) >= _MOST_LOSS and prod(gains) >= _LEAST_GAIN ** len(gains))
-
-    def _versions(self) -> Iterator[_Version]:
-        """Roomy first; the frugal ways are tried only if memory was short."""
-        for loops in self.loop_settings:
-            found = False
-            for thrift in (Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL):
-                if found and not (thrift & Setting.SPEND and self.thorough):
-                    break
-                if version := self._version(loops | thrift):
-                    found = True
-                    yield version
-                    if not version.changes.pop(SHORT_OF_MEMORY, 0):
-                        break
-
-    def _version(self, settings: Setting) -> _Version | None:
-        values: dict[SSAValue, SSAValue] = {}
-        with _copied(self.function, values) as copy:
-            settings.put_on(copy)
-            try:
-                (analyses := FunctionAnalyses(copy, self.changes)).run(PASSES[_UNSET:])
-                plan_memory(copy, may_exceed=False, programs=analyses.programs)
-            except CompileError:
-                return None
-            for each in analyses.cores[:1]:
-                each.changed("", edit=Edit.TILES)
-            return _Version(copy, values, _cycles(analyses.programs), analyses.changes)
+    def results(self) -> Iterator[Tuned]:
+        bounds = iter(self.after.bounds)
+        for function, reason, versions, version in zip(
+            self.group, self.reasons, self.versions, self.chosen, strict=True
+        ):
+            name, own = function.sym_name.data, {plan.program.core: next(bounds) for plan in version.plans}
+            if version.function:
+                outcome = Outcome(name, dict(version.changes), self.before.cycles, self.after.cycles, bounds=own)
+                yield Tuned(outcome, versions.completed(version))
+            elif versions.others or reason:
+                yield Tuned(
+                    Outcome(name, why_not=reason or "no other schedule is faster in the cost model", bounds=own)
+                )
+            else:
+                yield Tuned(Outcome(name, why_not="its tiles fit in memory in no other way that was tried", bounds=own))
 
 
-@contextmanager
-def _copied(function: func.FuncOp, values: dict[SSAValue, SSAValue]) -> Iterator[func.FuncOp]:
-    """For the time being the copy is in the module, where it finds its chip and its peers."""
-    module = function.parent
-    assert module is not None
-    module.insert_op_after(copy := copy_of(function, values), function)
-    try:
-        yield copy
-    finally:
-        module.detach_op(copy)
-
-
-def _arms_as_written(function: func.FuncOp) -> list[Block]:
-    return [op.regions[0].block for op in pto.ops_in(function) if op.regions and SAME_TENSORS in op.attributes]
-
-
-def _cycles(programs: list[Program]) -> tuple[float, ...]:
-    """Of the slower core."""
-    return tuple(map(max, zip(*map(price, programs), strict=True)))
+def _plans(versions: Sequence[Version]) -> list[Plan]:
+    return [plan for version in versions for plan in version.plans]

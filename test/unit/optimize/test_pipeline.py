@@ -9,7 +9,7 @@ from xdsl.context import Context
 import ptopass
 from ptopass import pipeline
 from ptopass.cli.compile import main
-from ptopass.passes.optimize.tune import PASSES
+from ptopass.passes.optimize.versions import PASSES
 from ptopass.registry import find_pass
 
 PROJECT = Path(__file__).parents[3]
