@@ -59,6 +59,10 @@ def shortest_run(plans: Sequence[Plan]) -> float:
     return max(1.0, *(timer.cycles for timer in _rehearse(plans, Case.ALONE, 1)))
 
 
+def _ring_of(fifo: pto.Fifo) -> _Ring:
+    return fifo.direction, fifo.init.option("flag_base" if fifo.init.results else "id")
+
+
 def _bound(timer: Timer) -> str:
     if timer.traffic >= max(1.0, timer.now):
         return "the chip's bandwidth"
@@ -97,7 +101,7 @@ class _Rehearsal:
         self._iterations: dict[Atom, int] = {}
         self._cached: set[object] = {None}
         self._rings: dict[Node, _Ring] = {
-            each: ((fifo := pto.fifo_of(each.op)).direction, fifo.init.option("id"))
+            each: _ring_of(pto.fifo_of(each.op))
             for each in program.instructions
             if isinstance(each.op, pto.PushOp | pto.PopOp)
         }

@@ -3,6 +3,8 @@
 import pytest
 from steps import after, outline
 
+from ptopass.passes.optimize.base import Setting
+
 PART = "!pto.partition_tensor_view<{}x{}xf32>"
 
 
@@ -80,3 +82,18 @@ def test_a_load_is_put_together_from_several_stores():
     )
     module = after("clean-up-tiles", f"tile %y: V\n{halves}{RELOADED}", **TYPES)
     assert outline(module) == "tload texp tstore tmov tload texp tstore tmov tabs tstore"
+
+
+def test_guarded_loads_leave_their_branches_with_the_scalars_that_they_need():
+    body = f"""%table = pto.castptr %in : !pto.ptr<f32> -> !pto.ptr<i32>
+        %some = arith.cmpi slt, %c2, %n : index
+        tile %x: ROW
+        scf.if %some {{
+        %id = pto.load_scalar %table[%n] : !pto.ptr<i32> -> i32
+        %row = arith.index_cast %id : i32 to index
+        {view("src", "in", "%row")}{view("dst", "out", "%row")}
+        load %src %x
+        store %x %dst
+        }}"""
+    module = after("split-branches", body, choices=Setting.SPLIT, **TYPES)
+    assert outline(module) == "if tload if tstore"
