@@ -18,7 +18,7 @@ from ptopass.report.bottleneck import Bottleneck, bottleneck_of
 from ptopass.report.hangs import require_end
 from ptopass.target.costs import Case
 
-_MAX_OPS = 10_000_000
+_MAX_OPS = 5_000_000
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from ptopass.report.describe import describe
 from ptopass.report.hangs import require_end
 from ptopass.target import Core
 
-_MAX_OPS = 50_000_000
+_MAX_OPS = 5_000_000
 _GARBAGE = (0xFF, 0x3C)
 """The bytes that local memory starts with in the two runs: NaN or -1, and an ordinary number in every type."""
 _WITHOUT_VALUE = ("pto.comm.", "pto.tprefetch_async")
