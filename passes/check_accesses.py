@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -12,16 +13,20 @@ from xdsl.passes import ModulePass
 
 from ptopass.analysis.addresses import LocatedTile, declaration_of
 from ptopass.analysis.ages import Ages
+from ptopass.analysis.carried import origins
 from ptopass.analysis.linear import Atom, Linear, tabulate
 from ptopass.analysis.program import Instruction, Loop, MemoryAccess, Program, Programs, cores_of
 from ptopass.analysis.regions import overlaps
 from ptopass.diagnostics import CompileWarning, error_at, warning_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Role
+from ptopass.dialects.pto.bursts import TransferError, bursts_of
 from ptopass.dialects.pto.effects import Remote
 from ptopass.dialects.pto.ops.fifo import ONE_AT_A_TIME
-from ptopass.dialects.pto.tiles import BLOCK_BYTES
-from ptopass.target import Pipe, Space
+from ptopass.dialects.pto.ops.movement_rules import index_steps
+from ptopass.dialects.pto.views import root_of, strides_of
+from ptopass.passes.check_spills import check_spills, name_of
+from ptopass.target import Pipe, Space, alignment
 
 _REPEAT_BYTES = 256
 """A vector op reads this much before it writes any of it."""
@@ -45,21 +50,20 @@ def check_accesses(module: ModuleOp, programs: Programs | None = None) -> list[C
         for core in cores_of(function):
             program = Program(function, core)
             for instruction in program.instructions:
+                if instruction.op.name in ("pto.textract", "pto.tinsert"):
+                    _check_indices(program, instruction)
+                elif instruction.op.name in ("pto.tload", "pto.tstore"):
+                    _check_chosen_view(program, instruction.op)
                 for access in instruction.accesses:
                     if access.tile:
                         _check_alignment(access, access.tile)
                         _check_overlap(access, access.tile)
                     elif warning := _past_tensor(program, access):
                         warnings.append(warning)
-            warnings += [*_unwritten_reads(program), *_reused_slots(program)]
+            warnings += [*_unwritten_reads(program), *_reused_slots(program), *check_spills(program)]
             if programs is not None:
                 programs.keep(program)
     return list(dict.fromkeys(warnings))
-
-
-def _name(access: MemoryAccess) -> str:
-    assert access.declared is not None
-    return f"%{pto.name_of(access.declared.value)}"
 
 
 def _unconditional_loops(instruction: Instruction) -> dict[Atom, Loop]:
@@ -73,30 +77,54 @@ def _unconditional_loops(instruction: Instruction) -> dict[Atom, Loop]:
     return loops
 
 
-def _check_alignment(access: MemoryAccess, tile: LocatedTile) -> None:
-    address = tile.address
-    if address is None or not (address.constant % BLOCK_BYTES or address.terms):
-        return
-    if (
-        access.space is not Space.VEC
-        or access.effects.pipe is Pipe.S
-        or not isinstance(access.instruction.op, pto.PtoOp)
-    ):
-        return
-    digits, loops = address.digits_modulo(BLOCK_BYTES), _unconditional_loops(access.instruction)
+def _remainder(value: Linear, step: int, instruction: Instruction) -> tuple[int, str] | None:
+    """One other than 0 that the value is sure to leave on some run of the instruction, and words for when."""
+    if not (value.constant % step or value.terms):
+        return None
+    digits, loops = value.digits_modulo(step), _unconditional_loops(instruction)
     counted = all(digit in loops for digit in digits)
     if counted:
         digits = {digit: int(min(modulus, digit.high + 1)) for digit, modulus in digits.items()}
-    offsets = (tabulate(digits, lambda residues: address.at(residues) % BLOCK_BYTES) or {(): 0}).values()
-    if (any if counted else all)(offsets):
-        op, offset = access.instruction.op, next(filter(None, offsets))
-        when = "" if len(set(offsets)) == 1 else ", for one," if all(offsets) else ", on some iterations,"
+    left = (tabulate(digits, lambda residues: value.at(residues) % step) or {(): 0}).values()
+    if not (any if counted else all)(left):
+        return None
+    when = "" if len(set(left)) == 1 else ", for one," if all(left) else ", on some iterations,"
+    return next(filter(None, left)), when
+
+
+def _check_alignment(access: MemoryAccess, tile: LocatedTile) -> None:
+    op, space = access.instruction.op, access.space
+    if tile.address is None or access.effects.pipe is Pipe.S or space is Space.SCALING or not isinstance(op, pto.PtoOp):
+        return
+    if found := _remainder(tile.address, alignment(space), access.instruction):
         raise error_at(
             op,
-            f"{op.name} needs vec tiles that start on {BLOCK_BYTES} bytes, and {_name(access)} starts{when} "
-            f"{offset} bytes past that",
+            f"{op.name} needs {space} tiles that start on {alignment(space)} bytes, and {name_of(access)} starts"
+            f"{found[1]} {found[0]} bytes past that",
             ["start the window on a whole block, or load those elements into a tile of their own"],
         )
+
+
+def _check_indices(program: Program, instruction: Instruction) -> None:
+    op: Any = instruction.op
+    for name, step in index_steps(op, program.arch).items():
+        if found := _remainder(program.footprints.offset(op.operand(name)), step, instruction):
+            message = f"{op.name} needs {name} to be a multiple of {step} here, and it is{found[1]} {found[0]} past one"
+            raise error_at(op, message)
+
+
+def _check_chosen_view(program: Program, op: Any) -> None:
+    """The verifier knows no strides of a view that comes through a branch, a select or a loop."""
+    view, tile = (op.src, op.dst) if (loads := op.name == "pto.tload") else (op.dst, op.src)
+    roots = [root_of(view)]
+    for root in roots:
+        roots += [each for each in map(root_of, origins(root)) if each not in roots]
+    for root in roots[1:]:
+        if isinstance(root.owner, pto.MakeTensorViewOp) and len(root.owner.strides) == len(strides_of(view)):
+            try:
+                bursts_of(view, tile, program.arch, loads, strides_of(root))
+            except TransferError as error:
+                raise error_at(op, f"{op.name} {error}", [("the view may be cut from this one", root.owner)]) from None
 
 
 def _check_overlap(access: MemoryAccess, tile: LocatedTile) -> None:
@@ -113,13 +141,15 @@ def _check_overlap(access: MemoryAccess, tile: LocatedTile) -> None:
         assert other.declared is not None
         if access.role is Role.SCRATCH:
             if other.role is not Role.SCRATCH and _surely_overlap(access, other):
-                message = f"the scratch tile {_name(access)} of {op.name} lies on its operand {_name(other)}"
+                message = f"the scratch tile {name_of(access)} of {op.name} lies on its operand {name_of(other)}"
                 raise error_at(op, message, ["give the scratch tile bytes of its own"])
         elif other.role is Role.READ and (
             (tile.address == theirs.address and other.declared.value in access.effects.clobbers)
             or _overtakes(access, tile, other, theirs)
         ):
-            message = f"{op.name} overwrites its source {_name(other)} through {_name(access)} before it has read it"
+            message = (
+                f"{op.name} overwrites its source {name_of(other)} through {name_of(access)} before it has read it"
+            )
             raise error_at(op, message, ["give the result bytes of its own"])
 
 
@@ -160,7 +190,7 @@ def _past_tensor(program: Program, access: MemoryAccess) -> CompileWarning | Non
                 when = " on some iteration" * bool(excess.terms and excess.low <= 0)
                 message = (
                     f"{op.name} {'writes' if access.role.writes else 'reads'} {side} of %{pto.name_of(window.source)}: "
-                    f"{_name(access)} leaves dimension {axis} by {int(most)}{when}"
+                    f"{name_of(access)} leaves dimension {axis} by {int(most)}{when}"
                 )
                 return warning_at(op, message, [("the window is cut here; pto-isa checks no bounds", window)])
     return None
@@ -191,7 +221,7 @@ def _unwritten_reads(program: Program) -> Iterator[CompileWarning]:
                 if fresh and _needs_value(access) and not _written_on_earlier_iteration(program, access, tile):
                     written[access.space].add((tile.low, tile.high))
                     op = instruction.op
-                    yield warning_at(op, f"{op.name} reads {_name(access)}, which nothing has written")
+                    yield warning_at(op, f"{op.name} reads {name_of(access)}, which nothing has written")
         for access in instruction.accesses:
             if access.tile and access.role.writes:
                 written[access.space].add((access.tile.low, access.tile.high))

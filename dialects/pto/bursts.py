@@ -56,8 +56,9 @@ class Bursts(NamedTuple):
     """The part of the tile that is moved, unless that is its valid region."""
 
 
-def bursts_of(view: SSAValue[Any], tile: SSAValue[Any], arch: Arch, loads: bool) -> Bursts:
-    of_view = layout_of(view), tuple(extents_of(view)), tuple(strides_of(view))
+def bursts_of(view: SSAValue[Any], tile: SSAValue[Any], arch: Arch, loads: bool, strides: Extents = ()) -> Bursts:
+    """`strides` are those of one of the views that this one may be, where that is chosen at run time."""
+    of_view = layout_of(view), tuple(extents_of(view)), tuple(strides or strides_of(view))
     layout, axes, counted = _describe(*of_view, tile.type, physical_type_of(tile), valid_of(tile), arch, loads)
     if not any(counted):
         return Bursts(layout, axes)

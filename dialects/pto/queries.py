@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import IndexType, IntegerAttr, ModuleOp, StringAttr, 
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ptopass.diagnostics import error_at
+from ptopass.dialects.integers import fold, is_foldable
 from ptopass.dialects.pto.attributes import KernelKindAttr
 from ptopass.dialects.pto.definition import PtoOp
 from ptopass.dialects.pto.effects import Effects, Remote, Role, somewhere_in
@@ -175,6 +176,23 @@ def constant_of(value: SSAValue | None) -> int | None:
             number: int = attribute.value.data
             return 1 if number == -1 and getattr(attribute.type, "bitwidth", 0) == 1 else number
     return None
+
+
+def folded_value_of(value: SSAValue | None, depth: int = 6) -> int | None:
+    """The value of a constant, or of a few integer ops on constants."""
+    if (known := constant_of(value)) is not None or type(value) is not OpResult or not depth:
+        return known
+    if not is_foldable(op := value.op):
+        return None
+    numbers = []
+    for operand in operands_of(op):
+        if (number := folded_value_of(operand, depth - 1)) is None:
+            return None
+        numbers.append(number)
+    try:
+        return fold(op, numbers)
+    except ArithmeticError:
+        return None
 
 
 def name_of(value: SSAValue) -> str:

@@ -9,7 +9,7 @@ from xdsl.ir import Block, SSAValue
 from ptopass.dialects.pto.definition import PtoOp, python_value
 from ptopass.dialects.pto.ops.fifo import TransferOp, fifo_of
 from ptopass.dialects.pto.ops.memory import DeclareGlobalOp, MakeTensorViewOp, PartitionViewOp
-from ptopass.dialects.pto.queries import constant_of
+from ptopass.dialects.pto.queries import folded_value_of
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.xdsl_internals import users_of
 
@@ -29,15 +29,20 @@ def extents_of(view: SSAValue[Any]) -> Extents:
     owner, shape = view.owner, view.type.shape
     given = owner.sizes if isinstance(owner, PartitionViewOp) else getattr(owner, "shape", ())
     if len(given) != len(shape):
-        return [constant_of(extent) for extent in given] or shape
-    return [constant_of(v) if extent is None else extent for extent, v in zip(shape, given, strict=True)]
+        return [*map(_extent, given)] or shape
+    return [_extent(v) if extent is None else extent for extent, v in zip(shape, given, strict=True)]
+
+
+def _extent(value: SSAValue) -> int | None:
+    """An empty extent is left to run time, since a static one must be positive."""
+    return known if (known := folded_value_of(value)) and known > 0 else None
 
 
 def strides_of(view: SSAValue[Any]) -> Extents:
     """In elements, as far as they are constants."""
     maker = root_of(view).owner
     if isinstance(maker, MakeTensorViewOp):
-        return [constant_of(stride) for stride in maker.strides]
+        return [*map(folded_value_of, maker.strides)]
     return [None] * len(extents_of(view))
 
 
@@ -65,7 +70,7 @@ def layout_of(view: SSAValue) -> str:
     preferred = "dn" if any(tile.layout in ("DN", "ZN") for tile in tiles) else "nd"
     if not isinstance(maker, MakeTensorViewOp):
         return preferred
-    shape, strides = extents_of(root), [constant_of(stride) for stride in maker.strides]
+    shape, strides = extents_of(root), strides_of(root)
     return _layout_by_strides(shape, strides, maker.ptr.type.element_bits, preferred)
 
 

@@ -1,13 +1,15 @@
 """Inlines calls of tile code, so that memory and flags are planned across them."""
 
-from xdsl.dialects import func
-from xdsl.ir import Operation, SSAValue
+from collections.abc import Sequence
+
+from xdsl.dialects import func, scf
+from xdsl.ir import Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto.ops.memory import has_gaps
-from ptopass.dialects.pto.queries import MAX_NESTING, makes_pointer
+from ptopass.dialects.pto.queries import MAX_NESTING, folded_value_of, makes_pointer
 from ptopass.dialects.pto.verification import OpChecker
 
 MAX_INLINED_OPS = 200_000
@@ -17,6 +19,7 @@ def inline_tile_code(module: Operation) -> None:
     """A call stays if its callee only computes scalars from its arguments, or if it starts a kernel for a core."""
     budget = MAX_INLINED_OPS
     inlined: set[func.FuncOp] = set()
+    callers: set[func.FuncOp] = set()
     tile_code: dict[func.FuncOp, bool] = {}
     for function in pto.callees_first(module):
         for call in [op for op in function.walk() if isinstance(op, func.CallOp)]:
@@ -29,21 +32,38 @@ def inline_tile_code(module: Operation) -> None:
                 raise error_at(call, f"inlining the calls of tile code would pass {limits}")
             _inline(call, callee)
             inlined.add(callee)
+            callers.add(function)
         tile_code[function] = any(map(_is_tile_work, function.walk()))
     called = {op.callee.root_reference.data for op in pto.ops_in(module) if isinstance(op, func.CallOp)}
     for function in inlined:
         if pto.is_private(function) and function.sym_name.data not in called:
             Rewriter.erase_op(function)
-    if inlined:
-        _check_uses_of_windows(module)
+    for function in pto.functions_of(module):
+        if function in callers:
+            _check_again(function, OpChecker(pto.arch_of(module)))
 
 
-def _check_uses_of_windows(module: Operation) -> None:
-    """The verifier took each tile argument to be dense."""
-    checker = OpChecker(pto.arch_of(module))
-    for op in pto.ops_in(module):
-        if isinstance(op, pto.PtoOp) and any(isinstance(v.type, pto.TileType) and has_gaps(v) for v in op.operands):
-            checker.check(op, pto.core_of(op))
+def _check_again(outer: Operation, checker: OpChecker) -> None:
+    """The verifier took each tile argument to be dense, and knew no argument's strides, valid shape or value."""
+    for region in _regions_that_may_run(outer):
+        for op in region.ops:
+            if op.regions:
+                _check_again(op, checker)
+            elif isinstance(op, pto.PtoOp) and (
+                op.definition.pipe is not None
+                or any(isinstance(value.type, pto.TileType) and has_gaps(value) for value in op.operands)
+            ):
+                checker.check(op, pto.core_of(op))
+
+
+def _regions_that_may_run(op: Operation) -> Sequence[Region]:
+    """A callee may guard an op against the very constant that it is called with."""
+    if isinstance(op, scf.IfOp) and (taken := folded_value_of(op.cond)) is not None:
+        return [op.true_region if taken else op.false_region] if taken or op.false_region.blocks else []
+    if isinstance(op, scf.ForOp):
+        lower, upper = folded_value_of(op.lb), folded_value_of(op.ub)
+        return op.regions if lower is None or upper is None or lower < upper else []
+    return op.regions
 
 
 def _is_tile_work(op: Operation) -> bool:

@@ -10,6 +10,8 @@ from ptopass.analysis.dependences import Dependences
 from ptopass.analysis.memory_ssa import MemoryRoute, Purpose, route_of
 from ptopass.analysis.program import Instruction, Program, cores_of
 from ptopass.dialects import pto
+from ptopass.dialects.pto import Remote
+from ptopass.passes.sync.canonical import releases
 from ptopass.passes.sync.materialise import insert_for
 from ptopass.passes.sync.reasons import Reason, mention
 from ptopass.target import Core, Pipe, Space
@@ -37,6 +39,8 @@ def flush_caches(dependences: Dependences) -> list[Reason]:
             if MemoryRoute.CACHED in source.route and MemoryRoute.DIRECT in route_of(sink) and source not in seen:
                 seen.add(source)
                 flushes.update(((store, True), instruction) for store in source.instructions())
+    for place, signal in _around_signals(dependences.program):
+        flushes.setdefault(place, signal)
     reasons = []
     for (instruction, after), other in flushes.items():
         if not isinstance(instruction.op, pto.CacheInvalidOp):
@@ -49,6 +53,37 @@ def flush_caches(dependences: Dependences) -> list[Reason]:
                 InsertPoint.after(instruction.op) if after else InsertPoint.before(instruction.op),
             )
     return reasons
+
+
+def _around_signals(program: Program) -> Iterator[tuple[tuple[Instruction, bool], Instruction]]:
+    """Another core neither sees this one's cache nor refreshes it. An input that flushes it is left to do so."""
+    signals = [each for each in program.instructions if each.effects and each.effects.remote]
+    if not signals or any(isinstance(op, pto.CacheInvalidOp) for op in pto.ops_in(program.function)):
+        return
+    sets = [each for each in signals if releases(each)]
+    waits = [each for each in signals if each.effects and Remote.ACQUIRES in each.effects.remote]
+    cached = [
+        access
+        for each in program.instructions
+        if each.effects and each.effects.cached and not each.effects.remote
+        for access in each.accesses
+        if access.space is Space.GM
+    ]
+    first = {access.footprint.root: access.instruction for access in reversed(cached)}
+    for access in cached:
+        own, root = access.instruction, access.footprint.root
+        if access.role.writes and (signal := next((each for each in sets if _may_follow(each, own)), None)):
+            yield (own, True), signal
+        earliest = [each for other, each in first.items() if other is root or None in (other, root)]
+        for wait in (each for each in waits if _may_follow(own, each)):
+            if any(_may_follow(wait, each) for each in earliest):
+                yield (own, False), wait
+                break
+
+
+def _may_follow(later: Instruction, earlier: Instruction) -> bool:
+    loop = earlier.body.loop
+    return later.order > (loop.outermost if loop else earlier).order
 
 
 def _flush(op: Operation) -> Iterator[Operation]:

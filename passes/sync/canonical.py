@@ -114,9 +114,7 @@ class Canonicaliser:
                 in_global |= any(access.space is Space.GM for access in node.accesses) << number
                 waits |= (Remote.ACQUIRES in node.effects.remote) << number
         for each in self._program.instructions:
-            assert each.effects is not None
-            remote = each.effects.remote
-            if Remote.RELEASES in remote or (isinstance(each.op, pto.SignalOp) and Remote.ACQUIRES not in remote):
+            if releases(each):
                 self._follow_all(each, in_global, "another core may use global memory once it has this signal")
             if each.accesses and waits:
                 self._follow_all(each, waits, "only the waiting pipe has seen the other core's signal")
@@ -133,6 +131,13 @@ class Canonicaliser:
             if source is not pipe and (own := events & self.events.on_pipe[source]):
                 key = CanonicalDependence(source, pipe, why, trimmed(own), loop, int(bool(loop)))
                 self.table.setdefault(key, {})[sink] = why
+
+
+def releases(instruction: Instruction) -> bool:
+    """Whether another core may take it as a sign that global memory is ready."""
+    assert instruction.effects is not None
+    remote = instruction.effects.remote
+    return Remote.RELEASES in remote or (isinstance(instruction.op, pto.SignalOp) and Remote.ACQUIRES not in remote)
 
 
 def _ordered_by_pipe(dependence: Dependence, arch: Arch, strict_vector_barriers: bool) -> bool:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from itertools import product
 
+from xdsl.dialects import func
+
 from ptopass.analysis.dependences import Dependences
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.linear import tabulate
-from ptopass.analysis.program import Instruction, Program
+from ptopass.analysis.program import Instruction, Node, Program
 from ptopass.dialects import pto
 from ptopass.passes.sync.canonical import Canonicaliser
 from ptopass.passes.sync.flags import Channel, Direction, IdBudget, Plan
@@ -68,6 +70,8 @@ def _free_ids(program: Program, event_ids: int) -> dict[Direction, list[int]]:
     """What hand-written flags and library calls leave. Many calls use id 0 to or from the scalar pipe."""
     taken: set[tuple[Pipe, Pipe, int]] = set()
     for node in program.body.walk():
+        if node.effects and _may_use_any_flag(node):
+            return {direction: [] for direction in product(PIPES, PIPES)}
         if node.effects:
             taken.update(node.effects.inner_flags)
         elif isinstance(node, Instruction) and isinstance(op := node.op, pto.FlagOp):
@@ -80,6 +84,14 @@ def _free_ids(program: Program, event_ids: int) -> dict[Direction, list[int]]:
         else []
         for source, sink in product(PIPES, PIPES)
     }
+
+
+def _may_use_any_flag(node: Node) -> bool:
+    """A callee that is not inlined has flags of its own, so none of ours may be set while it runs."""
+    if not (isinstance(call := node.op, func.CallOp) and node.effects and len(node.effects.starts) > 1):
+        return False
+    callee = pto.callee_of(call)
+    return bool(callee and callee.body.blocks) or any(isinstance(each.type, pto.MemoryType) for each in call.operands)
 
 
 def _ids_of(op: pto.FlagOp, footprints: Footprints) -> list[int]:

@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
+from ptopass.dialects.pto.ops.memory import rebinds
 from ptopass.dialects.pto.peers import connections_of
 from ptopass.dialects.pto.views import MAX_RANK, layout_of
 from ptopass.dialects.xdsl_internals import users_of
@@ -174,7 +175,8 @@ class Values:
     def place_tile(self, tile: SSAValue, address: Expr, valid: Sequence[Expr | None] = (None, None)) -> None:
         name = self.declare_tile(tile, valid)
         self.code.line(f"TASSIGN({name}, {address.text});", name)
-        if not any(_rebinds(user, tile) for user in users_of(tile)):
+        # An address that is asked of another tile holds only until that one is moved.
+        if ".data()" not in address.text and not any(rebinds(user, tile) for user in users_of(tile)):
             self.addresses[tile] = address
 
 
@@ -194,10 +196,6 @@ def _refuse_scales(view: SSAValue[Any]) -> None:
     if holds_scales(layout_of(view), len(view.type.shape)):
         message = "a view of MX scales cannot be yielded or selected, or cut once it has been passed on"
         raise error_at(_source_op(view), message, ["pass the pointer instead, and make the view where it is used"])
-
-
-def _rebinds(op: Operation, tile: SSAValue) -> bool:
-    return isinstance(op, (pto.AssignOp, pto.PopOp)) or (op.name == "pto.tget_scale_addr" and op.operands[1] is tile)
 
 
 def _scale_role(tile: SSAValue[Any]) -> str:

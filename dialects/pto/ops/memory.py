@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import i64
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import LayoutAttr
 from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, define
 from ptopass.dialects.pto.ops import memory_rules
-from ptopass.dialects.pto.queries import constant_of
+from ptopass.dialects.pto.queries import constant_of, folded_value_of
 from ptopass.dialects.pto.tiles import Compact, MultiTileType, TileType
 from ptopass.dialects.pto.types import INDEX, MemoryType, PartitionViewType, PointerType, TensorViewType
 from ptopass.dialects.xdsl_internals import users_of
@@ -176,6 +176,8 @@ def has_gaps(tile: SSAValue[Any]) -> bool:
 def _place(tile: SSAValue) -> tuple[object, int]:
     """What the tile's address is counted from, and its offset from there."""
     op = tile.owner
+    if isinstance(op, AssignOp) or any(rebinds(user, tile) for user in users_of(tile, _MAX_USES_SEARCHED)):
+        return object(), 0
     if isinstance(op, ReinterpretOp):
         (base, start), offset = _place(op.src), constant_of(op.offset)
         return (tile, 0) if offset is None else (base, start + offset)
@@ -196,7 +198,14 @@ def _place(tile: SSAValue) -> tuple[object, int]:
 
 def same_place(first: SSAValue, second: SSAValue) -> bool:
     """Whether two tiles certainly start at the same byte."""
-    return _place(first) == _place(second)
+    return first is second or _place(first) == _place(second)
+
+
+def rebinds(op: Operation, tile: SSAValue) -> bool:
+    """Whether an op that uses the tile gives it another address."""
+    if op.name == "pto.tget_scale_addr":
+        return op.operands[1] is tile
+    return isinstance(op, AssignOp) or op.name.startswith("pto.tpop")
 
 
 def valid_of(tile: SSAValue[Any]) -> tuple[int | None, int | None]:
@@ -208,7 +217,15 @@ def valid_of(tile: SSAValue[Any]) -> tuple[int | None, int | None]:
     users = users_of(tile, _MAX_USES_SEARCHED)
     if len(users) == _MAX_USES_SEARCHED or not {SetValidShapeOp, AssignOp}.isdisjoint(map(type, users)):
         return rows, cols
-    return constant_of(op.valid_row) if rows is None else rows, constant_of(op.valid_col) if cols is None else cols
+    return (
+        _known_extent(op.valid_row, kind.rows) if rows is None else rows,
+        _known_extent(op.valid_col, kind.cols) if cols is None else cols,
+    )
+
+
+def _known_extent(given: SSAValue | None, whole: int) -> int | None:
+    """One beyond the tile is cut at run time, or lies under a guard that is never taken."""
+    return known if (known := folded_value_of(given)) is not None and 0 <= known <= whole else None
 
 
 class AliasOp(PtoOp):

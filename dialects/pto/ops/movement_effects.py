@@ -8,9 +8,12 @@ from ptopass.dialects.pto.bursts import TransferError, bursts_of
 from ptopass.dialects.pto.effects import Effects, Permit, Role, somewhere_in
 from ptopass.dialects.pto.extents import Part, Size, Window, cols_of, least, rows_of, scaled, shaped_like
 from ptopass.dialects.pto.families import SCALAR_STEPS, atomic_if_asked, partly_written, touching, with_access
+from ptopass.dialects.pto.ops.fifo import PushOp, fifo_of
 from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, Compact, TileType
 from ptopass.target import Arch, Space
+
+MOVE_NAMES = ("pto.tmov", "pto.textract", "pto.tinsert")
 
 
 def pinned_by_unit_flags(op: Any, effects: Effects, option: str = "stPhase") -> Effects:
@@ -105,6 +108,20 @@ def _from_mat(op: Any, arch: Arch, effects: Effects, at: tuple[SSAValue, ...] = 
     return touching(whole, 0, Part.WHOLE)
 
 
+def reads_packed(op: Any, arch: Arch) -> bool | None:
+    """Whether a reader takes an accumulator to be packed by its valid rows; None if it looks at `compact`.
+
+    A5's TMOV does so only where the type leaves them to run time (a5/TMov.hpp, TExtract.hpp, TInsert.hpp).
+    """
+    if isinstance(op, PushOp):
+        return None if arch is Arch.A3 or fifo_of(op).in_gm or not op.entry else not op.entry.type.valid_rows
+    if op.name not in MOVE_NAMES:
+        return None
+    if arch is Arch.A3 or op.dst.type.boxed:
+        return False
+    return None if op.name == "pto.textract" else op.name == "pto.tinsert" or not op.src.type.valid_rows
+
+
 def _from_acc(op: Any, arch: Arch, effects: Effects) -> Effects:
     """Into boxes it copies every row, valid or not. A5 takes src to be packed by its valid rows (TMov.hpp)."""
     src, dst = physical_type_of(op.src), op.dst.type
@@ -112,6 +129,18 @@ def _from_acc(op: Any, arch: Arch, effects: Effects) -> Effects:
     if op.option("accToVecMode"):
         return partly_written(effects)
     return touching(effects, 0, Window(src.rows, cols_of(op.src)) if dst.boxed else shaped_like(op.src))
+
+
+def _whole_blocks(copied: int | None, length: int, tile: TileType) -> bool:
+    """Whether all of each line is copied, and ends on a block, which a window's need not."""
+    return copied == length and not length * tile.element_bits // 8 % BLOCK_BYTES
+
+
+def spares_neighbour(op: Any) -> bool:
+    """A3's TMOV copies whole blocks, so a window that ends within one is filled by TEXTRACT or TINSERT, if they can."""
+    src, dst = op.src.type, op.dst.type
+    can = src.element == dst.element and dst.element_bits in (16, 32)
+    return bool(dst.layout == "ND" and dst.cols * dst.element_bits // 8 % BLOCK_BYTES and can)
 
 
 def _within_vec(op: Any, arch: Arch, effects: Effects) -> Effects:
@@ -127,10 +156,19 @@ def _within_vec(op: Any, arch: Arch, effects: Effects) -> Effects:
     else:
         may = must = Window(rows, cols)
         # Where dst's type says that its lines are full, A3 does not look at how long src's are.
-        if arch is Arch.A3 and dst.row_major and known[1] != dst.cols:
-            may = Window(rows, dst.cols if dst.valid_cols == dst.cols else in_blocks(cols, dst, known[1]))
-        elif arch is Arch.A3 and not dst.row_major and known[0] != dst.rows:
-            may = Window(dst.rows if dst.valid_rows == dst.rows else in_blocks(rows, dst, known[0]), cols)
+        if (
+            arch is Arch.A3
+            and dst.row_major
+            and not spares_neighbour(op)
+            and not _whole_blocks(known[1], dst.cols, dst)
+        ):
+            may = Window(
+                rows, dst.cols if _whole_blocks(dst.valid_cols, dst.cols, dst) else in_blocks(cols, dst, known[1])
+            )
+        elif arch is Arch.A3 and not dst.row_major and not _whole_blocks(known[0], dst.rows, dst):
+            may = Window(
+                dst.rows if _whole_blocks(dst.valid_rows, dst.rows, dst) else in_blocks(rows, dst, known[0]), cols
+            )
         effects = with_access(with_access(effects, 0, may=may, must=must), 1, may=may)
     same = alike(op.src, op.dst)
     return effects._replace(copies=same, in_place=(op.src,) * same)

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.definition import Rule
 from ptopass.dialects.pto.ops.memory import has_gaps, physical_type_of, valid_of
-from ptopass.dialects.pto.ops.movement_effects import packs_by_valid_shape
+from ptopass.dialects.pto.ops.movement_effects import packs_by_valid_shape, reads_packed, spares_neighbour
 from ptopass.dialects.pto.rules import A3, A5
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, Compact
 from ptopass.target import Arch, Space
@@ -61,7 +61,7 @@ def call_for_move(op: Any, arch: Arch) -> str:
     if src.layout == "NZ":
         if arch is A3 and one_shape and is_full(op.src) and is_full(op.dst) and not has_gaps(op.dst):
             return "TMOV"
-    elif arch is A5 or one_shape or src.boxed:
+    elif arch is A5 or src.boxed or (one_shape and not spares_neighbour(op)):
         return "TMOV"
     return "TEXTRACT" if physical_type_of(op.src).pitch >= physical_type_of(op.dst).pitch else "TINSERT"
 
@@ -132,14 +132,12 @@ def _filled_from_mat(op: Any) -> str | None:
 
 
 def _read_from_acc(op: Any) -> str | None:
-    """Only a store, and A5 on the way to vec, know that an accumulator may be compact (TMov.hpp, TExtract.hpp)."""
     src, dst, name = op.op.src, op.op.dst, op.op.name
-    knows_compact = op.arch is A5 and not op.dst.boxed and name != "pto.tinsert"
-    if op.src.compact is Compact.Normal and not knows_compact and is_short(src):
+    if op.src.compact is Compact.Normal and reads_packed(op.op, op.arch) is False and is_short(src):
         return "reads src at its full pitch, so it cannot be compact and have fewer valid rows"
     if name == "pto.textract":
         return None
-    by_valid_shape = op.arch is A5 and not op.dst.boxed and op.src.valid_rows is not None
+    by_valid_shape = name == "pto.tmov" and op.arch is A5 and not op.dst.boxed and op.src.valid_rows is not None
     if (has_gaps(src) and not by_valid_shape) or (has_gaps(dst) and op.arch is A3 and name == "pto.tmov"):
         return "copies every row of the accumulator, so cannot take a window of its rows; use textract or tinsert"
     return None
@@ -165,20 +163,21 @@ def _window_within_vec(op: Any) -> str | None:
     return _unfit_for_windows(op, *[op.op.operand(small)] * (r.valid(getattr(op, small)) != (1, 1)))
 
 
+def index_steps(op: Any, arch: Arch) -> dict[str, int]:
+    """What the indices of an extract or insert must be multiples of: the headers divide, and drop the remainders."""
+    src, dst = op.src.type, op.dst.type
+    large, small = (src, dst) if op.name == "pto.textract" else (dst, src)
+    if dst.space is Space.SCALING or (src.space is dst.space is Space.VEC and r.valid(small) == (1, 1)):
+        return {}
+    if src.space is Space.MAT and src.boxed:
+        return {"indexRow": large.box[0], "indexCol": large.box[1]}
+    if large.boxed:
+        return {"indexCol": large.box[1]}
+    return {"indexCol": BLOCK_BYTES * 8 // large.element_bits} if arch is A3 and large.space is Space.VEC else {}
+
+
 def _starts_on_a_box(op: Any) -> str | None:
-    """The headers divide the indices, and drop the remainders."""
-    extracts = op.op.name == "pto.textract"
-    large, small = (op.src, op.dst) if extracts else (op.dst, op.src)
-    steps = 1, 1
-    if op.src.space is Space.MAT and op.src.boxed and op.dst.space is not Space.SCALING:
-        steps = large.box
-    elif op.src.space is Space.VEC and op.dst.space is Space.VEC and r.valid(small) == (1, 1):
-        return None
-    elif large.boxed and large.space is not Space.SCALING and op.dst.space is not Space.SCALING:
-        steps = 1, large.box[1]
-    elif op.arch is A3 and large.space is Space.VEC:
-        steps = 1, BLOCK_BYTES * 8 // large.element_bits
-    for name, step in zip(("indexRow", "indexCol"), steps, strict=True):
+    for name, step in index_steps(op.op, op.arch).items():
         if (op.constant(name) or 0) % step:
             return f"needs {name} to be a multiple of {step} here, not {op.constant(name)}"
     return None

@@ -20,7 +20,7 @@ class Kernel:
     """A function with a pointer `%p` and an index `%n`, written a line at a time. Tiles are as in `op_samples`."""
 
     def __init__(self, arch="a3", element="f32"):
-        self.arch, self.element, self.lines, self.types = arch, element, [], {}
+        self.arch, self.element, self.lines, self.types, self.place = arch, element, [], {}, ""
 
     def add(self, text, type):
         name = f"%v{len(self.types)}"
@@ -38,7 +38,7 @@ class Kernel:
         """`valid` gives operands for a type that ends in `?x?`, with None for `%n`."""
         type = f"{type_text(spec)[:-1]}{more}>"
         given = "valid_row = {} valid_col = {}".format(*map(self.index, valid)) if valid else ""
-        return self.add(f"pto.alloc_tile {given} : {type}", type)
+        return self.add(f"pto.alloc_tile {self.place} {given} : {type}", type)
 
     def window(self, tile, row, col, shape):
         type = re.sub(r"\d+x\d+", shape, self.types[tile], count=1)
@@ -67,7 +67,7 @@ class Kernel:
         return f'module attributes {{pto.target_arch = "{self.arch}"}} {{\n{function}\n}}'
 
     def cpp(self):
-        return ptopass.compile(self.text()).cpp
+        return ptopass.compile(self.text(), level=3 if self.place else 2).cpp
 
     def refusal(self):
         with pytest.raises(ptopass.CompileError) as error:
@@ -227,7 +227,7 @@ LEFT, RIGHT, ACC = "left:f16:32x32", "right:f16:32x32", "acc:f32:32x32"
         (copy(ACC, "mat:f32:32x32"), "cannot convert f32 to f32"),
         (product(64, 32, 64, transposed=True), "boxes of lhs to be packed as 64x32"),
         (product(16, 64, 64, "a5", attributes="{accPhase = #pto<acc_phase final>}"), "boxes of lhs"),
-        (product(16, 64, 64, compact="l", extracted=True), "boxes of dst to be packed as 16x64"),
+        (product(16, 64, 64, "a5", compact="l", extracted=True), "boxes of dst to be packed as 16x64"),
         (
             in_windows(lambda k, w: k.op("tmatmul", k.tile(LEFT), w("right:f16:32x64", "32x32"), k.tile(ACC))),
             "boxes of rhs",
@@ -330,6 +330,50 @@ def test_factors_that_are_not_compact_are_multiplied_at_their_full_pitch(arch):
 )
 def test_a_tile_is_made_compact_where_a_wider_product_is_no_help(kernel, compact):
     assert ["CompactMode::Normal" in kernel.argument("TMATMUL", number) for number in range(3)] == compact
+
+
+def placed_product(arch, m, k, compact="", reader=None, name="tmov", declare_again=False):
+    """With addresses. The accumulator may be moved to a tile, and be added to under another declaration."""
+    kernel = Kernel(arch)
+    kernel.place = f"addr = {kernel.add('arith.constant 0 : i64', 'i64')}"
+    shapes = {"left:f16:64x64:NZ": (m, k), "right:f16:64x64:ZN": (k, 64), "acc:f32:64x64:NZ": (m, 64)}
+    specs = [(f"{spec}:?x?", valid, ", compact=1" * (spec[0] in compact)) for spec, valid in shapes.items()]
+    left, right, acc = (kernel.tile(*spec) for spec in specs)
+    kernel.op("tmov", kernel.tile("mat:f16:64x64"), left).op("tmatmul", left, right, acc)
+    if declare_again:
+        kernel.op("tmatmul.acc", acc := kernel.tile(*specs[2]), left, right, acc)
+    return kernel.op(name, acc, *[0, 0] * (name != "tmov"), kernel.tile(reader)) if reader else kernel
+
+
+MAT, VEC = "mat:f16:64x64", "f32:64x64"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "packing"),
+    [
+        (placed_product("a3", 64, None), "left"),
+        (placed_product("a3", None, None, declare_again=True), "left acc"),
+        (placed_product("a3", None, 64, "l", MAT), "left widened"),
+        (placed_product("a3", None, 64, "la", MAT), "left widened"),
+        (placed_product("a5", None, 64, "a"), "widened"),
+        (placed_product("a5", 16, 64, "", MAT), "widened"),
+        (placed_product("a5", None, 64, "la", MAT), "widened"),
+        (placed_product("a5", None, 64, "", VEC, declare_again=True), "left acc"),
+        (placed_product("a5", None, 64, "", VEC, "tinsert"), "left acc"),
+        (placed_product("a5", None, 64, "", VEC, "textract"), "widened"),
+    ],
+)
+def test_a_product_and_the_reader_of_its_result_agree_on_the_pitch(kernel, packing):
+    acc, left = (kernel.argument("TMATMUL", number) for number in range(2))
+    found = {"left": "Normal" in left, "acc": "Normal" in acc, "widened": "Major, 64, -1," in left}
+    assert [word for word in found if found[word]] == packing.split()
+
+
+def test_a_tile_keeps_its_packing_if_another_declaration_reads_its_bytes():
+    kernel = placed_product("a3", None, 64, "l")
+    kernel.op("tstore", kernel.tile("acc:f32:64x64"), kernel.view((64, 64), (64, 1)))
+    assert "Normal" not in kernel.argument("TMATMUL", 0)
+    assert "Major, 64, -1," in kernel.argument("TMATMUL", 1)
 
 
 def test_a_static_valid_extent_of_0_is_given_at_run_time():
