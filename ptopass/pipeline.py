@@ -15,7 +15,7 @@ from xdsl.passes import ModulePass
 
 from ptopass.analysis.program import Programs
 from ptopass.diagnostics import CompileError, CompileWarning, Location, error_at
-from ptopass.dialects.pto import BarrierOp, arch_of, ops_in
+from ptopass.dialects.pto import BarrierOp, arch_of, functions_of, ops_in
 from ptopass.options import Options, Sync
 from ptopass.passes.check_accesses import CheckAccesses, check_accesses
 from ptopass.passes.check_fifos import CheckFifos
@@ -91,9 +91,8 @@ def lower(
         raise error_at(module, "--enable-bufid_sync needs --pto-arch=a5: only A5 has buffer ids")
     if options.level == 3 and options.sync is not Sync.NONE:
         _apply([SupplyScratch()], module, observe)
-    for op in ops_in(module) if options.optimize >= 2 and options.sync is Sync.NONE else ():
-        if isinstance(op, BarrierOp):
-            raise error_at(op, "-O2 moves tiles and ops, so this barrier may no longer suffice; drop --no-insert-sync")
+    if options.optimize >= 2 and options.sync is Sync.NONE:
+        _refuse_bare_barriers(module)
     _apply([PlanMemory()], module, observe)
     if options.check and options.sync in (Sync.AUTO, Sync.NONE):
         from ptopass.passes.check_sync import CheckSync
@@ -117,6 +116,15 @@ def lower(
         with observe(settings.name, module):
             lowered.reasons = synchronise(module, settings, programs)
     return lowered
+
+
+def _refuse_bare_barriers(module: ModuleOp) -> None:
+    """A function that has flags too is left as written."""
+    from ptopass.passes.check_sync import has_own_sync
+
+    for op in (op for function in functions_of(module) if not has_own_sync(function) for op in ops_in(function)):
+        if isinstance(op, BarrierOp):
+            raise error_at(op, "-O2 moves tiles and ops, so this barrier may no longer suffice; drop --no-insert-sync")
 
 
 def _optimize(module: ModuleOp, keep_sync: bool, observe: Observer) -> Report:

@@ -53,4 +53,4 @@ def test_flags_stay_where_a_plain_access_may_be_a_signal(more, reason):
 
 
 def test_flags_stay_if_none_will_be_inserted():
-    assert "it has sync of its own" in report(IN_TURNS.replace("barrier ALL", ""), sync="none")
+    assert "it has sync of its own" in report(IN_TURNS, sync="none")
