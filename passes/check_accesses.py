@@ -9,6 +9,7 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ptopass.analysis.addresses import LocatedTile, declaration_of
@@ -54,6 +55,7 @@ def check_accesses(module: ModuleOp, programs: Programs | None = None) -> list[C
                     _check_indices(program, instruction)
                 elif instruction.op.name in ("pto.tload", "pto.tstore"):
                     _check_chosen_view(program, instruction.op)
+                    warnings += _ignored_padding(instruction.op) if "pad_mode" in instruction.op.properties else ()
                 for access in instruction.accesses:
                     if access.tile:
                         _check_alignment(access, access.tile)
@@ -64,6 +66,12 @@ def check_accesses(module: ModuleOp, programs: Programs | None = None) -> list[C
             if programs is not None:
                 programs.keep(program)
     return list(dict.fromkeys(warnings))
+
+
+def _ignored_padding(op: Operation) -> Iterator[CompileWarning]:
+    if isinstance(op, pto.PtoOp) and op.option("pad_mode") != "PadNull":
+        advice = "give the tile a pad value in its type, and apply pto.tfillpad after the load"
+        yield warning_at(op, f"the padding of {op.name} has no effect: pto-isa's TLOAD takes none", [advice])
 
 
 def _unconditional_loops(instruction: Instruction) -> dict[Atom, Loop]:

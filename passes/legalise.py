@@ -49,7 +49,7 @@ def _legalise(op: pto.PtoOp, arch: Arch, placed: bool) -> None:
     """Where the input gives addresses, no scratch is added that the op can do without."""
     definition = op.definition
     if definition.lower and (replacement := definition.lower(op)) is not None:
-        Rewriter.replace_op(op, replacement, [])
+        Rewriter.replace_op(op, replacement, [None] * len(op.results))
         for new in replacement:
             new.location = op.location
             _legalise(new, arch, placed)

@@ -19,12 +19,14 @@ it says otherwise. In the rules, `i8` stands for `ui8` too, and so on, and the l
 """
 TITLES = {
     "memory": "Tiles, views and pointers",
+    "tile_pointers": "Pointers into tiles",
     "movement": "Copies",
     "elementwise": "Elementwise",
     "selection": "Comparison and selection",
     "reductions": "Reductions",
     "broadcasts": "Broadcasts",
     "rearranging": "Filling, joining and transposing",
+    "interleaving": "Interleaving",
     "gathering": "Gathering and scattering",
     "sorting": "Sorting and counting",
     "indirect": "Indexed global memory",

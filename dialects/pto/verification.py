@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.ir import Attribute, SSAValue
 
 from ptopass.diagnostics import CompileError, error_at, listed, suggestion
-from ptopass.dialects.pto.attributes import EnumAttr
+from ptopass.dialects.pto.attributes import EnumAttr, VerbatimAttr
 from ptopass.dialects.pto.definition import SEGMENTS, Definition, Kind, PtoOp, Rule
 from ptopass.dialects.pto.ops.fifo import ImportBufferOp, InitializePipeOp, ReserveBufferOp, TransferOp
 from ptopass.dialects.pto.ops.sync import FlagOp
@@ -137,5 +137,8 @@ def _attribute_faults(op: PtoOp) -> Iterator[str]:
     for name, attribute in op.attributes.items():
         # Other attributes are kept and ignored, unless they look meant to change what the op does.
         near = "" if "." in name else suggestion(name, op.definition.option_named, cutoff=0.8)
-        if near or (isinstance(attribute, EnumAttr) and "." not in name and name != "layout"):
+        of_dialect = isinstance(attribute, EnumAttr) or (
+            isinstance(attribute, VerbatimAttr) and attribute.data.startswith(("#pto.", "#pto<"))
+        )
+        if near or (of_dialect and "." not in name and name != "layout"):
             yield f"has no attribute '{name[:80]}'{near}"

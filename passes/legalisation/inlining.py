@@ -11,6 +11,7 @@ from ptopass.dialects import pto
 from ptopass.dialects.pto.ops.memory import has_gaps
 from ptopass.dialects.pto.queries import MAX_NESTING, folded_value_of, makes_pointer
 from ptopass.dialects.pto.verification import OpChecker
+from ptopass.target import Space
 
 MAX_INLINED_OPS = 200_000
 
@@ -70,7 +71,8 @@ def _is_tile_work(op: Operation) -> bool:
     if isinstance(op, pto.FlagOp | pto.BarrierOp | pto.MutexOp | pto.StoreScalarOp) or makes_pointer(op):
         return True
     return isinstance(op, pto.PtoOp) and any(
-        isinstance(value.type, pto.TileType | pto.ViewType) for value in op.operands
+        isinstance(value.type, pto.ViewType) or getattr(value.type, "space", Space.GM) is not Space.GM
+        for value in op.operands
     )
 
 

@@ -131,6 +131,13 @@ def _array(type: str) -> Callable[[Values, pto.PtoOp, str], str]:
     return declare
 
 
+def _saved_control(values: Values, op: pto.PtoOp, name: str) -> StandIn:
+    """The control register as it was before the op."""
+    variable = values.code.name("ctrl")
+    values.code.line(f"uint64_t {variable} = get_ctrl();")
+    return StandIn(variable, "uint64_t")
+
+
 def _joined(separator: str) -> Callable[[Values, pto.PtoOp, str], str]:
     return lambda values, op, name: separator.join(values.exprs[value].text for value in op.group(name))
 
@@ -142,12 +149,14 @@ _STAND_INS: dict[str, Callable[[Values, pto.PtoOp, str], StandIn]] = {
     "boxed": boxed,
     "sized": with_static_width,
     "full": at_full_pitch,
+    "ctrl": _saved_control,
 }
 """The forms that declare another descriptor for the operand. `^operand:form` gives its type."""
 
 _FORMS: dict[str, Callable[[Values, pto.PtoOp, str], str]] = {
     "own": lambda values, op, name: values.exprs[op.operand(name)].text,
     "list": _joined(", "),
+    "backwards": lambda values, op, name: ", ".join(values.exprs[value].text for value in op.group(name)[::-1]),
     "subscripts": _joined("]["),
     "types": lambda values, op, name: ", ".join(map(values.type_of, op.group(name))),
     "data": lambda values, op, name: values.pointer(op.operand(name)).within(PREFIX),

@@ -19,6 +19,7 @@ KEYWORDS = frozenset(
     throw true try typedef typeid typename typeof union unsigned using virtual void volatile while xor xor_eq
     aicore assert errno linux unix stderr stdin stdout math_errhandling half pto comm cce std
     block_idx block_num dcci dsb trap ffts_cross_core_sync getFFTSMsg get_block_idx get_block_num get_buf
+    get_ctrl get_l2_cache_offset sbitset0 sbitset1 set_ctrl
     get_subblockdim get_subblockid pipe_barrier ptopass_bit_cast rls_buf set_ffts_base_addr set_flag set_intra_block
     set_mask_norm set_vector_mask wait_flag wait_flag_dev wait_intra_block""".split()  # noqa: SIM905
 )

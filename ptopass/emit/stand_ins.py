@@ -57,9 +57,15 @@ def transferred_view(values: Values, op: pto.PtoOp, name: str) -> StandIn:
     except TransferError as error:  # Inlining may have shown more of the view than the verifier saw.
         raise error_at(op, f"{op.name} {error}") from None
     packed = prod(packing(tile.type)) > 1
-    if not bursts.axes and not packed:
+    offset = op.operand("offset")
+    if offset is not None and op.option("cache_policy") != "l2_bypass":
+        offset = None
+    if not bursts.axes and not packed and offset is None:
         return StandIn(values.exprs[value].text, values.type_of(value))
     view = values.view(value)
+    if offset is not None:
+        moved = binary(cast("__gm__ uint8_t*", view.base), "+", values.exprs[offset])
+        view = view._replace(base=cast(f"__gm__ {value.type.scalar.cpp}*", moved))
     if bursts.axes:
         rows, cols = _valid(values, tile)
         if tile.type.space is Space.ACC:  # The header divides by the view's width, which must not be cut to 0.

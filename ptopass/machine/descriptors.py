@@ -288,6 +288,12 @@ def _set(frame: Frame, op: pto.PtoOp) -> Action:
     return frame.computing(op, lambda variable, *rest: variable.update({rest[:-1] or path: rest[-1]}), *op.operands)
 
 
+@_executes("get_l2_cache_offset")
+def _uncached_mapping(frame: Frame, op: pto.PtoOp) -> Action:
+    """The machine has no L2 cache, and so maps global memory once."""
+    return frame.computing(op, lambda: 0)
+
+
 @_executes("get_block_idx", "get_subblock_idx", "get_block_num", "get_subblock_num")
 def _query(frame: Frame, op: pto.PtoOp) -> Action:
     of_lanes = "subblock" in op.name

@@ -54,7 +54,8 @@ _STRUCTURED = {
 }
 _VPTO = re.compile(
     r"pto\.(v[a-z]|ub\.|mte_|copy_(cbuf|gm|ubuf|matrix)|mad|load_(cbuf|l1)|p(set|ge|lt|ld|st|and|or|xor|not|sel)|simt|section\.simt|"
-    r"strict_vecscope|fusion_region|yield$|mem_bar|get_tid|syncthreads|atomic_|shuffle_|redux_|(tile_buf|tensor_view)_addr)"
+    r"strict_vecscope|fusion_region|yield$|mem_bar|get_tid|syncthreads|atomic_|shuffle_|redux_|"
+    r"tensor_view_addr|tdump|sdma_|session_init|(ld|st)(_dev|g)$|dcci|dsb|[gs]et_(ctrl|clock)|set_atomic)"
 )
 _UNDOTTED_OPS = ("module", "return", "call")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, i1, i32, i64
+from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, StringAttr, i1, i32, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ptopass.dialects.pto import INDEX, OPS, Definition, PtoOp, TileType, forms, scalar_of, type_text
@@ -21,6 +21,9 @@ from ptopass.syntax.standard import STANDARD, STRUCTURED, Expansion
 
 Groups = dict[str, list[SSAValue]]
 _PROPERTIES = ("value", "predicate", "callee", "sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
+_PADDING = {"pad_mode": 3, "init_out_buffer": 3}
+_PADDING |= dict.fromkeys(("pad_value", "left_padding_num", "right_padding_num", "init_condition"), 5)
+"""The tokens in each padding clause of a load."""
 
 
 class PlainOps:
@@ -54,6 +57,8 @@ class PlainOps:
                 run.texts += part.texts
                 run.offsets += part.offsets
         run = run or TokenRun(token.offset)
+        if "=" in run.shape and name == "pto.tload":
+            self._drop_padding(run, attributes)
         reading, groups = self._choose(name, known, run, token.offset)
         texts, offsets = run.texts, run.offsets
         for type_at, value_at in reading.types:
@@ -78,6 +83,18 @@ class PlainOps:
             return self._pto(op_class, groups, types or None, attributes, [], token.offset)
         except ValueError as error:
             raise self.source.error(token.offset, str(error)) from None
+
+    def _drop_padding(self, run: TokenRun, attributes: dict[str, Attribute]) -> None:
+        """TLOAD takes none of these clauses, so all that is kept of them is that the load asked for padding."""
+        for clause, length in _PADDING.items():
+            at = run.shape.index(clause) if clause in run.shape else len(run.shape)
+            if run.shape[at + 1 : at + 2] == ["="] and at + length <= len(run.shape):
+                text, offset = run.texts[at + 2], run.offsets[at + 2]
+                if length > 3:
+                    self.names.use(text, offset)
+                if text != "false":
+                    attributes.setdefault("pad_mode", StringAttr(text if clause == "pad_mode" else "PadValue"))
+                del run.shape[at : at + length], run.texts[at : at + length], run.offsets[at : at + length]
 
     def _choose(self, name: str, known: Any, run: TokenRun, offset: int) -> tuple[forms.Reading, Groups]:
         """The reading in which every operand is of its kind, or else the first, which the verifier will fault."""
@@ -210,6 +227,8 @@ def _split(definition: Definition, values: list[SSAValue], segments: Attribute |
     declared = definition.operands
     if segments is not None:
         sizes = [int(size) for size in re.findall(r"\b\d{1,6}\b", str(getattr(segments, "data", "")))]
+        if definition.mnemonic == "tload" and len(sizes) == 7 and not any(sizes[2:6]):
+            del sizes[2:6]  # ptoas's padding operands
         sizes += [0] * (len(declared) - len(sizes))
     else:
         extra, sizes = len(values) - sum(not (o.optional or o.variadic) for o in declared), []

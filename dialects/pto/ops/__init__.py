@@ -8,6 +8,7 @@ from ptopass.dialects.pto.ops import (  # noqa: F401
     fifo,
     gathering,
     indirect,
+    interleaving,
     matrix,
     memory,
     movement,
@@ -17,4 +18,5 @@ from ptopass.dialects.pto.ops import (  # noqa: F401
     selection,
     sorting,
     sync,
+    tile_pointers,
 )

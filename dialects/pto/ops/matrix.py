@@ -25,6 +25,15 @@ from ptopass.target import Arch, Pipe
 MAX_EXTENT = 4095
 
 _PHASE = (Option("accPhase", enum("acc_phase", "unspecified partial final", "AccPhase::"), "unspecified"),)
+_TF32 = Option("tf32_mode", enum("tf32_mode", "round_even=sbitset0 round_away=sbitset1"))
+
+
+def _call(template: str, op: Any, arch: Arch) -> str:
+    """Bit 46 of the control register turns TF32 on, and bit 47 chooses its rounding (common/pto_tile.hpp)."""
+    call = widened_call(template, op, arch)
+    if "tf32_mode" not in op.properties:
+        return call
+    return f"set_ctrl(@tf32_mode(sbitset1($dst:ctrl, 46), 47)); {call}; set_ctrl($dst:ctrl)"
 
 
 def _effects(op: Any, arch: Arch, effects: Effects) -> Effects:
@@ -119,6 +128,8 @@ def _product_rules(is_vector: bool, scaled: bool, variant: str) -> list[Rule]:
     ]
     types = "i8 x i8 into i32, or f16, bf16 or f32 pairs (on A5 also fp8 or hif8) into f32"
     rules += _scale_rules(is_vector) if scaled else [r.needs(types, _multiplies)]
+    if not (is_vector or scaled):
+        rules += [r.when("with tf32_mode", lambda op: op.option("tf32_mode"), r.only_on(A5), r.elements("lhs", "f32"))]
     if variant == "acc":
         rules += [r.same_element("acc_in dst"), r.same_valid("acc_in dst")]
     elif variant == "bias":
@@ -143,13 +154,13 @@ def _product(base: str, scaled: bool, variant: str) -> None:
         ".".join(filter(None, (base, "mx" * scaled, variant))),
         f"`dst = {formula}`{''.join(remarks)}.",
         f"{sources} dst:update" if variant == "acc" else f"{sources} dst",
-        options=_PHASE,
+        options=(*_PHASE, _TF32) if base == "tmatmul" and not scaled else _PHASE,
         pipe=Pipe.M,
         refine=_effects,
         lower=bind_scales if scaled else compact_if_needed,
         # The chip reads the scales of a tile at its address / 16, whichever tiles the op names (a5/TMatmul.hpp).
         permits=Permit.NONE if scaled else Permit.ALL,
-        cpp=partial(widened_call, f"{call}<@accPhase?>($dst, {arguments})"),
+        cpp=partial(_call, f"{call}<@accPhase?>($dst, {arguments})"),
         rules=lambda: _product_rules(base == "tgemv", scaled, variant),
     )
 

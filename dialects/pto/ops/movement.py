@@ -100,6 +100,15 @@ def _loadable(names: str) -> Rule:
     return r.elements(names, f"{ALL_NUMBERS} i64", LOW_PRECISION)
 
 
+def _l2_hint(way: str, more: str) -> Option:
+    cases = f"normal_first_victim normal_last_victim normal_persistent {more}"
+    return Option("l2_hint", enum(f"{way}_l2_hint", cases, f"T{way.capitalize()}L2Hint::", dotted=True))
+
+
+def _hinted(*rules: Rule) -> Rule:
+    return r.when("with l2_hint", lambda op: op.option("l2_hint"), r.only_on(A5), *rules)
+
+
 def _load_rules() -> list[Rule]:
     return [r.in_space("dst", "vec mat"), _loadable("src dst"), r.same_width("src dst")]
 
@@ -118,15 +127,26 @@ def _moved_rightly(loads: bool) -> Rule:
 
 tile_op(
     "tload",
-    "Copies a view of global memory into a tile.",
-    "src:view dst",
-    options=(_LAYOUT,),
+    "Copies a view of global memory into a tile. With `l2_bypass`, it reads `offset` bytes on, where A3 maps the same "
+    "memory without the L2 cache. Padding clauses are read, and have no effect.",
+    "src:view dst offset?:index",
+    forms=("ins($src : *) outs($dst : *) {} <<offset = $offset : *>>",),
+    options=(
+        _LAYOUT,
+        Option("cache_policy", enum("load_cache_policy", "default l2_bypass", dotted=True), "default"),
+        _l2_hint("load", "not_alloc_keep not_alloc_clean not_alloc_drop"),
+        Option("pad_mode", enum("pad_mode", "PadNull PadFirstElem PadValue"), "PadNull"),
+    ),
     pipe=Pipe.MTE2,
     refine=of_load,
     permits=Permit.ALL,
-    cpp="TLOAD($dst, $src:bursts)",
+    cpp="TLOAD<@l2_hint>($dst, $src:bursts)",
     rules=lambda: [
         *_load_rules(),
+        r.elements("offset", "i64 index"),
+        _hinted(
+            r.needs("no l2_bypass or offset", lambda op: op.option("cache_policy") == "default" and op.offset is None)
+        ),
         r.on(
             A5,
             r.when("into vec", lambda op: op.dst.space is Space.VEC, r.laid_out("dst", "ND DN NZ")),
@@ -151,11 +171,11 @@ tile_op(
 def _store_cpp(op: Any, arch: Arch) -> str:
     atomic, relu = op.option("atomicType") != "atomic_none", op.option("reluPreMode") != "no_relu"
     if op.fp:
-        modes = "<^src, ^dst:bursts, ^fp, @atomicType, @reluPreMode>" * (atomic or relu)
-        return f"TSTORE_FP{modes}($dst:bursts, $src, $fp)"
+        modes = ", ^src, ^dst:bursts, ^fp, @atomicType, @reluPreMode" * (atomic or relu)
+        return f"TSTORE{'_FP' * (not op.option('l2_hint'))}<@l2_hint{modes}>($dst:bursts, $src, $fp)"
     typed = ", ^src, ^dst:bursts, @atomicType"
     modes = f"{typed}, @reluPreMode" if relu or op.preQuantScalar else typed * atomic
-    return f"TSTORE<@stPhase?{modes}>($dst:bursts, $src, $preQuantScalar:uint64_t)"
+    return f"TSTORE<@l2_hint, @stPhase?{modes}>($dst:bursts, $src, $preQuantScalar:uint64_t)"
 
 
 def _stores_all(op: Any) -> bool:
@@ -167,6 +187,7 @@ def _store_rules() -> list[Rule]:
     return [
         r.on(A3, r.in_space("src", "vec mat acc")),
         r.on(A5, r.in_space("src", "vec acc")),
+        _hinted(),
         *_fixpipe_rules(),
         r.when(
             "with atomic_add",
@@ -204,7 +225,13 @@ tile_op(
     "Copies a tile to a view of global memory, or adds it there.",
     f"src dst:view {_QUANTISERS}",
     forms=("ins($src : * <<, $preQuantScalar : *>>) outs($dst : *)", "ins($src : * fp $fp : *) outs($dst : *)"),
-    options=(_LAYOUT, _PHASE, Option("atomicType", AtomicAttr, "atomic_none"), _RELU),
+    options=(
+        _LAYOUT,
+        _PHASE,
+        Option("atomicType", AtomicAttr, "atomic_none"),
+        _RELU,
+        _l2_hint("store", "not_alloc_clean"),
+    ),
     pipe=lambda op, arch: Pipe.FIX if op.src.type.space is Space.ACC else Pipe.MTE3,
     refine=of_store,
     permits=Permit.RELOCATE | Permit.REORDER,
@@ -266,6 +293,10 @@ def _move_rules() -> list[Rule]:
         lambda op: regroups(op.fp),
         *(r.only_on(A5), r.in_space("src dst fp", "vec"), r.distinct("src dst fp"), r.same_element("src dst fp")),
         *(r.elements("src", "ui8 hif8 f8E8M0"), r.laid_out("src", "ND"), r.laid_out("dst", "ZZ")),
+        r.needs(
+            "no accToVecMode, relu or stPhase",
+            lambda op: not _fixpipe_modes(op.op) and op.option("stPhase") == "unspecified",
+        ),
         r.needs("known, dense valid shapes of one size that fill whole boxes, and room for them", _regroup_fits),
     )
     plain = r.when(

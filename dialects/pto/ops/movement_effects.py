@@ -11,6 +11,8 @@ from ptopass.dialects.pto.families import SCALAR_STEPS, atomic_if_asked, partly_
 from ptopass.dialects.pto.ops.fifo import PushOp, fifo_of
 from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, Compact, TileType
+from ptopass.dialects.pto.views import root_of
+from ptopass.dialects.xdsl_internals import operands_of
 from ptopass.target import Arch, Space
 
 MOVE_NAMES = ("pto.tmov", "pto.textract", "pto.tinsert")
@@ -35,6 +37,16 @@ def _moved(view: SSAValue, tile: SSAValue, arch: Arch, loads: bool) -> Window | 
 
 
 def of_load(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """An offset is meant to lead to the same bytes, but only that from `get_l2_cache_offset` is known to."""
+    effects = _filled_by_load(op, arch, effects)
+    if len(operands_of(op)) == 2 or getattr(op.offset.owner, "name", "") == "pto.get_l2_cache_offset":
+        return effects
+    whole = root_of(op.src)
+    anywhere = somewhere_in(getattr(whole.owner, "ptr", whole), Role.READ)
+    return effects._replace(accesses=(*effects.accesses, anywhere))
+
+
+def _filled_by_load(op: Any, arch: Arch, effects: Effects) -> Effects:
     """The last block of each line is filled up, with the pad value or with anything (tload_common.hpp)."""
     tile, moved = op.dst.type, _moved(op.src, op.dst, arch, True)
     must = moved or shaped_like(op.dst)

@@ -32,6 +32,7 @@ from ptopass.dialects.pto.tiles import TileType
 from ptopass.target import Arch
 
 _LIKE_SOURCE = placeholder_on_a5(lambda op: scratch_like(op.src.type))
+_WITH_VALUE = "src tmp? dst dstVal?:write:some"
 _HALVED_AT_ONCE = ((64, 128), (32, 256), (16, 512), (8, 1024))
 """The f32 shapes that A3 reduces block by block, in an eighth of their size (a2a3/TRowReduceOps.hpp)."""
 
@@ -175,6 +176,37 @@ def _column_arg_bytes(op: Any) -> int:
     return int(_column_arg_cols(op.src, v.known(op, "src")[1] or 0) * op.src.element_bits // 8)
 
 
+def _result_rules(by_rows: bool) -> list[Rule]:
+    """Of an arg reduction, with its value or without (TRowReduceIdx.hpp, TColReduceIdx.hpp)."""
+
+    def index_fits(op: Any) -> bool:
+        return r.is_one_of(op.dst, f"i{op.src.element_bits}" + " i32" * by_rows) and op.src.element_bits > 8
+
+    def has_room(op: Any) -> bool:
+        axis, value = int(not by_rows), op.dstVal
+        return r.at_least((value.rows, value.cols)[axis], v.known(op, "src")[axis])
+
+    def pair_bytes(op: Any) -> int:
+        return int((v.known(op, "src")[0] or 0) * op.src.element_bits // 4)
+
+    column = [
+        r.needs("a column-major dstVal to have one column", lambda op: op.dstVal.row_major or op.dstVal.cols == 1),
+        r.on(A3, v.scratch_holds("a value and an index for each row", pair_bytes)),
+    ]
+    return [
+        r.when("without dstVal", lambda op: op.dstVal is None, r.elements("dst", "i32")),
+        r.when(
+            "with dstVal",
+            lambda op: op.dstVal,
+            *(r.in_space("dstVal", "vec"), r.same_element("src dstVal"), r.same_valid("dst dstVal")),
+            r.laid_out("dstVal", "ND DN" if by_rows else "ND"),
+            r.needs(f"indices of {'32 bits or ' * by_rows}as many bits as the elements, 16 or 32", index_fits),
+            v.in_context("dstVal to have room for each result", has_room),
+            *column * by_rows,
+        ),
+    ]
+
+
 def _reduction(name: str, what: str) -> None:
     wider = "i8" * (name in ("max", "min"))
     vector_op(
@@ -203,13 +235,14 @@ for _name, _what in (("sum", "sum"), ("prod", "product"), ("max", "maximum"), ("
 for _name, _what in (("max", "maximum"), ("min", "minimum")):
     vector_op(
         f"trowarg{_name}",
-        f"The column of each row's {_what}.",
-        "src tmp? dst",
+        f"The column of each row's {_what}, and in `dstVal` that {_what}.",
+        _WITH_VALUE,
         _into_column,
+        cpp=f"TROWARG{_name.upper()}($dstVal, $dst, $src, $tmp)",
         scratch=_LIKE_SOURCE,
         rules=lambda: _row_rules(
             "bf16",
-            *(r.elements("dst", "i32"), _arg_scratch_rule(_fits_row_arg_scratch)),
+            *(*_result_rules(by_rows=True), _arg_scratch_rule(_fits_row_arg_scratch)),
             r.when(
                 "with a tmp on A3",
                 lambda op: op.tmp and op.arch is A3,
@@ -220,12 +253,13 @@ for _name, _what in (("max", "maximum"), ("min", "minimum")):
     )
     vector_op(
         f"tcolarg{_name}",
-        f"The row of each column's {_what}.",
-        "src tmp? dst",
+        f"The row of each column's {_what}, and in `dstVal` that {_what}.",
+        _WITH_VALUE,
         _into_row,
+        cpp=f"TCOLARG{_name.upper()}($dstVal, $dst, $src, $tmp)",
         scratch=placeholder_on_a5(_column_arg_scratch),
         rules=lambda: _column_rules(
-            *(r.elements("src", ALL_NUMBERS), r.elements("dst", "i32"), r.row_major("tmp"), r.not_empty("src")),
+            *(r.elements("src", ALL_NUMBERS), *_result_rules(by_rows=False), r.row_major("tmp"), r.not_empty("src")),
             r.needs("dst to have one valid row", lambda op: r.agree(op.dst.valid_rows, 1)),
             r.on(
                 A3,

@@ -117,6 +117,7 @@ for _name, _summary, _call in (
     ("get_block_num", "The number of blocks.", "get_block_num"),
     ("get_subblock_idx", "This vector core's number in its block.", "get_subblockid"),
     ("get_subblock_num", "The number of vector cores in a block.", "get_subblockdim"),
+    ("get_l2_cache_offset", "The bytes from global memory to its mapping without the L2 cache.", "get_l2_cache_offset"),
 ):
     define(_name, _summary, forms=("",), results=(i64,), cpp=f"{_call}()", pure=True)
 

@@ -9,7 +9,15 @@ from ptopass.dialects.pto.attributes import CmpAttr
 from ptopass.dialects.pto.definition import Option, Rule
 from ptopass.dialects.pto.effects import Effects
 from ptopass.dialects.pto.extents import Part, valid_in_either
-from ptopass.dialects.pto.families import ceil_div, inner_flags, placeholder_on_a5, scratch_tile, with_access
+from ptopass.dialects.pto.families import (
+    SCALAR_STEPS,
+    ceil_div,
+    inner_flags,
+    placeholder_on_a5,
+    scratch_tile,
+    tile_op,
+    with_access,
+)
 from ptopass.dialects.pto.ops import vector_rules as v
 from ptopass.dialects.pto.ops.memory import valid_of
 from ptopass.dialects.pto.ops.vector_effects import (
@@ -189,6 +197,27 @@ vector_op(
         _has_bit_for_each("mask", "dst"),
         r.on(A3, r.holds_bytes("tmp", "a bit for each element of a repeat", lambda op: 256 // op.dst.element_bits)),
         r.on(A5, v.in_context("a mask of i8, and at most 256 valid columns of i8", _is_masked_rightly_on_a5)),
+    ],
+)
+
+
+def _unknown_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
+    """For a call whose header is not known: it may touch all of its tiles, from the scalar pipe too."""
+    accesses = tuple(access._replace(may=Part.WHOLE, must=Part.NOTHING) for access in effects.accesses)
+    pipes = (Pipe.V, Pipe.S)
+    return Effects(pipes, pipes, accesses, library_scratch=arch is A3, inner_flags=SCALAR_STEPS)
+
+
+tile_op(
+    "tpartsel",
+    "`tsel` for tiles of different physical shapes. It needs a pto-isa that has `TPARTSEL`.",
+    "mask src0 src1 tmp? dst",
+    refine=_unknown_effects,
+    scratch=placeholder_on_a5(lambda op: scratch_tile(i32, 1, 16)),
+    rules=lambda: [
+        *(r.in_space("mask src0 src1 tmp dst", "vec"), r.same_element("src0 src1 dst")),
+        *(r.row_major("src0 src1 dst"), r.elements("dst", f"{NUMBERS} bf16", "i8"), _has_bit_for_each("mask", "dst")),
+        r.on(A3, r.elements("tmp", "i32 f32")),
     ],
 )
 

@@ -192,10 +192,10 @@ def _compare(call: OpCall) -> None:
     mask.write(bits)
 
 
-@computes("tsel", "tsels")
+@computes("tsel", "tpartsel", "tsels")
 def _select(call: OpCall) -> None:
     dst = call.dst
     packed = _mask_bytes(call.mask).read(dst.rows, round_up(dst.cols, 8) // 8)
     bits, words = np.unpackbits(packed, axis=1, bitorder="little").view(np.bool_), WORDS[dst.size]
-    sources = _sources(call, "src0 src1" if call.mnemonic == "tsel" else "src scalar")
+    sources = _sources(call, "src scalar" if call.mnemonic == "tsels" else "src0 src1")
     sweep(dst, lambda mask, left, right: np.where(mask, left.view(words), right.view(words)), bits, *sources)

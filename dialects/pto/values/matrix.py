@@ -25,6 +25,14 @@ def _scaled(values: Array, scales: TileData, form: str) -> Array:
     return values * factors.repeat(MX_GROUP, 1)[:, :depth]
 
 
+def _as_tf32(values: Array, rounding: str) -> Array:
+    """A5's TF32 keeps 10 bits of the mantissa (common/pto_tile.hpp)."""
+    mantissa, exponent = np.frexp(values)
+    steps = mantissa * 2048
+    whole = np.rint(steps) if rounding == "round_even" else np.trunc(steps + np.copysign(0.5, steps))
+    return np.asarray(np.ldexp(whole, exponent - 11))
+
+
 @computes(*(f"{base}{mx}{to}" for base in ("tmatmul", "tgemv") for mx in ("", ".mx") for to in ("", ".acc", ".bias")))
 def _multiply(call: OpCall) -> None:
     """The cube core knows no strides: it takes each operand to be packed by M, K and N (TMatmul.hpp).
@@ -39,6 +47,8 @@ def _multiply(call: OpCall) -> None:
     form = "vector" if is_vector else "left"
     depth = k // 2 if is_packed(lhs.dtype) else k
     left, right = _lines(lhs, m, depth, form), _lines(rhs, n, depth, "right")
+    if "tf32_mode" in call.op.properties:
+        left, right = _as_tf32(left, call.tf32_mode), _as_tf32(right, call.tf32_mode)
     if is_scaled:
         left, right = _scaled(left, call.lhs_scale, form), _scaled(right, call.rhs_scale, "right")
     dst, total = call.dst.packed(m, n), left @ right.T

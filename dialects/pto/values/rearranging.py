@@ -97,3 +97,21 @@ def _concatenate_rows(call: OpCall) -> None:
 @computes("ttrans")
 def _transpose(call: OpCall) -> None:
     call.dst.write(call.src.read().T)
+
+
+@computes("tinterleave")
+def _interleave(call: OpCall) -> None:
+    rows, cols = call.dst0.rows, call.dst0.cols
+    if not call.dst0.is_empty:
+        merged = np.stack([call.src0.read(rows, cols), call.src1.read(rows, cols)], axis=2).reshape(rows, 2 * cols)
+        call.dst0.write(merged[:, :cols])
+        call.dst1.write(merged[:, cols:])
+
+
+@computes("tdeinterleave")
+def _deinterleave(call: OpCall) -> None:
+    leader = call.dsts[0] if len(call.srcs) == 2 else call.srcs[0]
+    if not leader.is_empty:
+        joined = np.hstack([source.read(leader.rows, leader.cols // 2 * 2) for source in call.srcs])
+        for parity, dst in enumerate(call.dsts):
+            dst.write(joined[:, parity::2])

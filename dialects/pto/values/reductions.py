@@ -40,7 +40,12 @@ def _reduce(call: OpCall) -> None:
         return
     wide = values if is_integer(values) else values.astype(np.float64)
     found = _REDUCERS[name](wide, axis=int(call.mnemonic[1:4] == "row"), keepdims=True)
-    call.dst.write(found.astype(np.int32 if name.startswith("arg") else values.dtype))
+    if not name.startswith("arg"):
+        call.dst.write(found.astype(values.dtype))
+        return
+    call.dst.write(found.astype(f"int{8 * call.dst.size}"))
+    if call.dstVal is not None:
+        call.dstVal.write(np.take_along_axis(values, found, int(call.mnemonic[1:4] == "row")))
 
 
 @computes("trowexpand")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from op_runs import SampleRun
 
-from ptopass.dialects.pto.values import GlobalData, OutOfBounds, Storage, decode, encode
+from ptopass.dialects.pto.values import GlobalData, OpCall, OutOfBounds, Storage, decode, encode
 
 F, W, M = "f32:2x8:ND:2x3", "i32:2x8:ND:2x3", "ui8:2x32:ND:2x1"
 COLUMN, ROW = "f32:8x1:DN:2x1", "f32:1x8:ND:1x3"
@@ -21,6 +21,11 @@ A, B = [[1, -2, 7], [4, 5, -6]], [[2, 4, -2], [8, 5, 4]]
         (f"a3 tpow base={W} exp={W} dst={W}", {"base": A, "exp": B}, [[1, 16, 0], [65536, 3125, 1296]]),
         (f"a3 tcmp src0={F} src1={F} dst={M} {{cmpMode = #pto<cmp lt>}}", {"src0": A, "src1": B}, [[3], [5]]),
         (f"a3 tsels mask={M} src={F} scalar=f32=9.0 dst={F}", {"mask": [[1], [6]], "src": A}, [[1, 9, 9], [9, 5, -6]]),
+        (
+            f"a5 tpartsel mask={M} src0={F} src1={F} dst={F}",
+            {"mask": [[1], [6]], "src0": A, "src1": B},
+            [[1, 4, -2], [8, 5, -6]],
+        ),
         (f"a3 trowsum src={F} dst={COLUMN}", {"src": A}, [[6], [3]]),
         (f"a3 tcolargmax src={F} dst=i32:1x8:ND:1x3", {"src": A}, [[1, 1, 0]]),
         (
@@ -197,3 +202,30 @@ def test_merging_stops_at_the_first_run_to_end():
     for source, records in zip(run.ops[-1].srcs, ([9, 0, 2, 0], [7, 0, 5, 0]), strict=True):
         run.data[source].write(np.float32([records]))
     assert (run()[0, :6:2].tolist(), run.result) == ([9, 7, 5], (1, 2, 0, 0))
+
+
+def test_interleaving_and_back():
+    T = "f32:1x8:ND:1x4"
+    run = SampleRun(f"a5 tinterleave src0={T} src1={T} dst0={T} dst1={T}")
+    (op,) = run.ops
+    first, second, low, high = (run.data[value] for value in op.operands)
+    first.write(np.array([[1, 2, 3, 4]], np.float32))
+    second.write(np.array([[5, 6, 7, 8]], np.float32))
+    OpCall(op, run.arch)(first, second, low, high)
+    assert [low.read().tolist(), high.read().tolist()] == [[[1, 5, 2, 6]], [[3, 7, 4, 8]]]
+    (op,) = SampleRun(f"a5 tdeinterleave srcs={T},{T} dsts={T},{T}").ops
+    OpCall(op, run.arch)(low, high, second, first)
+    assert [second.read().tolist(), first.read().tolist()] == [[[1, 2, 3, 4]], [[5, 6, 7, 8]]]
+
+
+def test_an_arg_reduction_gives_the_value_too():
+    run = SampleRun(f"a3 trowargmin src={F} dst=i32:8x1:DN:2x1 dstVal={COLUMN}")
+    assert run(src=A).tolist() == [[1], [2]]
+    assert run["dstVal"].read().tolist() == [[-2], [-6]]
+
+
+@pytest.mark.parametrize(("mode", "product"), [("round_even", 1), ("round_away", 1 + 2**-10)])
+def test_tf32_rounds_the_factors(mode, product):
+    tiles = "lhs=left:f32:16x8:NZ:1x1 rhs=right:f32:8x16:ZN:1x1 dst=acc:f32:16x16:NZ:1x1"
+    run = SampleRun(f"a5 tmatmul {tiles} {{tf32_mode = #pto<tf32_mode {mode}>}}")
+    assert run(lhs=[1 + 2**-11], rhs=[1]).tolist() == [[product]]
