@@ -134,7 +134,6 @@ class ListScheduler:
                 # Whatever is ready may as well be under way while it runs.
                 return max(arrival[node], *free), True, 0, index[node]
             start = max(arrival[node], free[Pipe.S], free[pipe] if pipe <= Pipe.M else 0)
-            start = max(start, timer.done[pipe]) if node in barred else start
             blocks = pipe is Pipe.S and cost.busy > _SMALL_STORE_CYCLES
             return inf if blocks and patient else start, blocks, priority[node], index[node]
 

@@ -29,8 +29,8 @@ from ptopass.target.timer import Timer
 
 _TIMED_BY_HEIGHT = (16, 4, 3, 2)
 """The iterations that are timed, for a loop with no, one, two or three levels of loops inside."""
-_TIMED_EXCHANGES = 6
-"""Of a loop with FIFO ops, whatever else it holds, so that both cores time as many."""
+_TIMED_EXCHANGES = (16, 3, 2)
+"""The same for a loop with FIFO ops, counting only the loops around those, so that both cores time as many."""
 
 _Ring = tuple[int, object]
 """A FIFO's direction and id."""
@@ -191,8 +191,8 @@ class _Rehearsal:
     def _loop(self, loop: Loop) -> Iterator[_Ring]:
         count, height, timer = assumed_trip_count(loop, self._trip_count), self._heights[loop.inner], self.timer
         timed = min(count, _TIMED_BY_HEIGHT[height] if height < len(_TIMED_BY_HEIGHT) else 1)
-        if any(loop.inner.holds(each.body) for each in self._rings):
-            timed = min(count, _TIMED_EXCHANGES if loop.body.depth < 2 else 2)
+        if depths := [each.body.depth - loop.inner.depth for each in self._rings if loop.inner.holds(each.body)]:
+            timed = min(count, _TIMED_EXCHANGES[min(max(depths), 2)])
         for iteration in range(timed):
             if iteration == timed // 2:
                 done, work, traffic = list(timer.done), list(timer.work), timer.traffic
