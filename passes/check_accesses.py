@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ptopass.analysis.addresses import LocatedTile, declaration_of
+from ptopass.analysis.addresses import UNPLACED, LocatedTile, declaration_of
 from ptopass.analysis.ages import Ages
 from ptopass.analysis.carried import origins
 from ptopass.analysis.linear import Atom, Linear, tabulate
@@ -27,7 +27,7 @@ from ptopass.dialects.pto.ops.fifo import ONE_AT_A_TIME
 from ptopass.dialects.pto.ops.movement_rules import index_steps
 from ptopass.dialects.pto.views import root_of, strides_of
 from ptopass.passes.check_spills import check_spills, name_of
-from ptopass.target import Pipe, Space, alignment
+from ptopass.target import Arch, Core, Pipe, Space, alignment, plannable
 
 _REPEAT_BYTES = 256
 """A vector op reads this much before it writes any of it."""
@@ -62,6 +62,7 @@ def check_accesses(module: ModuleOp, programs: Programs | None = None) -> list[C
                         _check_overlap(access, access.tile)
                     elif warning := _past_tensor(program, access):
                         warnings.append(warning)
+            _check_room_for_gathers(program)
             warnings += [*_unwritten_reads(program), *_reused_slots(program), *check_spills(program)]
             if programs is not None:
                 programs.keep(program)
@@ -133,6 +134,18 @@ def _check_chosen_view(program: Program, op: Any) -> None:
                 bursts_of(view, tile, program.arch, loads, strides_of(root))
             except TransferError as error:
                 raise error_at(op, f"{op.name} {error}", [("the view may be cut from this one", root.owner)]) from None
+
+
+def _check_room_for_gathers(program: Program) -> None:
+    """A5 runs mgather and mscatter in a mode that takes the top of vec, and corrupts what lies there (MGATHER.md)."""
+    gathers = (each for each in program.instructions if each.op.name in ("pto.mgather", "pto.mscatter"))
+    if program.arch is not Arch.A5 or program.core is not Core.VECTOR or not (gather := next(gathers, None)):
+        return
+    limit = plannable(Arch.A5, Space.VEC)
+    for access in (access for each in program.instructions for access in each.accesses if access.tile):
+        if not access.footprint.base.terms and limit < access.footprint.high < UNPLACED:
+            message = f"{name_of(access)} reaches byte {access.footprint.high} of vec, and A5 leaves only {limit} here"
+            raise error_at(access.instruction.op, message, [(f"{gather.op.name} takes the rest", gather.op)])
 
 
 def _check_overlap(access: MemoryAccess, tile: LocatedTile) -> None:

@@ -14,7 +14,7 @@ from ptopass.diagnostics import CompileError, error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto import C2V, V2C, Fifo, FreeOp, PopOp, PushOp, TransferOp
 from ptopass.dialects.pto.peers import connections_of
-from ptopass.passes.fifos.tiles import converts, mismatch, tile_type, valid_shape
+from ptopass.passes.fifos.tiles import bytes_spanned, converts, mismatch, tile_type, valid_shape
 from ptopass.passes.fifos.traffic import Counts, Total, Traffic, TransferPath, excess, paths, total
 from ptopass.target import Arch, Core
 
@@ -135,6 +135,7 @@ class Fifos:
             if not isinstance(op, PushOp | PopOp) or not (shape := valid_shape(op)) or converts(op, fifo):
                 continue
             size = shape[0] * shape[1] * tile_type(op).element_bits // 8
+            size = max(size, bytes_spanned(op, shape)) if isinstance(op, PopOp) else size
             # A tile that two vector cores push in halves overruns nothing while only one slot is ever used.
             if size > fifo.slot_bytes and (isinstance(op, PushOp) or self._most_pops(op, in_all=True) != 1):
                 message = f"a tile of {size} bytes does not fit in the FIFO's slot_size of {fifo.slot_bytes}"

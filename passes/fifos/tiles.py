@@ -17,6 +17,17 @@ def tile_type(op: TransferOp) -> TileType:
     return op.entry.type
 
 
+def physical_type(op: TransferOp) -> TileType:
+    assert op.entry is not None
+    return pto.physical_type_of(op.entry)
+
+
+def bytes_spanned(op: TransferOp, shape: tuple[int, int]) -> int:
+    """From the first to the last valid byte of a popped tile, whose lines keep their pitch in its slot."""
+    type = tile_type(op)
+    return type.offset_of(shape[0] - 1, shape[1] - 1) + type.element_bits // 8 if all(shape) else 0
+
+
 def valid_shape(op: TransferOp) -> tuple[int, int] | None:
     """Of the tile that is pushed or popped, where it is certain."""
     tile = op.entry
@@ -48,22 +59,21 @@ def mismatch(push: TransferOp, pop: TransferOp, fifo: Fifo) -> CompileError | No
         return None
     shapes = []
     for op in (push, pop):
-        type, valid = tile_type(op), valid_shape(op)
+        type, valid = physical_type(op), valid_shape(op)
         lanes = (1 + (split == _UP_DOWN), 1 + (split == _LEFT_RIGHT)) if pto.core_of(op) is Core.VECTOR else (1, 1)
         shapes.append(
             [shape and (shape[0] * lanes[0], shape[1] * lanes[1]) for shape in (valid, (type.rows, type.cols))]
         )
     if None in shapes[0] + shapes[1] or set(shapes[0]) & set(shapes[1]):
-        # In a local ring, the producer lays the slot out by its own tile's shape (a5/TPush.hpp).
-        axis = int(taken.row_major)
-        ours, theirs = (full and full[axis] for _, full in shapes)
+        # Each end lays a slot out by its own tile: in global memory by the valid columns, else by all (TPush.hpp).
+        axis = int(taken.row_major or fifo.in_gm)
+        ours, theirs = (shape and shape[axis] for shape in (each[not fifo.in_gm] for each in shapes))
         lines = (valid_shape(pop) or (taken.rows, taken.cols))[1 - axis]
-        if fifo.in_gm or ours == theirs or lines <= taken.box[1 - axis]:
+        if not (ours and theirs) or ours == theirs or lines <= (1 if fifo.in_gm else taken.box[1 - axis]):
             return None
-        message = (
-            f"the FIFO's ends differ in pitch: {theirs} {('rows', 'columns')[axis]} are popped where {ours} were pushed"
-        )
-        return error_at(pop, message, [("it is pushed here; give both tiles one shape", push)])
+        what = f"{'valid ' * fifo.in_gm}{('rows', 'columns')[axis]}"
+        message = f"the FIFO's ends differ in pitch: {theirs} {what} are popped where {ours} were pushed"
+        return error_at(pop, message, [(f"it is pushed here; give both tiles as many {what}", push)])
     texts = ["{}x{}".format(*(shape[0] or ())) for shape in shapes]
     halves = ", counting both vector cores" * bool(split)
     message = f"the FIFO's ends differ in shape: {texts[1]} is popped where {texts[0]} was pushed{halves}"

@@ -12,19 +12,23 @@ MORE = {
     "ROW": "!pto.tile_buf<vec, 1x64xf32>",
     "FEW": "!pto.tile_buf<vec, 1x4xf32>",
     "SHORT": "!pto.tile_buf<vec, 8x8xf32, valid=8x4>",
+    "RUNS": "!pto.tile_buf<vec, 1x256xf32>",
+    "ORDER": "!pto.tile_buf<vec, 1x256xui32>",
+    "PAIRS": "!pto.tile_buf<vec, 1x512xf32>",
     "VIEW": "!pto.tensor_view<?x?xf32>",
     "MAT": "!pto.tile_buf<mat, 32x32xf16, blayout=col_major, slayout=row_major>",
     "BOX": "!pto.tile_buf<mat, 16x16xf16, blayout=col_major, slayout=row_major>",
     "LEFT": "!pto.tile_buf<left, 16x16xf16, blayout=row_major, slayout=row_major>",
 }
+SORT = "pto.tsort32 ins(%source, %order : $RUNS, $ORDER) outs(%result : $PAIRS)"
 WAIT = re.sub(r"tnotify(.*)\{.*\}", r"twait\1{cmp = #pto<wait_cmp eq>}", SIGNAL)
 LOAD = "{} = pto.load_scalar %out[%c0] : !pto.ptr<f32> -> f32"
 STORE = "pto.store_scalar {}, %out[%c64] : !pto.ptr<f32>, f32"
 
 
-def compiled(body, callee="", core="vector"):
+def compiled(body, callee="", **settings):
     callee = re.sub(r"\$(\w+)", lambda match: (TYPES | MORE)[match[1]], callee)
-    text = kernel(body, core=core, **MORE).replace("func.func @k", f"{callee}\nfunc.func @k")
+    text = kernel(body, **settings, **MORE).replace("func.func @k", f"{callee}\nfunc.func @k")
     return ptopass.compile(text, level=3 if " @ " in body else 2)
 
 
@@ -140,6 +144,30 @@ def test_the_library_scratch_may_not_hold_a_value():
     store %kept %out0"""
     assert "%kept holds a value" in refusal(broadcast.format(184 * 1024))
     assert "TROWEXPANDMUL" in compiled(broadcast.format(185 * 1024)).cpp
+
+
+@pytest.mark.parametrize(
+    ("source", "result", "op", "arch"),
+    [
+        ("COL", "V", "trowexpand %source %result", "a3"),
+        ("COL", "V", "tile %t: V @ 16384\ntrowexpandmul %t %source %result", "a5"),
+        ("ROW", "V", "tile %t: V @ 16384\ntcolexpandmax %t %source %result", "a3"),
+        ("RUNS", "PAIRS", "tile %order: ORDER @ 16384\n" + SORT, "a3"),
+        ("RUNS", "RUNS", "pto.tmrgsort ins(%source, %c64 : $RUNS, index) outs(%result : $RUNS)", "a3"),
+    ],
+)
+def test_a_result_that_outruns_its_source_cannot_start_with_it(source, result, op, arch):
+    body = f"tile %source: {source} @ 0\ntile %result: {result} @ {{}}\n{op}"
+    assert "overwrites its source %source" in refusal(body.format(0), arch=arch)
+    assert compiled(body.format(8192), arch=arch).cpp
+
+
+def test_a5_leaves_the_top_of_vec_to_its_gathers():
+    gather = """tile %index: INT @ 0
+    tile %t: V @ {}
+    pto.mgather ins(%in0, %index : $PART, $INT) outs(%t : $V) {{coalesce = #pto<coalesce elem>}}"""
+    assert "A5 leaves only 221184" in refusal(gather.format(215 * 1024), arch="a5")
+    assert "MGATHER" in compiled(gather.format(214 * 1024), arch="a5").cpp
 
 
 NOT_INLINED = """func.func private @f(%s: f32) attributes {pto.kernel_kind = #pto.kernel_kind<vector>} {

@@ -9,8 +9,9 @@ from ptopass.dialects.pto.definition import Rule
 from ptopass.dialects.pto.effects import Effects
 from ptopass.dialects.pto.extents import Part, Window, cols_of, least, most, rows_of, scaled, valid_in_either
 from ptopass.dialects.pto.families import ceil_div, scalar_steps_on_a3, scratch_tile, with_access
+from ptopass.dialects.pto.library import at_most
 from ptopass.dialects.pto.ops import vector_rules as v
-from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
+from ptopass.dialects.pto.ops.memory import physical_type_of, same_place, valid_of
 from ptopass.dialects.pto.ops.vector_effects import (
     MAX_REPEATS,
     REPEAT_BYTES,
@@ -51,9 +52,17 @@ def _reading_row(effects: Effects, line: SSAValue, step: int = 1) -> Effects:
     return reading(effects, lambda tile: window if tile is line else None)
 
 
+def _overwriting_column(effects: Effects, line: SSAValue) -> Effects:
+    """The rows are done in turn, so a first row that is longer than the column's step overwrites the next values."""
+    dst, column = effects.accesses[0].value, physical_type_of(line)
+    rows, cols = at_most(dst)
+    size = cols * column.element_bits // 8
+    return effects._replace(clobbers=(line,) * (rows > 1 and size > column.strides[0] and rows * size > REPEAT_BYTES))
+
+
 def _row_fill_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     """A3 writes 8-bit elements in pairs (a2a3/TRowExpand.hpp)."""
-    effects = _reading_column(effects, op.src)
+    effects = _overwriting_column(_reading_column(effects, op.src), op.src)
     return writes_in_steps(effects, 2) if arch is A3 and op.dst.type.element_bits == 8 else effects
 
 
@@ -143,7 +152,7 @@ def _row_broadcast_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
         width = per_block(line.type) if line.type.row_major else 1
         effects = _reading_column(effects, line, width)._replace(in_place=(whole,))
     if not _spreads_column(op, arch):
-        return effects
+        return effects if line is whole else _overwriting_column(effects, line)
     if _may_round_rows_up(dst):
         effects = reading(with_access(effects, 0, may=Part.SHAPE), lambda _: Part.SHAPE)._replace(in_place=())
     return effects._replace(library_scratch=op.tmp is None)
@@ -216,8 +225,8 @@ def _column_broadcast_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
             return reading(effects, lambda tile: valid_in_either(tile, dst))
         whole, line = line, whole
     effects = in_shape_of(dst, effects, whole)
-    may_keep_row = op.name.endswith(("max", "min"))  # which they do if both sources start with it
-    clobbers = (line,) * ((valid_of(dst)[0] or 0) > 1 and not may_keep_row)
+    keeps_row = op.name.endswith(("max", "min")) and same_place(whole, line)
+    clobbers = (line,) * (at_most(dst)[0] > 1 and not keeps_row)
     if line is whole:
         return effects._replace(clobbers=clobbers)
     return _reading_row(effects, line)._replace(in_place=(whole,), clobbers=clobbers)

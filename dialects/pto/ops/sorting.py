@@ -30,6 +30,10 @@ def _sort_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     rows, cols = rows_of(op.dst), cols_of(op.src)
     pairs = Window(rows, scaled(cols, _RUN * _per_pair(op.dst.type), _RUN))
     effects = lib.reaching(lib.reaching(effects, 0, pairs, pairs), 1, Window(rows, cols))
+    # The pairs of one run cover the next runs. A row with a tail may first be copied to tmp.
+    width = valid_of(op.src)[1] or 0
+    outruns = not width % _RUN and width * op.src.type.element_bits // 8 > lib.REPEAT_BYTES
+    effects = effects._replace(clobbers=(op.src, op.idx) * outruns)
     return lib.reaching(effects, 2, Window(rows, scaled(cols, _RUN, _RUN)))
 
 
@@ -89,6 +93,7 @@ tile_op(
 def _merge_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     """One source is merged in whole groups of four runs. Several go through `tmp`, in blocks (TMrgSort.hpp)."""
     if op.blockLen:
+        effects = effects._replace(clobbers=(op.srcs[0],))
         cols, group = cols_of(op.srcs[0]), 4 * (constant_of(op.blockLen) or 0)
         if not group:
             return lib.reaching(effects, 0, Window(1, cols))
