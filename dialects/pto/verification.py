@@ -23,7 +23,7 @@ _KINDS = {int: "an integer", bool: "true or false", str: "a string", tuple: "a l
 
 
 @cache
-def _rules_of(definition: Definition) -> tuple[list[Rule], list[Rule]]:
+def rules_of(definition: Definition) -> tuple[list[Rule], list[Rule]]:
     """All its rules, and the contextual ones."""
     rules = definition.rules()
     return rules, [rule for rule in rules if rule.contextual]
@@ -38,7 +38,7 @@ class OpChecker:
         self._passed: set[Hashable] = set()
 
     def check(self, op: PtoOp, core: Core | None) -> None:
-        every, contextual = _rules_of(op.definition)
+        every, contextual = rules_of(op.definition)
         types = [id(value_type(value)) for value in operands_of(op) + op.results]
         key = (op.name, core, len(op.results), *types, *op.properties.items(), *op.attributes)
         is_new = key not in self._passed

@@ -54,10 +54,15 @@ def status_of(command: Callable[[list[str]], int], argv: list[str]) -> int:
         return 1
 
 
-def run_and_exit(command: Callable[[list[str]], int]) -> NoReturn:
-    """Run a command as the whole process, which then has no use for frequent collection or for freeing its IR."""
+def prepare_process() -> None:
+    """A process that runs one command has no use for frequent collection."""
     gc.set_threshold(3_000_000, 20, 20)
     sys.stderr = sys.stderr or io.StringIO()  # None if the caller closed it
+
+
+def run_and_exit(command: Callable[[list[str]], int]) -> NoReturn:
+    """Run a command as the whole process, which then need not free its IR."""
+    prepare_process()
     status = status_of(command, sys.argv[1:])
     sys.stderr.flush()
     os._exit(status)

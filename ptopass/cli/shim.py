@@ -3,7 +3,9 @@
 import os
 import shlex
 import sys
+from pathlib import Path
 
+import ptopass
 from ptopass.cli.arguments import Parser
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import make_folder, write_output
@@ -26,8 +28,8 @@ def main(argv: list[str]) -> int:
             raise CommandError(f"{path} exists and is not a shim; choose a folder without ptoas in it")
     make_folder(folder)
     path = os.path.join(folder, "ptoas")
-    # -P keeps the caller's working directory off the import path.
-    write_output(path, f'{HEADER}exec {shlex.quote(sys.executable)} -P -m ptopass "$@"\n', executable=True)
+    command = shlex.join([sys.executable, "-I", "-S", str(Path(ptopass.__file__).with_name("warm") / "client.py")])
+    write_output(path, f'{HEADER}exec {command} "$@"\n', executable=True)
     print(f"wrote {path}; to switch PyPTO over:\n  export PTOAS_ROOT={shlex.quote(folder)}")
     return 0
 

@@ -25,7 +25,7 @@ LAYERS = [
     "checking estimation execution",
     "__init__",
     "cli",
-    "__main__",
+    "warm __main__",
 ]
 LEVEL = {package: level for level, layer in enumerate(LAYERS) for package in layer.split()}
 

@@ -72,8 +72,11 @@ class Bench:
         listing = self.scratch / "kernels.json"
         listing.write_text(json.dumps([(str(kernel.path), kernel.arch, kernel.level) for kernel in kernels]))
         self.total(batch("--emit-pto-ir"))
+        self.total([[PTOPASS, "shim", self.scratch / "shim"]])
+        os.environ["XDG_RUNTIME_DIR"] = str(self.scratch)  # so that the first call has to start the warm process
         synchronised = sorted((self.scratch / "out").glob("*.pto"))
         work: dict[str, list[Command]] = {
+            "the shim, a call each": [self.alone(self.scratch / "shim" / "ptoas", kernel) for kernel in kernels],
             "ptopass, a process each": [self.alone(PTOPASS, kernel) for kernel in kernels],
             "batch, `-j 1`": batch("-j1"),
             "batch, all cores": batch(),
@@ -81,6 +84,8 @@ class Bench:
             "batch, `-j 1 -O2`": batch("-j1", "-O2"),
             "`check`, a process each": [[PTOPASS, "check", path] for path in synchronised],
         }
+        if self.watch.cpu_time:
+            del work["the shim, a call each"]  # the warm process is nobody's child
         _heading(f"{len(kernels)} kernels", "Seconds", "Speed against ptoas")
         peer = self.total([self.alone(self.ptoas, kernel) for kernel in kernels]) if self.ptoas else None
         if peer:

@@ -10,7 +10,9 @@ def test_the_shim_compiles_as_pypto_calls_it(ptopass):
         assert ptopass("shim", "it's a $folder").status == 0
     Path("ptopass.py").write_text("raise SystemExit('the working directory is on the import path')")
     flags = ["--enable-insert-sync", "--pto-level=level2", "--pto-arch", "a3"]
-    subprocess.run(["it's a $folder/ptoas", "add.pto", "-o", "my add.cpp", *flags], check=True, env={})
+    subprocess.run(
+        ["it's a $folder/ptoas", "add.pto", "-o", "my add.cpp", *flags], check=True, env={"PTOPASS_NO_WARM": "1"}
+    )
     assert Path("my add.cpp").read_text() == ptopass("add.pto").out
 
 
@@ -20,7 +22,7 @@ def test_an_odd_interpreter_path_stays_text(ptopass, monkeypatch):
     python.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(python))
     ptopass("shim", "shim")
-    assert subprocess.check_output(["shim/ptoas", "x"]) == b"-P -m ptopass x\n"
+    assert subprocess.check_output(["shim/ptoas", "x"]).endswith(b"client.py x\n")
     assert not Path("c").exists()
 
 

@@ -1,0 +1,108 @@
+"""What the shim runs: hands its job to the warm process, or else becomes plain `ptopass`.
+
+It is run as a script, without `site`, and imports only what is built into Python: it must start in a few milliseconds.
+"""
+
+import _socket
+import fcntl
+import marshal
+import os
+import stat
+import sys
+from zlib import crc32
+
+TURN_OFF = "PTOPASS_NO_WARM"
+ACCEPTED = b"+"
+_PATIENCE_SECONDS = 30
+"""For the warm process to take the job. PyPTO gives up after twice that."""
+_BACKLOG = 4096
+
+
+def identity() -> bytes:
+    """All that a process cannot change once it has started. Callers that differ in it do not share one."""
+    settings = sorted(each for each in os.environb.items() if each[0].startswith((b"PYTHON", b"LC_", b"LANG")))
+    root = os.stat("/")
+    return repr((sys.executable, __file__, settings, root.st_dev, root.st_ino, os.getgid(), os.getgroups())).encode()
+
+
+def _suits(argv: list[str]) -> bool:
+    """Only a job from file to file can be done again if it dies, and needs no other descriptor of the caller's."""
+    words = [*argv, *os.environ.get("PTOPASS_FLAGS", "").split()]
+    is_stream = any(word == "-" or word.endswith("=-") or "/dev/" in word or "/proc/" in word for word in words)
+    return "-o" in argv and any(word.endswith(".pto") for word in argv) and not (is_stream or os.environ.get(TURN_OFF))
+
+
+def _private_folder() -> str:
+    parent = os.environ.get("XDG_RUNTIME_DIR") or os.environ.get("TMPDIR") or "/tmp"
+    folder = os.path.abspath(os.path.join(parent, f"ptopass-{os.geteuid()}"))
+    os.makedirs(folder, 0o700, exist_ok=True)
+    found = os.lstat(folder)
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
+        raise PermissionError(folder)
+    return folder
+
+
+def _connect(path: str) -> _socket.socket | None:
+    connection = _socket.socket(_socket.AF_UNIX)
+    if connection.connect_ex(path):
+        connection.close()
+        return None
+    return connection
+
+
+def _start(path: str) -> _socket.socket | None:
+    """The socket listens from now on, so that callers queue while the process is still importing."""
+    with open(f"{path}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if connection := _connect(path):
+            return connection
+        if os.path.lexists(path):
+            os.unlink(path)
+        listener = _socket.socket(_socket.AF_UNIX)
+        listener.bind(path)
+        listener.listen(_BACKLOG)
+        silence = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+        actions = [(os.POSIX_SPAWN_DUP2, listener.fileno(), 0), *silence]
+        command = [sys.executable, "-P", "-m", "ptopass.warm.server", path]  # the path is for `ps`
+        os.posix_spawn(sys.executable, command, os.environ, file_actions=actions, setsid=True)
+        listener.close()
+        return _connect(path)
+
+
+def _hand_over(argv: list[str]) -> int | None:
+    """The job's exit status, or None if it was not done."""
+    key = identity()
+    path = os.path.join(_private_folder(), f"{crc32(key):x}")
+    descriptors = [0, 1, 2, os.open(os.curdir, os.O_RDONLY)]
+    if descriptors[-1] <= 2 or not (connection := _connect(path) or _start(path)):
+        return None
+    try:
+        os.umask(mask := os.umask(0))
+        request = marshal.dumps((key, list(map(os.fsencode, argv)), dict(os.environb), mask))
+        rights = b"".join(each.to_bytes(4, sys.byteorder) for each in descriptors)
+        connection.settimeout(_PATIENCE_SECONDS)
+        connection.sendmsg([len(request).to_bytes(4, "big")], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+        connection.sendall(request)
+        if connection.recv(1) != ACCEPTED:
+            return None
+        connection.settimeout(None)
+        return next(iter(connection.recv(1)), None)
+    finally:
+        connection.close()
+
+
+def main(argv: list[str]) -> None:
+    try:
+        status = _hand_over(argv) if _suits(argv) else None
+    except OSError:
+        status = None
+    except KeyboardInterrupt:
+        status = 130
+    if status is None:
+        # -P keeps the caller's working directory off the import path.
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "ptopass", *argv])
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

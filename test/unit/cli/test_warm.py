@@ -1,0 +1,126 @@
+"""The shim hands its job to a warm process, and is none the worse if that fails."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.skipif(not Path("/proc/self/cmdline").exists(), reason="processes are found through /proc")
+
+
+def warm_processes(folder):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            words = path.read_bytes()
+            found += [int(path.parent.name)] * (b"ptopass.warm.server" in words and os.fsencode(folder) in words)
+    return found
+
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def kill_all(folder):
+    for process in warm_processes(folder):
+        with suppress(ProcessLookupError):
+            os.kill(process, signal.SIGKILL)
+
+
+@pytest.fixture
+def runtime(ptopass, monkeypatch):
+    """A folder for sockets, whose path is short enough for one."""
+    ptopass("shim", "shim")
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setenv("XDG_RUNTIME_DIR", folder)
+        monkeypatch.delenv("PTOPASS_NO_WARM", raising=False)
+        yield folder
+        kill_all(folder)
+
+
+def shim(*words, **settings):
+    return subprocess.run([Path("shim/ptoas").absolute(), *words], capture_output=True, text=True, **settings)
+
+
+def test_each_job_has_its_callers_folder_environment_streams_and_status(ptopass, runtime):
+    assert shim("add.pto", "-o", "first.cpp").returncode == 0
+    (process,) = warm_processes(runtime)
+    assert Path("first.cpp").read_text() == ptopass("add.pto").out
+
+    Path("other").mkdir()
+    flags = {**os.environ, "PTOPASS_FLAGS": "-O2 --report"}
+    done = shim("../add.pto", "-o", "second.cpp", cwd="other", env=flags, umask=0o077)
+    assert "modelled cycles" in done.stderr
+    assert Path("other/second.cpp").read_text() == ptopass("add.pto", "-O2").out
+    assert Path("other/second.cpp").stat().st_mode & 0o777 == 0o600
+
+    done = shim("missing.pto", "-o", "third.cpp")
+    assert done.returncode == 1 and "cannot read missing.pto" in done.stderr
+    assert process in warm_processes(runtime)
+
+
+def test_calls_go_on_when_the_warm_process_is_killed_among_them(ptopass, runtime):
+    calls = [subprocess.Popen(["shim/ptoas", "add.pto", "-o", f"{number}.cpp"]) for number in range(4)]
+    until(lambda: warm_processes(runtime))
+    kill_all(runtime)
+    assert [call.wait() for call in calls] == [0] * 4
+    assert {Path(f"{number}.cpp").read_text() for number in range(4)} == {ptopass("add.pto").out}
+
+
+def test_a_job_ends_with_its_caller(runtime):
+    os.mkfifo("endless.pto")
+    caller = subprocess.Popen(["shim/ptoas", "endless.pto", "-o", "out.cpp"])
+    with open("endless.pto", "w"):
+        assert len(warm_processes(runtime)) == 2
+        caller.kill()
+        caller.wait()
+        until(lambda: len(warm_processes(runtime)) == 1)
+    assert not Path("out.cpp").exists()
+
+
+@pytest.mark.parametrize("why", ["turned off", "standard output", "a folder that others can open"])
+def test_nothing_is_started(runtime, monkeypatch, why):
+    if why == "turned off":
+        monkeypatch.setenv("PTOPASS_NO_WARM", "1")
+    elif why != "standard output":
+        Path(runtime, f"ptopass-{os.geteuid()}").mkdir()
+        Path(runtime, f"ptopass-{os.geteuid()}").chmod(0o755)
+    done = shim("add.pto", "-o", "-" if why == "standard output" else "out.cpp")
+    assert "TADD" in (done.stdout or Path("out.cpp").read_text())
+    assert not warm_processes(runtime)
+
+
+SERVE = """
+import socket, sys
+import ptopass.probe
+from ptopass.warm.server import serve
+serve(socket.socket(fileno=0), float(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize("changes", [False, True], ids=["idle", "stale"])
+def test_it_exits_when_idle_or_when_its_installation_changes(runtime, changes):
+    probe = Path("probe.py").absolute()
+    probe.touch()
+    start = f"import ptopass; ptopass.__path__.append({str(probe.parent)!r})"
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(path := f"{runtime}/own")
+        listener.listen()
+        server = subprocess.Popen([sys.executable, "-c", start + SERVE, "600" if changes else "0.1"], stdin=listener)
+    for _ in range(2 * changes):
+        with socket.socket(socket.AF_UNIX) as caller:
+            caller.connect(path)
+            caller.shutdown(socket.SHUT_WR)
+            assert caller.recv(1) == b""
+        probe.write_text("upgraded = True")
+    assert server.wait(60) == 0
