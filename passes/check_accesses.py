@@ -48,8 +48,12 @@ def check_accesses(module: ModuleOp, programs: Programs | None = None) -> list[C
     """It leaves the trees that it makes in `programs`."""
     warnings: list[CompileWarning] = []
     for function in pto.functions_of(module):
-        for core in cores_of(function):
-            program = Program(function, core)
+        trees = [Program(function, core) for core in cores_of(function)]
+        if len(trees) > 1:
+            from ptopass.passes.check_cores import unordered_cores
+
+            warnings += unordered_cores(trees)
+        for program in trees:
             for instruction in program.instructions:
                 if instruction.op.name in ("pto.textract", "pto.tinsert"):
                     _check_indices(program, instruction)

@@ -16,7 +16,7 @@ from ptopass.target import Arch
 
 @dataclass(frozen=True)
 class Legalise(ModulePass):
-    """Lowers sugar, inlines tile code, supplies omitted scratch tiles and names each function's core."""
+    """Lowers sugar, inlines tile code, supplies omitted scratch tiles and gives all tile code a core."""
 
     name = "legalise"
 
@@ -34,11 +34,15 @@ class Legalise(ModulePass):
         has_fifos = False
         for function in pto.functions_of(op):
             ops = [inner for inner in pto.ops_in(function) if isinstance(inner, pto.PtoOp)]
-            _name_core(function, ops)
+            is_mixed = pto.core_of(function) is None and _name_core(function, ops)
             placed = any(isinstance(inner, pto.AllocOp) and inner.addr is not None for inner in ops)
             for inner in ops:
                 has_fifos = has_fifos or isinstance(inner, pto.InitializePipeOp)
                 _legalise(inner, arch, placed)
+            if is_mixed:
+                from ptopass.passes.legalisation.cores import split_cores
+
+                split_cores(function)
         if has_fifos:
             from ptopass.passes.legalisation.fifos import settle_fifos
 
@@ -66,12 +70,14 @@ def supply_scratch(op: Operation, arch: Arch) -> None:
         op.set_operand("tmp", alloc.result)
 
 
-def _name_core(function: func.FuncOp, ops: list[pto.PtoOp]) -> None:
-    """A function that names no core, and has no sections, is for the one core that can run it."""
-    if pto.core_of(function) is None and not any(isinstance(op, pto.SectionOp) for op in ops):
-        cores = cores_used_by(ops)
-        if len(cores) == 1 and not _starts_kernels(function):
-            function.attributes[pto.KERNEL_KIND] = pto.KernelKindAttr.of(cores.pop())
+def _name_core(function: func.FuncOp, ops: list[pto.PtoOp]) -> bool:
+    """A function without sections is for the one core that can run it. Returns whether it must be split instead."""
+    if any(isinstance(op, pto.SectionOp) for op in ops):
+        return bool(cores_used_by(op for op in ops if pto.core_of(op) is None))
+    cores = cores_used_by(ops)
+    if len(cores) == 1 and not _starts_kernels(function):
+        function.attributes[pto.KERNEL_KIND] = pto.KernelKindAttr.of(next(iter(cores)))
+    return len(cores) > 1
 
 
 def _starts_kernels(function: func.FuncOp) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -14,8 +14,8 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ptopass.analysis.program import Programs
-from ptopass.diagnostics import CompileError, CompileWarning, Location, error_at
-from ptopass.dialects.pto import BarrierOp, arch_of, functions_of, ops_in
+from ptopass.diagnostics import CompileError, CompileWarning, Location, error_at, location_of
+from ptopass.dialects.pto import BarrierOp, Position, arch_of, functions_of, ops_in
 from ptopass.options import Options, Sync
 from ptopass.passes.check_accesses import CheckAccesses, check_accesses
 from ptopass.passes.check_fifos import CheckFifos
@@ -68,9 +68,11 @@ def run(
 ) -> Lowered:
     """Take a module as parsed or built to one that is ready to emit, in place."""
     front = [SetTarget(options.arch), Verify(), LevelRules(options.level, options.plan_memory), Legalise()]
+    _apply(front, module, observe)
+    for each in extra:
+        _apply_users_pass(each, module, observe)
     # What a user's pass leaves is input like any other.
-    again = [*extra, Verify(), Legalise()] if extra else []
-    _apply([*front, *again, RotateCarriedTiles()], module, observe)
+    _apply([*([Verify(), Legalise()] if extra else []), RotateCarriedTiles()], module, observe)
     warnings, programs = [], Programs(module)
     if options.check:
         _apply([CheckFifos()], module, observe)
@@ -151,6 +153,21 @@ def emit(module: ModuleOp, options: Options, lowered: Lowered) -> str:
     for reason in lowered.reasons if options.annotate else ():
         comments[reason.op] = f"{comments[reason.op]}; {reason.text}" if reason.op in comments else reason.text
     return emit_cpp(module, comments)
+
+
+def _apply_users_pass(users: ModulePass, module: ModuleOp, observe: Observer) -> None:
+    """An error in an op that it adds cites the pass, as others cite the frontend's source."""
+    before = set(ops_in(module))
+    _apply([users], module, observe)
+    origin = Location(f"the pass '{users.name}'")
+    for op in ops_in(module):
+        if op not in before:
+            place = replace(location_of(op) or Location("<input>"), origin=origin)
+            op.location = _fixed(place)
+
+
+def _fixed(place: Location) -> Any:
+    return Position(lambda offset, loc: place, 0)
 
 
 def _apply(passes: Sequence[ModulePass], module: ModuleOp, observe: Observer) -> None:

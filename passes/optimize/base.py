@@ -197,7 +197,7 @@ class OptimisingPass(ModulePass):
 
 def obstacle_in(function: func.FuncOp) -> str:
     """Why the function must be left as written, if it must."""
-    if any(isinstance(argument.type, pto.TileType | pto.MultiTileType) for argument in function.args):
+    if any(isinstance(type, pto.TileType | pto.MultiTileType) for type in function.function_type.inputs):
         return "it takes tiles, whose addresses are its caller's"
     on_a5, has_tiles = pto.arch_of(function) is Arch.A5, False
     for op in pto.ops_in(function) if function.body.blocks else ():

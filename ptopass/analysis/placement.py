@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ptopass.diagnostics import Location, location_of
 from ptopass.dialects import pto
+from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.target import Space
 
 
@@ -23,10 +24,17 @@ class PlacedTile:
 
 
 def memory_plan(module: ModuleOp) -> list[PlacedTile]:
-    """The tiles and reserved buffers, in the order of their declarations."""
+    """The tiles and reserved buffers, in the order of their declarations.
+
+    The copy of a kernel that `-O2` keeps for callers who pass one tensor twice is left out.
+    """
     plan = []
     for function in pto.functions_of(module):
-        for op in function.walk():
+        ops = pto.ops_in(function)
+        spare = {inner for op in ops if SAME_TENSORS in op.attributes for inner in op.regions[0].walk()}
+        for op in ops:
+            if op in spare:
+                continue
             if isinstance(op, pto.AllocOp):
                 kind = op.result.type
                 place = (kind.space, pto.constant_of(op.addr), kind.nbytes, getattr(kind, "count", 1))
@@ -35,4 +43,4 @@ def memory_plan(module: ModuleOp) -> list[PlacedTile]:
             else:
                 continue
             plan.append(PlacedTile(function.sym_name.data, pto.name_of(op.result), *place, location_of(op)))
-    return plan
+    return list(dict.fromkeys(plan))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from ptopass.dialects.pto import OPS
 from ptopass.names import UniqueNames
 
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
@@ -24,11 +25,18 @@ KEYWORDS = frozenset(
     set_mask_norm set_vector_mask wait_flag wait_flag_dev wait_intra_block""".split()  # noqa: SIM905
 )
 """What C++, its headers and the chip's compiler have taken, apart from capitalised names and those ending in `_t`."""
+_OF_LIBRARY = frozenset(
+    """main AICORE AtomicType BLayout CmpMode CompactMode GlobalTensor Layout PadValue RoundMode SLayout Tile TileType
+    TPipe bfloat16_t event_t int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t""".split()  # noqa: SIM905
+)
+"""The other names that C++ or the printed code gives a meaning, and that a function would hide or clash with."""
 
 
 def is_function_name(name: str) -> bool:
     """Callers know a function by its name, so one that C++ cannot take is an error and is never changed."""
-    return name.isascii() and name.isidentifier() and name not in KEYWORDS
+    is_call = name.isupper() and f"pto.{name.lower().replace('_', '.')}" in OPS
+    taken = name in KEYWORDS or is_call or name in _OF_LIBRARY or name.startswith(("PIPE_", "EVENT_ID"))
+    return name.isascii() and name.isidentifier() and not taken
 
 
 def comment_text(text: str) -> str:

@@ -30,7 +30,8 @@ def emit_cpp(module: Operation, comments: Mapping[Operation, str] = MappingProxy
     names = [function.sym_name.data for function in functions]
     for function, name in zip(functions, names, strict=True):
         if not is_function_name(name):
-            raise error_at(function, f"{name[:80]!a} cannot be the name of a C++ function")
+            advice = "rename it: a name needs letters, digits and _, and must not be taken by C++ or pto-isa"
+            raise error_at(function, f"{name[:80]!a} cannot be the name of a C++ function", [advice])
     # A module inside the module may declare what its neighbour defines.
     defined = {name for function, name in zip(functions, names, strict=True) if function.body.blocks}
     wanted = (f for f in functions if f.body.blocks or f.sym_name.data not in defined)

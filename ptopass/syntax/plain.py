@@ -10,6 +10,7 @@ from typing import Any
 from xdsl.dialects.builtin import ArrayAttr, DenseArrayBase, StringAttr, i1, i32, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
+from ptopass.diagnostics import suggestion
 from ptopass.dialects.pto import INDEX, OPS, Definition, PtoOp, TileType, forms, scalar_of, type_text
 from ptopass.dialects.pto.definition import SEGMENTS
 from ptopass.dialects.xdsl_internals import initialise
@@ -21,6 +22,7 @@ from ptopass.syntax.standard import STANDARD, STRUCTURED, Expansion
 
 Groups = dict[str, list[SSAValue]]
 _PROPERTIES = ("value", "predicate", "callee", "sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
+_LINES_TRIED = 16
 _PADDING = {"pad_mode": 3, "init_out_buffer": 3}
 _PADDING |= dict.fromkeys(("pad_value", "left_padding_num", "right_padding_num", "init_condition"), 5)
 """The tokens in each padding clause of a load."""
@@ -100,6 +102,7 @@ class PlainOps:
         """The reading in which every operand is of its kind, or else the first, which the verifier will fault."""
         candidates = forms.readings(known.forms, tuple(run.shape))
         if not candidates:
+            self._blame_later_line(known, run, offset)
             shown = (f"it is written: {name} {forms.describe(form)}" for form in known.forms[:4])
             raise self.source.error(offset, f"cannot read this {name}", *shown)
         use, texts, offsets = self.names.use, run.texts, run.offsets
@@ -111,6 +114,15 @@ class PlainOps:
             first = first or (reading, groups)
         assert first is not None
         return first
+
+    def _blame_later_line(self, known: Any, run: TokenRun, offset: int) -> None:
+        """An op's text runs on to the next op, so it takes in any line that does not start like one."""
+        breaks = zip([offset, *run.offsets], run.offsets, strict=False)
+        starts = [at for at, (begin, end) in enumerate(breaks) if self.source.text.find("\n", begin, end) >= 0]
+        for at in reversed(starts[:_LINES_TRIED]):
+            if forms.readings(known.forms, tuple(run.shape[:at])):
+                near = suggestion(f"pto.{run.texts[at]}", OPS, cutoff=0.9)
+                raise self.source.error(run.offsets[at], f"unexpected '{run.texts[at][:40]}'; expected an op{near}")
 
     def _result_type(self, op_class: type[PtoOp] | None, text: str, offset: int) -> Attribute:
         """MLIR leaves out the name of a type that the op fixes, as in `<f32>`."""

@@ -140,6 +140,7 @@ _TEXTS = [
     f'{BOTH} tgather src={F} dst=f32:8x64 {{maskPattern = #pto.mask_pattern<P1010>, axis = "col"}}',
     f"{BOTH} tgather src={F} kValue=f32=3.0 tmp=ui8:16x512 dst=ui32:16x64 cdst=ui32:1x16 {{cmpMode = #pto<cmp gt>}}",
     f"{BOTH} tgatherb src={F} offsets=ui32:16x8 dst={F}",
+    f"{BOTH} tgather src={F} dst=f32:16x32 {{maskPattern = #pto.mask_pattern<P0101>}}",
     f"{BOTH} tscatter src={F} indexes={W} dst={F}",
     f'{BOTH} tscatter src=f32:16x32 dst={F} {{maskPattern = #pto.mask_pattern<P0101>, axis = "row"}}',
     f"{BOTH} tsort32 src={ROW} idx=ui32:1x64 dst=f32:1x128",

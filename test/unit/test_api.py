@@ -95,5 +95,23 @@ def test_what_a_users_pass_adds_is_synchronised():
 
 
 def test_what_a_users_pass_leaves_is_verified():
-    with pytest.raises(ptopass.CompileError, match="tstore"):
+    with pytest.raises(ptopass.CompileError, match=r"tstore .*\(from the pass 'store-twice'\)"):
         ptopass.compile(ADD, passes=[StoreTwice(misplaced=True)])
+
+
+@pytest.mark.parametrize("text", EXAMPLES)
+def test_the_plan_lists_each_tile_once(text):
+    written = [tile.name for tile in ptopass.compile(text).memory_plan]
+    plan = ptopass.compile(text, optimize=2).memory_plan
+    assert len({(tile.name, tile.address) for tile in plan}) == len(plan)
+    assert "pto.same_tensors" not in ptopass.compile(text, optimize=2).ir or len(plan) < 2 * len(written)
+
+
+@pytest.mark.parametrize("name", ["main", "TLOAD", "TMATMUL_ACC", "Tile", "int", "set_flag"])
+def test_a_function_cannot_take_a_name_of_the_printed_code(name):
+    with pytest.raises(ptopass.CompileError, match=f"'{name}' cannot be the name of a C"):
+        ptopass.compile(f"func.func @{name}() {{ return }}")
+
+
+def test_optimising_passes_over_a_function_that_is_only_declared():
+    assert "void far(" in ptopass.compile("func.func private @far(i32)", optimize=2).cpp

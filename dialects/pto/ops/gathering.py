@@ -20,7 +20,7 @@ from ptopass.dialects.pto.tiles import TileType
 from ptopass.target import Arch, Pipe
 
 _PATTERNS = enum("mask_pattern", "P0101 P1010 P0001 P0010 P0100 P1000 P1111", "MaskPattern::", str, dotted=True)
-_BY_PATTERN = (Option("maskPattern", _PATTERNS), Option("axis", str))
+_BY_PATTERN = (Option("maskPattern", _PATTERNS), Option("axis", str, "row"))
 _PATTERN_FORMS = ("ins($src, {} : *, @axis) outs($dst : *)", "ins($src, {} : *) outs($dst : *)")
 
 
@@ -162,7 +162,7 @@ def _gather_cpp(op: Any, arch: Arch) -> str:
 def _gather_rules() -> list[Rule]:
     def one_form(op: Any) -> bool:
         forms = (op.indices is not None, op.cdst is not None, op.option("maskPattern") is not None)
-        return sum(forms) == 1 and (op.kValue is not None) == forms[1] and (op.option("axis") is None or forms[2])
+        return sum(forms) == 1 and (op.kValue is not None) == forms[1] and ("axis" not in op.op.properties or forms[2])
 
     def packs(op: Any) -> bool:
         rows, cols = valid_of(op.op.src)
@@ -173,7 +173,7 @@ def _gather_rules() -> list[Rule]:
         return max((rows - 1) * physical_type_of(op.op.dst).cols + cols, 0) * 4
 
     return [
-        r.needs("exactly one of indices, kValue with cdst, and maskPattern with an axis", one_form),
+        r.needs("exactly one of indices, kValue with cdst, and maskPattern with its axis", one_form),
         r.in_space("src dst cdst indices tmp", "vec"),
         _pattern_rule(
             "dst",
@@ -352,7 +352,7 @@ tile_op(
             "with indexes",
             lambda op: op.indexes,
             *(
-                r.needs("no axis", lambda op: op.option("axis") is None),
+                r.needs("no axis", lambda op: "axis" not in op.op.properties),
                 r.elements("indexes", "i16 i32"),
                 r.same_valid("src indexes"),
             ),
