@@ -14,9 +14,6 @@ from ptopass.cli.failure import CommandError, describe
 from ptopass.cli.files import make_folder
 from ptopass.cli.job import Job
 
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
-"""Fewer than for one kernel, since each finished kernel is garbage."""
-
 BAR_WIDTH = 30
 CLEAR_LINE = "\r\033[K"
 
@@ -90,7 +87,6 @@ def _cores() -> int:
 
 
 def _outcomes(work: list[tuple[Job, Path, Path]], processes: int) -> Iterator[Compiled]:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if processes == 1:
         yield from (_compile(*each) for each in work)
         return
@@ -119,6 +115,8 @@ def _compile(job: Job, source: Path, output: Path) -> Compiled:
         warnings, report = job.run(str(source), str(output))
     except Exception as error:
         return Compiled(source, True, describe(error, str(source)) + "\n")
+    finally:
+        gc.collect(0)  # The kernel's IR is garbage now, and is freed soonest while it is in the processor's cache.
     return Compiled(source, False, warnings + (report and f"{source}:\n{report}"))
 
 
