@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
-from functools import cached_property
 from typing import ClassVar
 
 from xdsl.context import Context
@@ -21,6 +20,7 @@ from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.liveness import Liveness
 from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import Instruction, Node, Program, cores_of
+from ptopass.caching import cached_property
 from ptopass.dialects import pto
 from ptopass.passes.check_sync import has_own_sync
 from ptopass.passes.counters import Constants

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 
 from xdsl.ir import Operation, SSAValue
 
 from ptopass.analysis.dependences import Dependence
 from ptopass.analysis.overlap import FAR, Footprint
 from ptopass.analysis.program import Instruction, MemoryAccess, Node
+from ptopass.caching import cached_property
 from ptopass.diagnostics import listed, location_of
 from ptopass.dialects import pto
 from ptopass.passes.sync.flags import Barrier, Cause, Set, SyncNode, Wait

@@ -19,7 +19,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from enum import Enum, Flag, auto
-from functools import cached_property
 from typing import NamedTuple
 
 from xdsl.dialects.func import CallOp
@@ -29,6 +28,7 @@ from ptopass.analysis.overlap import FAR, Footprint, may_overlap
 from ptopass.analysis.program import Body, Branch, Instruction, Loop, MemoryAccess, Program
 from ptopass.analysis.regions import Region, clusters
 from ptopass.analysis.state import StateAccess, state_accesses
+from ptopass.caching import cached_property
 from ptopass.dialects.pto.effects import Role
 from ptopass.target import Pipe, Space, has_barrier
 
