@@ -56,6 +56,8 @@ def row_transfer(analyses: Analyses, instruction: Instruction) -> RowTransfer | 
     (count, stride), *more = [each for each in outer if each[0] != 1] or [(1, 0)]
     if more or last != (cols, size) or count != rows or any(each.type != pto.INDEX for each in cut.offsets):
         return None
+    if rows > 1 and stride < cols * size:
+        return None  # its rows share bytes, as those of a broadcast do
     kind = kind.replace(rows=rows, valid_rows=rows, valid_cols=cols)
     form = (op.parent, tuple(sorted(op.properties.items())), kind, stride, view.address.terms)
     offset = tile.address.constant - buffer.origins[local]

@@ -97,3 +97,23 @@ def test_guarded_loads_leave_their_branches_with_the_scalars_that_they_need():
         }}"""
     module = after("split-branches", body, choices=Setting.SPLIT, **TYPES)
     assert outline(module) == "if tload if tstore"
+
+
+def broadcast(name, pointer):
+    """Loads one row four times."""
+    shape = "shape = [%c512, %c64], strides = [%c0, %c1]"
+    whole = f"%{name}_view = pto.make_tensor_view {pointer}, {shape} : !pto.tensor_view<?x?xf32>\n"
+    return whole + view(f"{name}_rows", name, "%c0", rows=4) + f"tile %{name}: FOUR\nload %{name}_rows %{name}\n"
+
+
+@pytest.mark.parametrize(
+    ("step", "first"),
+    [
+        ("clean-up-tiles", "tile %x: V\ntile %a: FOUR\nload %in0 %x\nstore %x %out0\ntexpands %two %a\n"),
+        ("merge-transfers", "%on = pto.addptr %out, %c256 : !pto.ptr<f32> -> !pto.ptr<f32>\n" + broadcast("a", "%on")),
+    ],
+)
+def test_a_load_that_repeats_one_row_stays(step, first):
+    body = first + broadcast("b", "%out") + view("sum", "out", "%c64", rows=4) + "tadd %a %b %b\nstore %b %sum"
+    module = after(step, body, arch="a5", FOUR="!pto.tile_buf<vec, 4x64xf32>", **TYPES)
+    assert outline(module).count("tload") == 2
