@@ -30,13 +30,13 @@ from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.passes.counters import Constants
 from ptopass.passes.editing import copy_of, producers
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass
+from ptopass.passes.optimize.precedence import used_by
+from ptopass.passes.optimize.set_up import SET_UP, block_to_guard
 from ptopass.target import Space
 
 _MAX_COMPARED = 256
 """Pairs of accesses; with more, testing the pointers is quicker than telling whether that is needed."""
 _INDICES, _MOST_INDEX = (pto.INDEX, i32, i64), (1 << 31) - 1
-_SET_UP = (pto.InitializePipeOp, pto.ReserveBufferOp, pto.ImportBufferOp)
-"""What a function may have only once."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ class GuardArguments(OptimisingPass):
     takes_own_sync: ClassVar[bool] = True
 
     def run(self, analyses: Analyses) -> None:
-        block, arguments = _block_to_guard(analyses), analyses.function.args
+        block, arguments = block_to_guard(analyses.function, analyses.core), analyses.function.args
         if any(SAME_TENSORS in op.attributes for op in block.ops):
             return
-        cores = [each for each in analyses.all_cores if _block_to_guard(each) is block]
+        cores = [each for each in analyses.all_cores if block_to_guard(each.function, each.core) is block]
         numbers = sorted({pair for each in cores for pair in _pairs_to_test(each)})
         indices = sorted({index for each in cores if not _is_skewed(each) for index in _clamped_arguments(each)})
         if numbers or indices:
@@ -89,12 +89,6 @@ def _clamped_arguments(analyses: Analyses) -> Iterator[int]:
     for value in (*raw, *(each for op in producers(raw, pto.is_pure) for each in op.operands)):
         if isinstance(value, BlockArgument) and value.owner is analyses.function.body.block and value.type in _INDICES:
             yield value.index
-
-
-def _block_to_guard(analyses: Analyses) -> Block:
-    """The function's, or else that of the section which opens the core's FIFOs."""
-    ops = (each.op for each in analyses.program.other_instructions if isinstance(each.op, _SET_UP))
-    return next((op.parent for op in ops if op.parent), analyses.function.body.block)
 
 
 def _risky_pairs(analyses: Analyses) -> Iterator[tuple[int, int]]:
@@ -151,16 +145,25 @@ def _feeds(analyses: Analyses, load: Instruction, store: Instruction) -> bool:
     return load in seen
 
 
+def _is_remade(op: Operation) -> bool:
+    return pto.is_pure(op) and not isinstance(op, arith.ConstantOp)
+
+
 def _guard(
     block: Block, pairs: list[tuple[BlockArgument, BlockArgument]], indices: list[BlockArgument], constant: Constants
 ) -> None:
     end = block.last_op if isinstance(block.last_op, func.ReturnOp) else None
-    set_up = [op for op in block.ops if isinstance(op, _SET_UP)]
+    set_up = [op for op in block.ops if isinstance(op, SET_UP)]
     kept = {*set_up, *producers([value for op in set_up for value in op.operands], pto.is_pure), end}
     ops = [block.detach_op(op) for op in list(block.ops) if op not in kept and not isinstance(op, arith.ConstantOp)]
     returned, copies = list(end.operands) if end else [], dict[SSAValue, SSAValue]()
+    # What a section takes from the function may be renamed or dropped, so this arm has its own.
+    outer = producers(
+        [value for op in ops for value in used_by(op)],
+        lambda op: op.parent is not None and op.parent is block.parent_block() and _is_remade(op),
+    )
     as_written = Block(
-        [*(copy_of(op, copies) for op in ops), scf.YieldOp(*(copies.get(each, each) for each in returned))]
+        [*(copy_of(op, copies) for op in (*outer, *ops)), scf.YieldOp(*(copies.get(each, each) for each in returned))]
     )
     pointers = dict.fromkeys(pointer for pair in pairs for pointer in pair)
     addresses = {pointer: pto.OPS["pto.ptrtoint"].build([i64], input=pointer) for pointer in pointers}

@@ -25,6 +25,7 @@ from ptopass.dialects import pto
 from ptopass.passes.check_sync import has_own_sync
 from ptopass.passes.counters import Constants
 from ptopass.passes.memory.planner import Planner, taken_by
+from ptopass.passes.optimize.set_up import obstacle_to_guard
 from ptopass.passes.sync.reasons import mention
 from ptopass.target import Arch, Core, Space
 
@@ -207,4 +208,4 @@ def obstacle_in(function: func.FuncOp) -> str:
                 return f"the {mention(op)} is in the other core's memory"
         elif on_a5 and (isinstance(op, pto.SignalOp) or op.name == "pto.syncall"):
             return f"the {mention(op)} may hand over tiles that it does not name"
-    return "" if has_tiles else "it has no tiles"
+    return obstacle_to_guard(function) if has_tiles else "it has no tiles"
