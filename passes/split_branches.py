@@ -17,7 +17,7 @@ from xdsl.dialects.builtin import IndexType, IntegerType
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ptopass.analysis.program import Branch, Loop, Program
+from ptopass.analysis.program import Branch, Loop
 from ptopass.dialects import pto
 from ptopass.passes.editing import copy_of, erase, is_unused, producers
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
@@ -44,10 +44,10 @@ def _holds_loop(branch: Branch) -> bool:
     return any(isinstance(node, Loop) for arm in branch.bodies for node in arm.walk())
 
 
-def has_guarded_loads(program: Program) -> bool:
-    """Whether a loop loads a tile only on some iterations."""
-    loads = (each for each in program.instructions if each.effects and each.effects.pipe is Pipe.MTE2)
-    return any(each.body.loop and isinstance(each.body.owner, Branch) for each in loads)
+def has_guarded_loads(loop: Loop) -> bool:
+    """Whether it loads a tile only on some iterations."""
+    loads = (node for node in loop.inner.walk() if node.effects and node.effects.pipe is Pipe.MTE2)
+    return any(isinstance(each.body.owner, Branch) for each in loads)
 
 
 class _Splitter:

@@ -130,8 +130,9 @@ def _loop_settings(programs: list[Program]) -> Iterator[Setting]:
         if (factors := [unroll_factors(program, settings) for program in programs]) not in tried:
             tried.append(factors)
             yield settings
-    if any(map(has_guarded_loads, programs)):
-        yield Setting.UNROLL | Setting.SPLIT
+    settings = Setting.UNROLL | Setting.SPLIT
+    if any(has_guarded_loads(loop) for program in programs for loop in unroll_factors(program, settings)):
+        yield settings
     if any(map(may_stall, programs)):
         yield Setting.PIPELINE
 

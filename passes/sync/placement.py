@@ -50,7 +50,7 @@ class Placement:
         channel = Channel(dependence.source_pipe, dependence.sink_pipe, scope, distance)
         setter, waiter = ancestor_in(scope, cause.source), ancestor_in(scope, cause.sink)
         set_sites, wait_sites = [(setter, True)], [(waiter, False)]
-        if setter is not waiter and channel.direction not in self._plan.budget.outside_arms:
+        if not _are_one_test(setter, waiter) and channel.direction not in self._plan.budget.outside_arms:
             later = (
                 [sink for sink in sinks if cause.sink.order <= sink.order <= waiter.last_order] if waiter.bodies else []
             )
@@ -107,6 +107,13 @@ class Placement:
             at = arm.nodes.index(anchor)
             gains = gains or _uses(arm.nodes[at + 1 :] if after else arm.nodes[:at], pipe)
         return sites if gains else [(node, after)]
+
+
+def _are_one_test(first: Node, second: Node) -> bool:
+    """Between two branches on one condition a flag stays outside both, where it orders all that follows."""
+    if isinstance(first, Branch) and isinstance(second, Branch):
+        return first.op.operands[0] is second.op.operands[0]
+    return first is second
 
 
 def _sets_first(scope: Body, cause: Cause) -> bool:
