@@ -25,6 +25,7 @@ from ptopass.dialects.pto.bursts import TransferError, bursts_of
 from ptopass.dialects.pto.effects import Remote
 from ptopass.dialects.pto.ops.fifo import ONE_AT_A_TIME
 from ptopass.dialects.pto.ops.movement_rules import index_steps
+from ptopass.dialects.pto.queries import TAIL_HINT, TAILS, tail_of
 from ptopass.dialects.pto.views import root_of, strides_of
 from ptopass.passes.check_spills import check_spills, name_of
 from ptopass.target import Arch, Core, Pipe, Space, alignment, plannable
@@ -48,6 +49,8 @@ def check_accesses(module: ModuleOp, programs: Programs | None = None) -> list[C
     """It leaves the trees that it makes in `programs`."""
     warnings: list[CompileWarning] = []
     for function in pto.functions_of(module):
+        if TAILS.get(tail_of(function)):
+            warnings.append(warning_at(function, f"{TAIL_HINT} is ignored: a kernel ends by waiting for every pipe"))
         trees = [Program(function, core) for core in cores_of(function)]
         if len(trees) > 1:
             from ptopass.passes.check_cores import unordered_cores

@@ -40,6 +40,8 @@ def _given_address(op: PtoOp) -> str | None:
         return f"the 'addr' operand of {op.name}"
     if isinstance(op, ReserveBufferOp) and not op.option("auto"):
         return f"{op.name} with an explicit 'base' (auto = false)"
+    if isinstance(op, ReserveBufferOp) and op.base is not None:
+        return f"a 'base' on {op.name}"
     return op.name if isinstance(op, AssignOp) else None
 
 

@@ -21,6 +21,9 @@ from ptopass.target import PIPES, Arch, Core, Pipe, Space, pipes_of
 ARCH = "pto.target_arch"
 KERNEL_KIND = "pto.kernel_kind"
 SCHEDULING_MODE = "pto.sched_mode"
+TAIL_HINT = "pto.auto_sync_tail_hint"
+TAILS = {"default": False, "barrier-all": False, "mte3-to-s-event0": True, "setwait-mte3-to-s-event0": True}
+"""Its values, in which `_` may stand for `-`, and whether each asks for less than a barrier on every pipe."""
 SAME_TENSORS = "pto.same_tensors"
 """Marks the branch whose first arm is the kernel as written, for callers that pass one tensor as two arguments."""
 MAX_NESTING = 100
@@ -162,6 +165,10 @@ def lacks_scratch(op: PtoOp, arch: Arch) -> bool:
 def is_entry(function: func.FuncOp) -> bool:
     """Whether the host launches it."""
     return any(mark in function.attributes for mark in _ENTRY_MARKS)
+
+
+def tail_of(function: func.FuncOp) -> str:
+    return str(getattr(function.attributes.get(TAIL_HINT), "data", "default")).lower().replace("_", "-")
 
 
 def is_private(function: func.FuncOp) -> bool:

@@ -19,6 +19,10 @@ from ptopass.dialects.pto.views import MAX_RANK
 from ptopass.dialects.xdsl_internals import operands_of, value_type
 from ptopass.target import Arch, Core, Pipe, has_flag, pipes_of
 
+_OF_PTOAS_PLANNER = {
+    "pto.multi_buffer_addrs": "give the first slot's address as 'addr', at level3",
+    "pto.multi_buffer": "declare the slots with pto.alloc_multi_tile, or use -O2",
+}
 _KINDS = {int: "an integer", bool: "true or false", str: "a string", tuple: "a list of integers"}
 
 
@@ -135,6 +139,8 @@ def _attribute_faults(op: PtoOp) -> Iterator[str]:
             kind = _KINDS.get(option.kind) or ("an @name" if option.name == "peer_func" else f"a #{option.kind.name}")
             yield f"needs '{option.name}' to be {kind}"
     for name, attribute in op.attributes.items():
+        if name in _OF_PTOAS_PLANNER:
+            yield f"cannot have '{name}', which belongs to ptoas's planner; {_OF_PTOAS_PLANNER[name]}"
         # Other attributes are kept and ignored, unless they look meant to change what the op does.
         near = "" if "." in name else suggestion(name, op.definition.option_named, cutoff=0.8)
         of_dialect = isinstance(attribute, EnumAttr) or (

@@ -7,7 +7,7 @@ from xdsl.ir import Operation
 
 from ptopass.diagnostics import error_at, listed
 from ptopass.dialects import pto
-from ptopass.dialects.pto.ops.fifo import quantiser_of
+from ptopass.dialects.pto.ops.fifo import SetQuantOp, quantiser_of
 from ptopass.dialects.pto.ops.fifo_rules import BOTH, QUANT_MODES
 from ptopass.dialects.pto.peers import Connection, connections_of
 from ptopass.dialects.pto.rules import is_one_of
@@ -29,6 +29,8 @@ def check_fifos(module: Operation) -> None:
             peer, name = op.option("peer_func"), op.option("name")
             reason = f"reserves no buffer {name!r}" if op.peer else "is not one function that this module can see"
             raise error_at(op, f"the peer_func @{peer} {reason}")
+        elif isinstance(op, SetQuantOp):
+            _check_scale_has_fifo(op)
     for connection in connections_of(module):
         _check_ends(connection)
         for transfer in connection.transfers:
@@ -36,6 +38,13 @@ def check_fifos(module: Operation) -> None:
         _check_splits(connection)
         if "acc_push_epilogue" in connection.ends[0].properties:
             _check_epilogue(connection)
+
+
+def _check_scale_has_fifo(op: SetQuantOp) -> None:
+    """A scale with a mistaken id would leave the pushes with the one before it."""
+    ends = (end for end in pto.ops_in(pto.function_of(op) or op) if isinstance(end, pto.InitializePipeOp))
+    if all(not end.results and end.option("id") != op.option("id") for end in ends):
+        raise error_at(op, f"{op.name} is for the FIFO with id = {op.option('id')}, which this function does not open")
 
 
 def _check_ends(connection: Connection) -> None:

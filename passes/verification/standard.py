@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Block, Operation, Region
 from ptopass.diagnostics import error_at, listed, suggestion
 from ptopass.dialects import pto
 from ptopass.dialects.arith import CASTS, FLOAT_BINARY, INTEGER_BINARY
-from ptopass.dialects.pto.queries import ARCH_NAMES, SCHEDULING_MODE
+from ptopass.dialects.pto.queries import ARCH_NAMES, SCHEDULING_MODE, TAIL_HINT, TAILS, tail_of
 from ptopass.dialects.pto.types import ScalarInfo
 from ptopass.dialects.xdsl_internals import operands_of, value_type
 
@@ -84,6 +84,8 @@ def check_function(function: func.FuncOp) -> None:
         is_mode = isinstance(mode, IntegerAttr) and mode.value.data in (0, 1)
         _require(function, is_mode, f"needs {SCHEDULING_MODE} to be 0, or 1 for batch mode")
         _require(function, pto.is_entry(function), f"can have {SCHEDULING_MODE} only if it is a pto.entry")
+    if tail_of(function) not in TAILS:
+        raise error_at(function, f"{TAIL_HINT} must be {listed(map(repr, TAILS))}")
     if first := function.body.blocks.first:
         _match(function, "arguments", first.arg_types, inputs)
     for block in function.body.blocks:

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 import pytest
-from op_samples import SAMPLES
+from op_samples import SAMPLES, samples
 
 import ptopass
 from ptopass.dialects import pto
@@ -128,3 +128,15 @@ def test_padding_clauses_are_read_and_warned_of():
         result = ptopass.compile(text.replace("CLAUSES", clauses))
         assert "TLOAD(t, w);" in result.cpp
         assert ["has no effect" in warning.message for warning in result.warnings] == [True] * warns
+
+
+def test_a_lighter_ending_is_warned_of():
+    result = ptopass.compile('func.func @k() attributes {pto.auto_sync_tail_hint = "mte3_to_s_event0"} { return }')
+    assert ["is ignored" in warning.message for warning in result.warnings] == [True]
+
+
+def test_a_cast_saturates_only_if_it_says_so():
+    """PyPTO and pto-dsl leave satmode out and expect narrowing casts to wrap; ptodsl always prints it."""
+    (sample,) = samples("a3 tcvt src=f16:16x64 dst=i8:16x64")
+    assert "SaturationMode::OFF" in ptopass.compile(sample.text()).cpp
+    assert "SaturationMode::ON" in ptopass.compile(with_attribute(sample, "satmode", "#pto<saturation_mode ON>")).cpp
