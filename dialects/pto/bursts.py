@@ -101,6 +101,8 @@ def _describe(
         raise TransferError(_not_adjacent(type, inner, f"the view has the layout {stated}"))
     by_view = _sized_by_view(type, arch, loads, inner)
     _check_room(axes, valid, type, by_view, arch, loads)
+    if across.extent != 1 and not 0 <= (pitch := _stride(across, strides) or 0) <= _max_stride(type):
+        raise TransferError(f"needs lines that are from 0 to {_max_stride(type)} elements apart, not {pitch}")
     if arch is Arch.A3 and type.space is not Space.ACC:
         _check_a3_limits(whole, valid[inner], _stride(across, strides), across, loads)
     relabelled = stated != layout and (loads or type.boxed or 1 not in (type.rows, type.cols))
@@ -180,12 +182,12 @@ def _merged(
     axes: tuple[Axis, ...], strides: Extents, rows: int | None, matrix_only: bool, loads: bool
 ) -> tuple[Axis, ...]:
     height = _count(axes[:-1])
-    if len(axes) == 2 or not (matrix_only or (height is not None and rows is not None and height > rows)):
+    if len(axes) == 2 or not (matrix_only or (height is not None and (rows is None or height > rows))):
         return axes
     if joined := _joined(axes[:-1], strides):
         return joined, axes[-1]
-    if height is None and not loads:
-        return axes  # The leading extents may be 1 at run time.
+    if (height is None and not loads) or (rows is None and not matrix_only):
+        return axes  # At run time the leading extents may be 1, or all the rows valid.
     raise TransferError("needs a view whose rows are evenly spaced; move each matrix of it on its own")
 
 
@@ -239,11 +241,16 @@ def _check_room(
             raise TransferError(f"needs a view with all {wanted} valid {what}s of the tile, not {extent}")
 
 
+def _max_stride(tile: TileType) -> int:
+    """The calls take a stride as an `int`, and count its bytes in 32 bits."""
+    return min(1 << 31, (1 << 32) * 8 // tile.element_bits) - 1
+
+
 def _check_a3_limits(type: TileType, length: int | None, pitch: int | None, across: Axis, loads: bool) -> None:
     """A3 is given the gap between bursts, not their stride, and between mat and global memory in whole blocks."""
     several = across.extent != 1 and pitch is not None
     if type.boxed:
-        if several and not 0 <= (pitch or 0) <= _MAX_BOXING_STRIDE:
+        if several and (pitch or 0) > _MAX_BOXING_STRIDE:
             raise TransferError(f"on A3 fills boxes only from lines at most {_MAX_BOXING_STRIDE} apart, not {pitch}")
         return
     if several and length is not None and (pitch or 0) < length:

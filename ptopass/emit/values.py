@@ -136,7 +136,7 @@ class Values:
         if not isinstance(value.type, pto.ViewType) or self.type_of(value) == (type := type or self.type_of(target)):
             return expr
         _refuse_scales(value)
-        view = self.view(value)
+        view = _in_rank_of(value, self.view(value))
         dynamic = (given for given, extent in zip(view.shape, target.type.shape, strict=True) if extent is None)
         return Expr(f"{type}({view.base.text}, {_braced(dynamic)}, {_braced(view.five_strides())})")
 
@@ -190,6 +190,19 @@ def tile_arguments(type: pto.TileType, valid: Sequence[Expr | None]) -> str:
 
 def _source_op(value: SSAValue) -> Operation:
     return value.owner if isinstance(value.owner, Operation) else cast(Operation, value.owner.parent_op())
+
+
+def _in_rank_of(value: SSAValue[Any], view: ViewExprs) -> ViewExprs:
+    """A window's type may leave out dimensions of one element."""
+    spare = len(view.shape) - len(value.type.shape)
+    units = [dim for dim, extent in enumerate(view.shape) if extent.constant == 1][:spare]
+    kept = [dim for dim in range(len(view.shape)) if dim not in units]
+    shape = [view.shape[dim] for dim in kept]
+    pairs = zip(value.type.shape, (extent.constant for extent in shape), strict=False)
+    if spare and (len(units) != spare or any(typed and given and typed != given for typed, given in pairs)):
+        message = "this window has another shape than its type, so it cannot be passed on, yielded or selected"
+        raise error_at(_source_op(value), message, ["give its type one dimension for each size"])
+    return ViewExprs(view.base, shape, [view.strides[dim] for dim in kept])
 
 
 def _refuse_scales(view: SSAValue[Any]) -> None:

@@ -15,6 +15,7 @@ MORE = {
     "RUNS": "!pto.tile_buf<vec, 1x256xf32>",
     "ORDER": "!pto.tile_buf<vec, 1x256xui32>",
     "PAIRS": "!pto.tile_buf<vec, 1x512xf32>",
+    "CUBE": "!pto.tensor_view<?x?x?xf32>",
     "VIEW": "!pto.tensor_view<?x?xf32>",
     "MAT": "!pto.tile_buf<mat, 32x32xf16, blayout=col_major, slayout=row_major>",
     "BOX": "!pto.tile_buf<mat, 16x16xf16, blayout=col_major, slayout=row_major>",
@@ -56,6 +57,18 @@ def test_the_strides_of_a_chosen_view_are_checked():
     load %view %t"""
     assert "2 apart" in refusal(f"{strided('%c2')}\n{chosen}")
     assert "TLOAD" in compiled(f"{strided('%c1')}\n{chosen}").cpp
+
+
+def test_a_chosen_window_that_drops_a_dimension_keeps_its_strides():
+    chosen = """%all = pto.make_tensor_view %in, shape = [%c8, %c4, %c64], strides = [%c256, %c64, %c1] : $CUBE
+    %part = pto.partition_view %all, offsets = [%c0, %c1, %c0], sizes = [{}, %c64] : $CUBE -> $PART
+    %b = arith.cmpi eq, %n, %c0 : index
+    %view = arith.select %b, %in0, %part : $PART
+    name %view PART
+    tile %t: V
+    load %view %t"""
+    assert "(in + 64, {}, {2048, 2048, 2048, 256, 1})" in compiled(chosen.format("%c8, %c1")).cpp
+    assert "another shape than its type" in refusal(chosen.format("%c4, %c2"))
 
 
 def test_an_index_that_follows_a_loop_is_checked():
