@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from ptopass.dialects.pto.ops.fifo import PushOp
 from ptopass.dialects.pto.ops.memory import AllocOp, SetValidShapeOp, has_gaps, physical_type_of, valid_of
 from ptopass.dialects.pto.ops.movement_effects import MOVE_NAMES, packs_by_valid_shape, reads_packed
-from ptopass.dialects.pto.ops.tile_names import declaration_of_slot, names_of, set_compact
+from ptopass.dialects.pto.ops.tile_names import declaration_of_slot, names_of, passes_on, set_compact
 from ptopass.dialects.pto.queries import arch_of
 from ptopass.dialects.pto.rules import A5
 from ptopass.dialects.pto.tiles import Compact
@@ -75,7 +75,8 @@ def takes_depth_from_rhs(op: Any) -> bool:
 
 def _users(names: list[SSAValue[Any]]) -> tuple[list[Any], list[Any]]:
     """The products, and the others."""
-    users = dict.fromkeys(user for name in names for user in users_of(name) if not isinstance(user, SetValidShapeOp))
+    found = (user for name in names for user in users_of(name))
+    users = dict.fromkeys(user for user in found if not (isinstance(user, SetValidShapeOp) or passes_on(user)))
     products = [user for user in users if user.name.startswith(_PRODUCTS)]
     return products, [user for user in users if user not in products]
 
@@ -103,8 +104,9 @@ def _can_be_compact(tile: SSAValue[Any], arch: Arch) -> list[SSAValue[Any]]:
         fit = all(_fills_result(product) or _can_fill_result(product, arch) for product in products)
         return names if fit and _plainly_filled(others) else []
     readers = {reads_packed(other, arch) for other in others}
+    rows = {_rows_given(name) for name in names if isinstance(declaration_of_slot(name), AllocOp)}
     agree = all(
-        _rows_given(product.lhs) == _rows_given(product.dst) == _rows_given(tile)
+        {_rows_given(product.lhs)} == rows
         and (arch is Arch.A3 or True in readers or product.lhs.type.compact is Compact.Normal)
         for product in products
     )

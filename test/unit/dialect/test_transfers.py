@@ -372,6 +372,18 @@ def test_a_product_and_the_reader_of_its_result_agree_on_the_pitch(kernel, packi
     assert [word for word in found if found[word]] == packing.split()
 
 
+def test_an_accumulator_that_a_loop_passes_on_is_packed_for_its_reader():
+    kernel = placed_product("a5", None, 64)
+    left, right, acc = (name for name, type in kernel.types.items() if "?x?" in type)
+    type = kernel.types["%inside"] = kernel.types["%sum"] = kernel.types[acc]
+    bounds = "{} to %n step {}".format(*map(kernel.index, (0, 1)))
+    kernel.lines.append(f"%sum = scf.for %i = {bounds} iter_args(%inside = {acc}) -> ({type}) {{")
+    kernel.op("tmatmul.acc", "%inside", left, right, "%inside").lines.append(f"scf.yield %inside : {type} }}")
+    kernel.op("tmov", "%sum", kernel.tile(VEC))
+    assert all("Normal" in kernel.argument("TMATMUL", number) for number in range(2))
+    assert "_full" not in kernel.cpp()
+
+
 def test_a_tile_keeps_its_packing_if_another_declaration_reads_its_bytes():
     kernel = placed_product("a3", None, 64, "l")
     kernel.op("tstore", kernel.tile("acc:f32:64x64"), kernel.view((64, 64), (64, 1)))
