@@ -131,18 +131,24 @@ def _feeds(analyses: Analyses, load: Instruction, store: Instruction) -> bool:
     while pending and load not in seen:
         reader = pending.pop()
         for read in (access for access in reader.accesses if access.role.reads):
-            for dependence in analyses.values.writes_seen_by(read):
-                writer = dependence.source.access and dependence.source.access.instruction
-                if (
-                    writer
-                    and not dependence.loop
-                    and writer.body is store.body
-                    and writer.order >= load.order
-                    and writer not in seen
-                ):
-                    seen.add(writer)
-                    pending.append(writer)
+            pending += (new := _sure_writers(analyses, read, load.order) - seen)
+            seen |= new
     return load in seen
+
+
+def _sure_writers(analyses: Analyses, read: MemoryAccess, since: int) -> set[Instruction]:
+    """Those from that place on whose bytes it sees on every iteration. Unrolling may show that others are not seen."""
+    sources = [each.source for each in analyses.values.writes_seen_by(read) if not each.loop]
+    writes, wanted = [source.access for source in sources if source.last_order >= since], read.footprint
+    sure = [
+        write.instruction
+        for write in writes
+        if write
+        and write.instruction.body is read.instruction.body
+        and write.footprint.base == wanted.base
+        and ((write.footprint.exact and wanted.exact) or (len(writes) == 1 and write.footprint.low == wanted.low))
+    ]
+    return set(sure) if len(sure) == len(writes) else set()
 
 
 def _is_remade(op: Operation) -> bool:

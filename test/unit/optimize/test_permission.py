@@ -5,6 +5,7 @@ from sketch import kernel
 from steps import LOOP, addresses, after, outline
 from xdsl.context import Context
 
+import ptopass
 from ptopass import pipeline
 from ptopass.analysis.placement import memory_plan
 from ptopass.registry import find_pass
@@ -134,3 +135,29 @@ def test_a_window_of_a_tile_at_a_run_time_address_moves_with_it():
         load %in0 %window
         store %window %out0"""
     assert outline(after("", body)) == "tload tstore"
+
+
+@pytest.mark.parametrize(
+    ("between", "tested"),
+    [
+        ("", False),
+        ("%last = arith.cmpi eq, %i, %c1 : index\nscf.if %last {\ntexpands %two %w\n}", True),
+        ("%moving = pto.subview %big[%row, %c0] sizes [8, 64] : $BIG -> $V", True),
+    ],
+    ids=["always", "unless overwritten", "unless the window has moved"],
+)
+def test_pointers_are_tested_unless_the_load_feeds_the_store_on_every_iteration(between, tested):
+    cut = "offsets = [%row, %c0], sizes = [%c8, %c64] : !pto.tensor_view<?x?xf32> -> $PART"
+    body = f"""tile %big: BIG
+        texpands %two %big
+        %w = pto.subview %big[%c0, %c0] sizes [8, 64] : $BIG -> $V
+        name %w: V
+        scf.for %i = %c0 to %c2 step %c1 {{
+        %row = arith.muli %i, %c8 : index
+        %src = pto.partition_view %in_view, {cut}
+        %dst = pto.partition_view %out_view, {cut}
+        pto.tload ins(%src : $PART) outs(%w : $V)
+        {between}
+        pto.tstore ins({"%moving" if "%moving" in between else "%w"} : $V) outs(%dst : $PART)
+        }}"""
+    assert ("ptrtoint" in ptopass.print_ir(after("", body, first="guard-arguments"))) is tested
