@@ -46,32 +46,35 @@ class PairCores(ModulePass):
         fifos = Fifos(op)
         for pair in fifos.pairs():
             transfers = [each for side in pair for each in fifos.transfers[side]]
-            if all(set(fifos.ring[each].ends.values()) == set(pair) for each in transfers) and _note_uses(pair):
-                _plan_skew(fifos, pair)
+            is_closed = all(set(fifos.ring[each].ends.values()) == set(pair) for each in transfers)
+            if is_closed and (uses := _note_uses(pair)):
+                _plan_skew(fifos, pair, lanes_may_talk=not uses.reads.isdisjoint(uses.writes))
 
 
 def skewed_loops(function: func.FuncOp) -> list[Operation]:
     return [op for op in pto.ops_in(function) if op.regions and EARLY_TRANSFERS in op.attributes]
 
 
-def _note_uses(pair: Pair) -> bool:
-    """Says whether both cores are given the same pointers, and all that they touch is known."""
+def _note_uses(pair: Pair) -> PointerUses | None:
+    """Gives the vector side's, if both cores are given the same pointers and all that they touch is known."""
     programs = [Program(*side) for side in pair]
     uses = list(map(_uses_of, programs))
     same = {
         ours.index for ours, theirs in same_arguments(*(side.function for side in pair)) if ours.index == theirs.index
     }
     if not (uses[0] and uses[1]) or not all(each.reads | each.writes <= same for each in uses if each):
-        return False
+        return None
     # The other vector core can be heard from through the cube core.
     for program, seen in zip(programs, (uses[1], uses[0].joined(uses[1])), strict=True):
         for end in (each.op for each in program.other_instructions if isinstance(each.op, pto.InitializePipeOp)):
             seen.note_on(end)
-    return True
+    return uses[1]
 
 
 def _uses_of(program: Program) -> PointerUses | None:
     """None too if it can hear from a third core, or runs code that is not seen here."""
+    if any(isinstance(loop.op, scf.WhileOp) for loop in program.loops):
+        return None  # it may poll
     for each in program.instructions:
         if each.effects and each.effects.remote and not isinstance(each.op, TransferOp):
             return None
@@ -80,7 +83,7 @@ def _uses_of(program: Program) -> PointerUses | None:
     return Arguments(program).uses(access for each in program.instructions for access in each.accesses)
 
 
-def _plan_skew(fifos: Fifos, pair: Pair) -> None:
+def _plan_skew(fifos: Fifos, pair: Pair, lanes_may_talk: bool) -> None:
     bodies = [fifos.transfers[side] for side in pair]
     loops = [{op.parent_op() for op in ops} for ops in bodies]
     if any(len(found) != 1 or not isinstance(next(iter(found)), scf.ForOp) for found in loops):
@@ -89,6 +92,8 @@ def _plan_skew(fifos: Fifos, pair: Pair) -> None:
         return
     bodies = [sorted(ops, key=_position) for ops in bodies]
     for cuts in product(*((*_cuts(ops), 0) for ops in bodies)):
+        if lanes_may_talk and not cuts[1]:
+            continue  # a pop would no longer show that the other vector core has pushed, and so has stored
         if any(cuts) and _keep_order(fifos, bodies, cuts) and not _deadlock(fifos, pair, bodies, cuts):
             for (loop,), cut in zip(loops, cuts, strict=True):
                 if loop and cut:

@@ -77,3 +77,22 @@ def test_if_one_core_cannot_be_skewed_neither_is():
     pinned = ATTENTION.replace("pto.tpush_to_aiv(%product", "pto.barrier <PIPE_ALL>\npto.tpush_to_aiv(%product")
     assert cuts(pinned) == ["1", "3"]
     assert "pipelined" not in str(ptopass.compile(pinned, level=2, optimize=2).report)
+
+
+def test_the_cube_core_does_not_run_ahead_alone_if_the_vector_cores_may_read_each_other():
+    """Its next push tells each that the other has pushed."""
+    one_way = re.sub(r".*%product.*!(sum\) \{split|wide).*\n(.*tfree_from_aic.*\n)?", "", ATTENTION)
+    assert cuts(one_way) == ["1"]
+    reload = "pto.tload ins(%out_part : !pto.partition_tensor_view<16x128xf32>) outs(%work : !wide)\n"
+    assert cuts(one_way.replace("pto.tstore", reload + "pto.tstore")) == []
+
+
+def test_nothing_is_known_of_a_core_that_may_poll():
+    poll = """%no = arith.constant false
+        scf.while : () -> () {
+        scf.condition(%no)
+        } do {
+        scf.yield
+        }
+        %lane ="""
+    assert cuts(ATTENTION.replace("%lane =", poll)) == []
