@@ -67,9 +67,11 @@ class RunResult:
         if name not in self._global:
             raise CompileError(f"the kernel has no array '{name}'{suggestion(name, self._global)}")
         array, wanted = self._global[name], np.asarray(expected).reshape(-1)
-        if not array.stores:  # One that is made up has only the elements that this version of the kernel reads.
-            array.reach(wanted.size * array.element.itemsize)
+        # One that is made up has only the elements that the views of this version of the kernel reach.
+        array.reach(end := wanted.size * array.element.itemsize)
         found = array.values().reshape(-1)
+        if not array.is_given and all(store.address + store.patch.end <= end for store in array.stores):
+            found = found[: wanted.size]
         if wanted.size != found.size:
             raise CompileError(f"'{name}' has {found.size:,} elements, but {wanted.size:,} are expected")
         if found.dtype.kind in "iub" and wanted.dtype.kind in "iub":

@@ -116,3 +116,22 @@ def test_the_command_saves_compares_and_dumps(tmp_path, capsys, monkeypatch):
     assert "iteration 1 of the loop" in error
     with pytest.raises(CommandError, match="not a numpy file"):
         main([*given, "--arg", "b=k.pto"])
+
+
+def test_made_up_arrays_compare_equal_although_merged_stores_reach_less_of_them():
+    rows = "".join(
+        f"""%dst{row} = pto.partition_view %out_view, offsets = [%c{row}, %c0], sizes = [%c1, %c64] : $WHOLE
+        tile %x{row}: ROW
+        %value{row} = arith.constant {row}.0 : f32
+        pto.texpands ins(%value{row} : f32) outs(%x{row} : $ROW)
+        pto.tstore ins(%x{row} : $ROW) outs(%dst{row} : !pto.partition_tensor_view<1x64xf32>)
+        """
+        for row in range(8)
+    )
+    text = kernel(rows, ROW="!pto.tile_buf<vec, 1x64xf32>", WHOLE="!pto.tensor_view<?x?xf32>")
+    plain, merged = (ptopass.run(text, {"n": 0}, optimize=level) for level in (0, 2))
+    assert merged.arrays["out"].size < plain.arrays["out"].size
+    assert plain.difference("out", merged.arrays["out"]) is None
+    assert merged.difference("out", plain.arrays["out"]) is None
+    with pytest.raises(ptopass.CompileError, match="64 are expected"):
+        plain.difference("out", plain.arrays["out"][0])
