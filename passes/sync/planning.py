@@ -9,7 +9,7 @@ from xdsl.dialects import func
 from ptopass.analysis.dependences import Dependences
 from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.linear import tabulate
-from ptopass.analysis.program import Instruction, Node, Program
+from ptopass.analysis.program import Instruction, Loop, Node, Program
 from ptopass.dialects import pto
 from ptopass.passes.sync.canonical import Canonicaliser
 from ptopass.passes.sync.flags import Channel, Direction, IdBudget, Plan
@@ -19,6 +19,7 @@ from ptopass.passes.sync.reduction import Reduction
 from ptopass.target import EVENT_IDS, PIPES, Pipe, has_flag
 
 _MAX_ROUNDS = 16
+_MANY_COPIES = 4
 
 
 def plan_sync(dependences: Dependences, event_ids: int = EVENT_IDS, strict_vector_barriers: bool = True) -> Plan:
@@ -45,6 +46,7 @@ def _allocate_ids(plan: Plan) -> bool:
             if not (crowded := set(eased)):
                 return True
             if budget.rings != rings:
+                _cut_look_alikes(budget.rings, rings)
                 return False
             if not any(eased.values()):
                 break
@@ -52,6 +54,17 @@ def _allocate_ids(plan: Plan) -> bool:
     budget.rendezvous.update(map(frozenset, crowded & budget.outside_arms))
     budget.outside_arms.update(crowded, (each[::-1] for each in crowded))
     return False
+
+
+def _cut_look_alikes(rings: dict[Loop, int], before: dict[Loop, int]) -> None:
+    """Of many copies of a loop, each would ask for the same cut in turn, and planning would start again each time."""
+    copies: dict[object, list[Loop]] = {}
+    for loop in rings:
+        names = tuple(node.op.name for node in loop.inner.walk() if node.op)
+        copies.setdefault((loop.body.depth, names), []).append(loop)
+    for loops in (each for each in copies.values() if len(each) >= _MANY_COPIES):
+        if cuts := [rings[loop] for loop in loops if rings[loop] != before[loop]]:
+            rings.update((loop, min(rings[loop], *cuts)) for loop in loops)
 
 
 def _colour(interference: IdInterference) -> dict[Direction, bool]:

@@ -66,10 +66,13 @@ class IdPressure:
         """Loops that run one after the other hand their flags on, under one seed and one drain."""
         # Only if all its ids are set between iterations can the next loop start at any of them.
         resting = [rival for rival in rivals if all(member.ring == member.distance for member in rival.members)]
-        if not (pairs := [(a, b) for a, b in combinations(resting, 2) if _can_chain(a, b)]):
-            return False
+        spans = {rival: (*rival.live_range, *(nest.order for nest in _nests(rival))) for rival in resting}
+        pairs = [(a, b) for a, b in combinations(resting, 2) if _cover_each_other(spans[a], spans[b])]
         # The farther apart they are, the less the later one is held up.
-        a, b = max(pairs, key=lambda pair: (pair[0].width == pair[1].width, _apart(*pair)))
+        pairs.sort(key=lambda pair: (pair[0].width != pair[1].width, -_apart(*pair)))
+        if not (found := next((pair for pair in pairs if _can_chain(*pair)), None)):
+            return False
+        a, b = found
         kept, gone = (b, a) if a is rivals[0] else (a, b)
         kept.members += gone.members
         self._hand_over(gone, kept, rivals[0])
@@ -187,13 +190,15 @@ def _nests(channel: Channel) -> tuple[Loop, Loop]:
     return nests[0], nests[-1]
 
 
+def _cover_each_other(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """Each has a live range, then its first and last nest. Both ranges must hold all four nests."""
+    return max(a[0], b[0]) < min(a[2], b[2]) and max(a[3], b[3]) < min(a[1], b[1])
+
+
 def _can_chain(a: Channel, b: Channel) -> bool:
-    for x, y in product(a.members, b.members):
-        if x.loop is y.loop or x.scope.shared_with(y.scope) in (x.scope, y.scope):
-            return False
-    (a_begin, a_end), (b_begin, b_end), nests = a.live_range, b.live_range, (*_nests(a), *_nests(b))
-    within_both = all(max(a_begin, b_begin) < nest.order < min(a_end, b_end) for nest in nests)
-    return within_both and a.first_sets[0].body is b.first_sets[0].body
+    return a.first_sets[0].body is b.first_sets[0].body and not any(
+        x.loop is y.loop or x.scope.shared_with(y.scope) in (x.scope, y.scope) for x, y in product(a.members, b.members)
+    )
 
 
 def _place(nodes: list[Set] | list[Wait]) -> int:
