@@ -38,8 +38,8 @@ class Store(NamedTuple):
 class GlobalArray:
     """One that is not given is made up from the seed, as far as the kernel's views of it reach."""
 
-    def __init__(self, name: str, argument: BlockArgument[Any], given: Array | None, seed: int) -> None:
-        self.name, self.dtype, self.is_given, self._seed = name, argument.type.dtype, given is not None, seed
+    def __init__(self, name: str, dtype: str, given: Array | None, seed: int) -> None:
+        self.name, self.dtype, self.is_given, self._seed = name, dtype, given is not None, seed
         self.element = DTYPES[self.dtype] if given is None else given.dtype
         self.shape: tuple[int, ...] = () if given is None else given.shape
         """For one that is made up, that of its largest view."""
@@ -114,4 +114,4 @@ class GlobalArray:
 def arrays_for(
     arguments: Mapping[str, BlockArgument[Any]], given: Mapping[str, Array], seed: int
 ) -> dict[str, GlobalArray]:
-    return {name: GlobalArray(name, argument, given.get(name), seed) for name, argument in arguments.items()}
+    return {name: GlobalArray(name, each.type.dtype, given.get(name), seed) for name, each in arguments.items()}

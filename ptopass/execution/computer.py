@@ -20,6 +20,7 @@ from ptopass.execution import fifos
 from ptopass.execution.arrays import GlobalArray, Store
 from ptopass.machine.block import BlockMachine
 from ptopass.machine.byte_sets import Memory
+from ptopass.machine.descriptors import unplaced_memory
 from ptopass.machine.frame import Frame
 from ptopass.machine.handles import TileHandle, ViewHandle
 from ptopass.machine.links import CUBE
@@ -131,7 +132,9 @@ class Computer:
         is_joined, space = frame.links is not None, memory.space
         owner = core if not is_joined else max(core, 1) if space is Space.VEC else CUBE
         if (storage := self._local.get((owner, memory.name))) is None:
-            size = capacity(frame.arch, space if memory.placed else Space.MAT)
+            size = capacity(frame.arch, space)
+            if not memory.placed:  # A move to L0 may read the destination's whole shape from it.
+                size = (memory.nbytes or size) + capacity(frame.arch, Space.LEFT)
             data = np.full(size, self._garbage, np.uint8)
             storage = self._local[owner, memory.name] = Storage(memory.name, data, self._garbage)
             if space is Space.VEC and owner == 1 and len(self._machine.cores) > 2:
@@ -163,8 +166,8 @@ class Computer:
         if fifo.in_gm:
             values = fifos.pushed_values(op, fifo, tile, dtype, self._quantisation(frame, op, tile))
             return fifos.push_to_ring(op, values, dtype, self._rings[id(channel)], slot, lane)
-        slot += _ring_address(frame, fifo.base)
-        memory = frame.memories[fifo.space]
+        memory, base = _local_ring(frame, fifo)
+        slot += base
         if lane is not None:
             return fifos.push_to_cube(op, tile, self._memory(frame, CUBE, memory), slot, lane)
         values = fifos.pushed_values(op, fifo, tile, dtype, self._quantisation(frame, op, tile))
@@ -195,10 +198,13 @@ def _whole_view(value: SSAValue) -> SSAValue:
     return value
 
 
-def _ring_address(frame: Frame, address: SSAValue | None) -> int:
-    owner = address.owner if address else None
+def _local_ring(frame: Frame, fifo: pto.Fifo) -> tuple[Memory, int]:
+    """Where the producer finds the consumer's slots."""
+    owner = fifo.base.owner if fifo.base else None
     buffer = owner.reserved if isinstance(owner, pto.ImportBufferOp) else None
-    return int((buffer.base if buffer else frame.values[frame.slot(address)]) or 0)
+    if buffer and buffer.base is None:
+        return unplaced_memory(buffer, fifo.space), 0
+    return frame.memories[fifo.space], int((buffer.base if buffer else frame.values[frame.slot(fifo.base)]) or 0)
 
 
 def _scales(frame: Frame, value: SSAValue, storage: Storage, dtype: str, layout: str) -> GlobalData:

@@ -29,6 +29,8 @@ class Memory:
     name: str
     placed: bool = True
     argument: int = -1
+    nbytes: int | None = None
+    """Of a tile that has no address yet."""
 
 
 class ByteSet(NamedTuple):

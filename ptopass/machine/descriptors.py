@@ -1,6 +1,7 @@
 """Executes the ops that issue nothing: those on tiles' and views' descriptors, and on local variables."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 from typing import Any
@@ -71,8 +72,8 @@ def dense_view(type: MemoryType, memory: Memory, address: int) -> ViewHandle:
     return ViewHandle(memory, address, type.element_bits // 8, shape, strides)
 
 
-def _unplaced(op: pto.PtoOp, space: Space) -> Memory:
-    return Memory(space, f"%{name_of(op.result)}", placed=False)
+def unplaced_memory(op: pto.PtoOp, space: Space, nbytes: int | None = None) -> Memory:
+    return Memory(space, f"%{name_of(op.result)}", placed=False, nbytes=nbytes)
 
 
 def _aligned(address: int) -> int:
@@ -84,13 +85,18 @@ def _aligned(address: int) -> int:
 @_executes("alloc_tile", "alloc_multi_tile")
 def _alloc(frame: Frame, op: pto.AllocOp) -> Action:
     type = op.tile_type
-    memory = frame.memories[type.space] if op.addr else _unplaced(op, type.space)
+    whole = op.result.type
+    nbytes = whole.count * whole.slot_bytes if isinstance(whole, MultiTileType) else type.nbytes
+    memory = frame.memories[type.space] if op.addr else unplaced_memory(op, type.space, nbytes)
     blank = new_tile(type, memory, 0)
 
     def alloc(address: int | None, rows: int | None, cols: int | None) -> TileHandle:
         if address is None and frame.dataflow:
             frame.dataflow.forget(memory)
         rows, cols = (blank.valid_rows if rows is None else rows), (blank.valid_cols if cols is None else cols)
+        if address is None and frame.inputs.fresh_tiles:
+            fresh = replace(memory, name=f"{memory.name} of instruction {len(frame.run.instructions)}")
+            return TileHandle(fresh, 0, blank.geometry, rows, cols)
         return TileHandle(memory, _aligned(address or 0), blank.geometry, rows, cols)
 
     return frame.computing(op, alloc, op.addr, op.valid_row, op.valid_col)
@@ -195,12 +201,12 @@ def _get_valid(frame: Frame, op: pto.PtoOp) -> Action:
 
 @_executes("declare_tile")
 def _declare_tile(frame: Frame, op: pto.PtoOp) -> Action:
-    return frame.computing(op, new_tile(op.result.type, _unplaced(op, op.result.type.space), 0).copy)
+    return frame.computing(op, new_tile(op.result.type, unplaced_memory(op, op.result.type.space), 0).copy)
 
 
 @_executes("declare_global")
 def _declare_view(frame: Frame, op: pto.PtoOp) -> Action:
-    view = dense_view(op.result.type, _unplaced(op, Space.GM), 0)
+    view = dense_view(op.result.type, unplaced_memory(op, Space.GM), 0)
     return frame.computing(op, lambda: view)
 
 
@@ -216,7 +222,7 @@ def _assign(frame: Frame, op: pto.AssignOp) -> Action:
 @_executes("reserve_buffer")
 def _reserve(frame: Frame, op: pto.ReserveBufferOp) -> Action:
     unplaced = Unplaced()
-    unplaced.memory = _unplaced(op, op.space)
+    unplaced.memory = unplaced_memory(op, op.space)
     return frame.computing(op, lambda: unplaced if op.base is None else op.base)
 
 

@@ -22,6 +22,8 @@ class Inputs(NamedTuple):
     """Arguments by name."""
     same_tensor: tuple[int, ...] = ()
     """The numbers of pointer arguments that are given one tensor."""
+    fresh_tiles: bool = False
+    """Whether an `alloc_tile` without an address gives other memory each time, as it does before tiles are rotated."""
 
     def draw(self, *key: int) -> int:
         """The same key gives the same value, in any process."""

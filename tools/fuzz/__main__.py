@@ -17,20 +17,25 @@ sys.path.append(str(Path(__file__).parents[2] / "test" / "unit"))  # For the sam
 from judge import INVALID, Failure, judge, options_for
 from kernels import draw_kernel
 from shrink import shrink
+from values import judge_values
 
 from ptopass.options import Sync
 from ptopass.target import EVENT_IDS
 
 
-def failure_of(text: str, seed: int, args: argparse.Namespace) -> Failure | None:
+def failure_of(text: str, seed: int, args: argparse.Namespace, tally: Counter[str] | None = None) -> Failure | None:
     sync = Sync.INSERT if args.sync is Sync.MUTEXES and "--pto-arch a5" not in text else args.sync
-    return judge(
-        text, replace(options_for(text, args.optimize), sync=sync, event_ids=args.event_ids), rereads=seed % 5 == 0
-    )
+    options = replace(options_for(text, args.optimize), sync=sync, event_ids=args.event_ids)
+    return judge_values(text, options, seed, tally) if args.values else judge(text, options, rereads=seed % 5 == 0)
 
 
-def try_seed(args: argparse.Namespace, seed: int) -> Failure | None:
-    return failure_of(draw_kernel(Random(seed), args.optimize), seed, args)
+def kernel_of(seed: int, args: argparse.Namespace) -> str:
+    return draw_kernel(Random(seed), args.optimize, args.values)
+
+
+def try_seed(args: argparse.Namespace, seed: int) -> tuple[Failure | None, Counter[str]]:
+    tally = Counter[str]()
+    return failure_of(kernel_of(seed, args), seed, args, tally), tally
 
 
 def report(seed: int, kind: str, args: argparse.Namespace) -> None:
@@ -38,7 +43,7 @@ def report(seed: int, kind: str, args: argparse.Namespace) -> None:
         failure = failure_of(smaller, seed, args)
         return failure is not None and failure.kind == kind
 
-    text = draw_kernel(Random(seed), args.optimize)
+    text = kernel_of(seed, args)
     small = text if kind == INVALID else shrink(text, still_fails)
     path = args.out_dir / f"seed_{seed}.pto"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,6 +59,7 @@ def parse_arguments() -> argparse.Namespace:
     add("first", type=int, help="the first seed")
     add("end", type=int, nargs="?", help="the seed after the last (default: only the first)")
     add("-O", dest="optimize", type=int, default=0, metavar="2")
+    add("--values", action="store_true", help="run the kernels on data, and compare what they store")
     add("-j", dest="jobs", type=int, default=1, help="processes")
     add("--sync", type=Sync, choices=(Sync.INSERT, Sync.MUTEXES, Sync.BARRIERS), default=Sync.INSERT)
     add("--event-ids", type=int, default=EVENT_IDS, metavar="N", help="the flag ids that sync may use")
@@ -65,20 +71,23 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args, start = parse_arguments(), time.monotonic()
-    seeds, failures = range(args.first, args.end or args.first + 1), Counter[str]()
+    seeds, failures, tally = range(args.first, args.end or args.first + 1), Counter[str](), Counter[str]()
     if args.print:
-        print(*(draw_kernel(Random(seed), args.optimize) for seed in seeds), sep="\n", end="")
+        print(*(kernel_of(seed, args) for seed in seeds), sep="\n", end="")
         return 0
     gc.set_threshold(100_000)
     with Pool(args.jobs) if args.jobs > 1 else nullcontext() as pool:
         failed = (partial(pool.imap, chunksize=10) if pool else map)(partial(try_seed, args), seeds)
-        for seed, failure in zip(seeds, failed, strict=True):
+        for seed, (failure, counts) in zip(seeds, failed, strict=True):
+            tally += counts
             if failure:
                 failures[failure.kind] += 1
                 if failures[failure.kind] <= args.shrink:
                     report(seed, failure.kind, args)
                 else:
                     print(f"seed {seed}: {failure.summary}", flush=True)
+    for what, count in tally.most_common():
+        print(f"{count:6} {what}")
     kinds = "".join(f", {count} {kind}" for kind, count in failures.most_common())
     print(f"{len(seeds)} kernels in {time.monotonic() - start:.0f} s, {failures.total()} failed{kinds}")
     return int(bool(failures))

@@ -25,8 +25,11 @@ class CubeGenerator(Generator):
         (Pipe.FIX, Pipe.M),
     )
 
+    def draw_side(self) -> int:
+        return self.pick(16, 64, 32, 48, 64)
+
     def declare(self) -> None:
-        self.side = side = self.pick(16, 64, 32, 48, 64)
+        self.side = side = self.draw_side()
         self.declare_views(side * self.pick(1, 2))
         forms = (
             (Form(Space.MAT, "f16", side, side, "NZ"), self.random.randint(2, 4)),

@@ -27,6 +27,13 @@ _BUDGET = 24 * 1024
 """No op is added once this much of a memory is used."""
 _DEPTH = 32
 """Of the products that fill and empty the cube's tiles."""
+_INDICES = ("idx", "indices", "indexes", "offsets", "src0Idx", "src1Idx")
+
+
+def _holds_indices(variant: Variant, parameter: Parameter) -> bool:
+    """Such an operand is filled from a table of small integers."""
+    name = variant.sample.name
+    return parameter.name in _INDICES and ("gather" in name or "scatter" in name or name == "tconcatidx")
 
 
 class Episode:
@@ -111,7 +118,10 @@ class Episode:
         elif in_place and result and self.generator.chance(0.3):
             source, tile = operands[self.generator.pick(*in_place)], operands[result]
             places = {number for number, operand in enumerate(operands) if operand is source}
-            if (source[1], *source[-2:]) == (tile[1], *tile[-2:]) and places <= set(in_place):
+            is_free = places <= set(in_place) and not any(
+                _holds_indices(variant, variant.parameters[n]) for n in places
+            )
+            if (source[1], *source[-2:]) == (tile[1], *tile[-2:]) and is_free:
                 operands[result] = source
         self.out.line(variant.text([operand[0] for operand in operands], [operand[1] for operand in operands]))
         for parameter, tile in zip(variant.parameters, operands, strict=True):
@@ -156,6 +166,10 @@ class Episode:
         generator, form, role = self.generator, parameter.form, parameter.role
         if form is None:
             return self.view(variant, parameter) if ":" in parameter.spec else self.scalar(variant, parameter)
+        if _holds_indices(variant, parameter):
+            tile = self.new(form, *self.shape_of(form), may_alias=False)
+            generator.op("tload", [generator.window("table", form, tile.rows, tile.cols)], tile)
+            return tile
         shares = (
             role is Role.READ and len(earlier) == 1 and variant.parameters[0].role is role and generator.chance(0.2)
         )
@@ -171,8 +185,12 @@ class Episode:
     def view(self, variant: Variant, parameter: Parameter) -> Typed:
         form = Form.of(parameter.spec.removeprefix("gm:"))
         tensor = self.generator.tensor(written=parameter.role is not Role.READ)
-        rows, cols = self.shape_of(form)
-        return self.generator.window(tensor, form, rows, cols, dense=variant.sample.name in ("mgather", "mscatter"))
+        (rows, cols), is_indexed = self.shape_of(form), variant.sample.name in ("mgather", "mscatter")
+        if _holds_indices(variant, parameter):
+            tensor = "table"
+        elif is_indexed:
+            rows = form.rows  # Every index must name one.
+        return self.generator.window(tensor, form, rows, cols, dense=is_indexed)
 
     def scalar(self, variant: Variant, parameter: Parameter) -> Typed:
         generator, (type, _, given) = self.generator, parameter.spec.partition("=")

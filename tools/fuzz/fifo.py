@@ -8,7 +8,7 @@ from tiles import DrawnTile, Form
 
 from ptopass.target import Arch, Core, Space
 
-_ADDRESS = {Space.VEC: 144 * 1024, Space.MAT: 448 * 1024}
+RING_ADDRESS = {Space.VEC: 144 * 1024, Space.MAT: 448 * 1024}
 _SLOTS = 2
 _END = {Core.CUBE: "aic", Core.VECTOR: "aiv"}
 _PEER = """
@@ -49,7 +49,7 @@ class DrawnFifo:
     def _opening(self, core: Core, pops: bool, peer: str) -> Iterator[str]:
         generator, size, space = self.generator, self.form.size, Space.VEC if self.to_vector else Space.MAT
         if pops:
-            place = f"auto = false, base = {_ADDRESS[space]}" if generator.placed else "auto = true"
+            place = f"auto = false, base = {RING_ADDRESS[space]}" if generator.placed else "auto = true"
             fields = f"size = {_SLOTS * size}, location = #pto.address_space<{space}>, {place}"
             yield f'%fifo = pto.reserve_buffer {{name = "ring", {fields}}} -> i32'
         else:

@@ -27,6 +27,7 @@ FEATURES = (
     "few ids",
     "fifo",
     "flags",
+    "idioms",
     "loose ops",
     "narrow integers",
     "odd bounds",
@@ -40,7 +41,9 @@ FEATURES = (
     "subviews",
     "while",
 )
-_ODDS = {"samples": 0.7} | dict.fromkeys(("atomics", "calls", "few ids", "fifo", "flags", "sections"), 0.15)
+_ODDS = {"samples": 0.7, "idioms": 0.35} | dict.fromkeys(
+    ("atomics", "calls", "few ids", "fifo", "flags", "sections"), 0.15
+)
 _MAX_LOOPS = 3
 _GM_ROWS = 1 << 20
 
@@ -126,9 +129,12 @@ class Generator(ABC):
                 self.statement()
         pointers = [f"%{name}: !pto.ptr<{self.element}>" for name in ("a", "b", "work")]
         pointers += ["%out: !pto.ptr<f32>", "%table: !pto.ptr<i32>", "%signal: !pto.ptr<i32>"]
+        return self.wrapped("kernel", pointers, self.out.body())
+
+    def wrapped(self, name: str, pointers: Sequence[str], body: str) -> str:
         kind = f"attributes {{pto.kernel_kind = #pto.kernel_kind<{self.core}>}}"
-        head = f"  func.func @kernel({', '.join(pointers)}, %n: index, %m: index, %k: index) {kind} {{"
-        return f"{head}\n{self.out.body()}\n    return\n  }}{''.join(self.functions)}"
+        head = f"  func.func @{name}({', '.join(pointers)}, %n: index, %m: index, %k: index) {kind} {{"
+        return f"{head}\n{body}\n    return\n  }}{''.join(self.functions)}"
 
     # Statements
 
@@ -421,7 +427,7 @@ class Generator(ABC):
         return out.define("work", f"pto.make_tensor_view {shifted}, {extents} : !pto.tensor_view<?x?x{self.element}>")
 
     def element_of(self, tensor: str) -> str:
-        return "f32" if tensor == "out" else self.element
+        return {"out": "f32", "table": "i32"}.get(tensor, self.element)
 
     def position(self) -> str:
         """A block number, which most often moves with the loops."""
@@ -441,23 +447,34 @@ class Generator(ABC):
         return out.define(tensor, f"{view} : !pto.tensor_view<?x?x{element}>")
 
     def window(
-        self, tensor: str, form: Form, rows: Index, cols: Index, block: str | None = None, dense: bool = False
+        self,
+        tensor: str,
+        form: Form,
+        rows: Index,
+        cols: Index,
+        block: str | None = None,
+        dense: bool = False,
+        aligned: bool = False,
     ) -> tuple[str, str]:
         """A part of a tensor, which is cut into blocks as large as the form, and its type."""
         out, by_columns = self.out, form.layout in ("DN", "ZN")
         height = form.cols if by_columns else form.rows
-        along = out.affine(height, block or self.position(), height // 2 if self.chance(0.1) else 0)
+        along = out.affine(height, block or self.position(), height // 2 if self.chance(0.1) and not aligned else 0)
         is_cast = form.space is Space.ACC and form.element == "f32"
         element, corner = self.element_of(tensor) if is_cast else form.element, (along, out.index(0))
         if by_columns:
             view, corner = self.own_view(tensor, element, (form.rows, _GM_ROWS), (1, form.rows)), corner[::-1]
-        elif dense or element != self.element_of(tensor) or form.cols > self.width:
+        elif dense or tensor not in self.views or element != self.element_of(tensor) or form.cols > self.width:
             pitch = cols if dense else form.cols
             view = self.own_view(tensor, element, (_GM_ROWS, pitch), (pitch, 1))
         else:
             shifted = f"{tensor}, shifted"
             view = self.views[shifted if shifted in self.views and self.chance(0.4) else tensor]
             corner = along, out.index(self.pick(0, 0, self.width - form.cols))
+        return self.part(view, element, corner, rows, cols)
+
+    def part(self, view: str, element: str, corner: Sequence[str], rows: Index, cols: Index) -> tuple[str, str]:
+        out = self.out
         shape = "x".join(str(extent) if isinstance(extent, int) else "?" for extent in (rows, cols))
         type = f"!pto.partition_tensor_view<{shape}x{element}>"
         place = f"{view}, offsets = [{', '.join(corner)}], sizes = [{out.index(rows)}, {out.index(cols)}]"

@@ -71,29 +71,41 @@ def judge(text: str, options: Options, rereads: bool = False) -> Failure | None:
     It must be free of findings, and compute what the original does when its unplaced tiles all lie apart. With
     `rereads`, the IR after each pass must read back too.
     """
+    return first_failure(text, _failures(text, options, rereads))
+
+
+def first_failure(text: str, failures: Iterator[Failure]) -> Failure | None:
+    """Few inputs are invalid, so only those that fail are checked."""
+    failure = _first(failures)
+    return failure and (_first(_invalidity(text)) or failure)
+
+
+def _first(failures: Iterator[Failure]) -> Failure | None:
+    """A refusal or a crash is one too."""
     try:
-        return next(_failures(text, options, rereads), None)
+        return next(failures, None)
     except CompileError as error:
         return Failure(REFUSED, str(error))
     except Exception as error:
         return Failure(f"{type(error).__name__} in {extract_tb(error.__traceback__)[-1].name}", format_exc(-3))
 
 
-def _failures(text: str, options: Options, rereads: bool) -> Iterator[Failure]:
+def _invalidity(text: str) -> Iterator[Failure]:
     try:
         module = pipeline.load(text)
         CheckFifos().apply(Context(), module)
         check_accesses(module)
     except CompileError as error:
         yield Failure(INVALID, str(error))
-        return
+
+
+def _failures(text: str, options: Options, rereads: bool) -> Iterator[Failure]:
+    module = pipeline.load(text)
     optimized, kernel = options.optimize >= 2, _kernel(module)
     compared = [*_INPUTS, *_SAME_TENSORS] if optimized else [_INPUTS[number] for number in _COMPARED_WITHOUT_O2]
     originals = {inputs[:2]: Behaviour.of(kernel, inputs, _OPS) for inputs in compared}
-    by_hand = {line_of(op) for op in ops_in(module) if isinstance(op, FlagOp)}
-    for run in (each.run for each in originals.values()) if by_hand else ():
-        if finding := next((each for each in RaceDetector(run).findings() if each.kind in _OF_THE_INPUT), None):
-            yield Failure(INVALID, str(describe(Witness(finding, run)).error()))
+    if by_hand := lines_of_flags(module):
+        yield from (fault for each in originals.values() for fault in faults_of_input(each.run))
     unread: list[Failure] = []
     lowered = pipeline.lower(module, options, partial(_rereading, unread, set()) if rereads else pipeline.unobserved)
     yield from unread
@@ -103,9 +115,20 @@ def _failures(text: str, options: Options, rereads: bool) -> Iterator[Failure]:
     for inputs in _SAME_TENSORS if optimized else ():
         if failure := next(_on_input(kernel, inputs, originals[inputs[:2]], by_hand, pinned), None):
             pipeline.lower(default := pipeline.load(text), replace(options, optimize=0))
-            if not any(_findings(_kernel(default).run(inputs, _OPS), by_hand)):
+            if not any(findings(_kernel(default).run(inputs, _OPS), by_hand)):
                 yield Failure(f"{failure.kind} in one tensor", f"as arguments {inputs.same_tensor}: {failure.text}")
     pipeline.emit(module, options, lowered)
+
+
+def lines_of_flags(module: ModuleOp) -> set[int]:
+    return {line_of(op) for op in ops_in(module) if isinstance(op, FlagOp)}
+
+
+def faults_of_input(run: Run) -> Iterator[Failure]:
+    """What is wrong with its hand-written flags, and no inserted one could mend."""
+    for finding in RaceDetector(run).findings():
+        if finding.kind in _OF_THE_INPUT:
+            yield Failure(INVALID, str(describe(Witness(finding, run)).error()))
 
 
 def _kernel(module: ModuleOp) -> Interpreter:
@@ -127,10 +150,10 @@ def _on_input(
     kernel: Interpreter, inputs: Inputs, original: Behaviour | None, by_hand: set[int], pinned: set[int]
 ) -> Iterator[Failure]:
     if not original or not original.is_defined:
-        yield from _findings(kernel.run(inputs, _OPS), by_hand)
+        yield from findings(kernel.run(inputs, _OPS), by_hand)
         return
     compiled = Behaviour.after(original, kernel, inputs)
-    yield from _findings(compiled.run, by_hand)
+    yield from findings(compiled.run, by_hand)
     if text := difference(original, compiled):
         yield Failure("other result", text)
     if pinned and _work_at(pinned, original.run) != _work_at(pinned, compiled.run):
@@ -141,7 +164,7 @@ def _work_at(lines: set[int], run: Run) -> list[int]:
     return [line for each in run.instructions if type(each) is Work and (line := line_of(each.op)) in lines]
 
 
-def _findings(run: Run, by_hand: set[int]) -> Iterator[Failure]:
+def findings(run: Run, by_hand: set[int]) -> Iterator[Failure]:
     """The compiler promises no early reuse, but cannot help it between two hand-written ops."""
     for finding in RaceDetector(run).findings():
         ops = (each.op for each in (finding.instruction, finding.earlier) if each)

@@ -6,6 +6,7 @@ from buffers import Arena, Slots, alike, allocate, draw_buffers
 from episode import Episode
 from fifo import DrawnFifo
 from generator import Generator
+from idioms import guarded_loads, reload, short_rows
 from tiles import DrawnTile, Form
 from variants import Shaping
 from writer import PINNED, Index
@@ -39,11 +40,13 @@ class VectorGenerator(Generator):
         (Pipe.V, Pipe.S),
     )
 
+    def draw_form(self) -> Form:
+        if "samples" in self.features:
+            return Form(Space.VEC, "f32", *self.pick((16, 64), (16, 64), (8, 96), (8, 160), (32, 16)))
+        return Form(Space.VEC, "f32", self.pick(16, 32), self.pick(16, 32, 64, 128))
+
     def declare(self) -> None:
-        if sampled := "samples" in self.features:
-            self.form = Form(Space.VEC, "f32", *self.pick((16, 64), (16, 64), (8, 96), (8, 160), (32, 16)))
-        else:
-            self.form = Form(Space.VEC, "f32", self.pick(16, 32), self.pick(16, 32, 64, 128))
+        self.form, sampled = self.draw_form(), "samples" in self.features
         self.declare_views(self.form.cols * self.pick(1, 1, 2))
         self.dynamic = "dynamic shapes" in self.features or self.chance(0.3)
         self.arena = Arena(self, Space.VEC, (40 if sampled else 80) * 1024)
@@ -113,7 +116,9 @@ class VectorGenerator(Generator):
     # Work
 
     def work(self) -> None:
-        if self.may("scalars", 0.3):
+        if len(self.loops) < 3 and self.may("idioms", 0.5):
+            self.pick(short_rows, reload, guarded_loads)(self)
+        elif self.may("scalars", 0.3):
             self.pick(self.through_element, self.through_scalar, self.scalar_store, self.poll)()
         elif self.may("calls", 0.4):
             self.call()

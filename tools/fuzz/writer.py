@@ -7,6 +7,7 @@ Index = str | int
 """The name of an `index` value, or a constant."""
 PINNED = "  // pinned"
 """Ends the lines whose ops must run as often as written, and in that order."""
+SYNCHRONISED = "  // -O2 takes the IR that the default level makes of this, as a kernel synchronised by hand."
 
 
 class Writer:
