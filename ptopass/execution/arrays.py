@@ -1,22 +1,32 @@
 """Global memory during a launch: the arrays behind the pointer arguments, and which op stored what."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
-from xdsl.ir import BlockArgument
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ptopass.diagnostics import CompileError
+from ptopass.dialects.pto import MakeTensorViewOp, ops_in
 from ptopass.dialects.pto.values import DTYPES, Patch, Storage, encode
 from ptopass.dialects.pto.values.formats import is_float, is_packed
 from ptopass.dialects.pto.values.storage import Array
+from ptopass.machine.descriptors import argument_name
+from ptopass.machine.handles import Stop
+from ptopass.machine.scalars import constant_value, function_for
 from ptopass.machine.trace import Work
 
 _CHUNK = 1 << 16
 """Made-up elements are drawn so many at a time, so that they do not depend on the array's size."""
 MAX_MADE_UP_BYTES = 1 << 31
 _SMALL_INTEGERS = 4
+
+Extent = tuple[int, tuple[int, ...]]
+"""The byte at which a view ends, and its shape."""
 
 
 class Store(NamedTuple):
@@ -54,10 +64,14 @@ class GlobalArray:
         data = np.zeros(0, np.uint8) if given is None else np.array(given, order="C").reshape(-1).view(np.uint8)
         self.storage = Storage(f"%{name}", data)
         self.stores: list[Store] = []
+        self.declared: Extent = (0, ())
+        """That of its largest view in the kernel as written, whose size `-O2` then does not change."""
 
     def reach(self, end: int, shape: tuple[int, ...] = ()) -> None:
         """Makes up its elements up to that byte."""
         size, have = self.element.itemsize, self.storage.data.size
+        if end <= self.declared[0]:
+            end, shape = self.declared
         if self.is_given or end <= have:
             return
         if end > MAX_MADE_UP_BYTES:
@@ -112,6 +126,37 @@ class GlobalArray:
 
 
 def arrays_for(
-    arguments: Mapping[str, BlockArgument[Any]], given: Mapping[str, Array], seed: int
+    arguments: Mapping[str, BlockArgument[Any]], given: Mapping[str, Array], seed: int, declared: Mapping[str, Extent]
 ) -> dict[str, GlobalArray]:
-    return {name: GlobalArray(name, each.type.dtype, given.get(name), seed) for name, each in arguments.items()}
+    arrays = {name: GlobalArray(name, each.type.dtype, given.get(name), seed) for name, each in arguments.items()}
+    for name in arrays.keys() & declared.keys():
+        arrays[name].declared = declared[name]
+    return arrays
+
+
+def declared_extents(functions: Iterable[FuncOp], pinned: Mapping[str, int | float]) -> dict[str, Extent]:
+    """The largest view of each pointer argument, among those that follow from constants and the pinned scalars."""
+
+    @cache
+    def known(value: SSAValue) -> Any:
+        if isinstance(value, BlockArgument):
+            return pinned.get(argument_name(value)) if isinstance(value.block.parent_op(), FuncOp) else None
+        op = value.owner
+        assert isinstance(op, Operation)
+        if op.name == "arith.constant":
+            return constant_value(op)
+        function = function_for(op)
+        if not function or None in (operands := [*map(known, op.operands)]):
+            return None
+        with suppress(ZeroDivisionError, Stop):
+            return function(*operands)
+
+    extents: dict[str, Extent] = {}
+    for view in (op for function in functions for op in ops_in(function) if isinstance(op, MakeTensorViewOp)):
+        shape, strides = tuple(map(known, view.shape)), tuple(map(known, view.strides))
+        if isinstance(view.ptr, BlockArgument) and None not in shape + strides:
+            size, name = view.result.type.element_bits // 8, argument_name(view.ptr)
+            end = Patch.strided(size, shape, tuple(size * stride for stride in strides)).end
+            if extents.get(name, (0,))[0] < end <= MAX_MADE_UP_BYTES:
+                extents[name] = end, shape
+    return extents

@@ -15,7 +15,7 @@ from ptopass.dialects import pto
 from ptopass.dialects.pto import TileType, name_of, ops_in, scalar_of
 from ptopass.dialects.pto.values import decode
 from ptopass.dialects.pto.values.storage import Array
-from ptopass.execution.arrays import GlobalArray, Store, arrays_for
+from ptopass.execution.arrays import GlobalArray, Store, arrays_for, declared_extents
 from ptopass.execution.computer import Computer, Observer
 from ptopass.launch import bind, block_named, in_block, require_scalars
 from ptopass.machine.block import BlockMachine, BlockRun
@@ -117,11 +117,15 @@ def run(
     require_scalars(machine, pinned)
     pointers, names = _pointers(machine), {name.removeprefix("%") for name in dump}
     _require_values(module, machine, names)
+    written = machine
+    if options.get("optimize") and pointers.keys() - given.keys():
+        written = block_named(api.compile(kernel, **{**options, "optimize": 0}).module, function)
+    declared = declared_extents((core.function for core in written.cores[:2]), pinned)
     faults: dict[object, CompileError] = {}
     results = []
     # Whatever differs between two runs on different garbage comes from bytes that were never written.
     for attempt, garbage in enumerate(_GARBAGE):
-        results.append(arrays := arrays_for(pointers, given, seed))
+        results.append(arrays := arrays_for(pointers, given, seed, declared))
         for block in range(blocks):
             done = (attempt * blocks + block) / (len(_GARBAGE) * blocks)
             observe = _observer(names if attempt == 0 else (), on_dump, block, progress, done)

@@ -36,7 +36,8 @@ def _reduce(call: OpCall) -> None:
         return
     values, name = call.src.read(), call.mnemonic[4:]
     if call.mnemonic == "tcolsum" and call.on_a3:
-        call.dst.write(_in_pairs(values) if call.tmp and call.isBinary else np.add.accumulate(values)[-1:])
+        sums = _in_pairs(values) if call.tmp and call.isBinary else np.add.accumulate(values, dtype=values.dtype)
+        call.dst.write(sums[-1:])
         return
     wide = values if is_integer(values) else values.astype(np.float64)
     found = _REDUCERS[name](wide, axis=int(call.mnemonic[1:4] == "row"), keepdims=True)

@@ -27,6 +27,7 @@ A, B = [[1, -2, 7], [4, 5, -6]], [[2, 4, -2], [8, 5, 4]]
             [[1, 4, -2], [8, 5, -6]],
         ),
         (f"a3 trowsum src={F} dst={COLUMN}", {"src": A}, [[6], [3]]),
+        (f"a3 tcolsum src={W} dst=i32:1x8:ND:1x3", {"src": A}, [[5, 3, 1]]),
         (f"a3 tcolargmax src={F} dst=i32:1x8:ND:1x3", {"src": A}, [[1, 1, 0]]),
         (
             f"a3 trowexpandsub src0={COLUMN} src1={F} dst={F}",

@@ -1,6 +1,7 @@
 """A quick, seeded share of what `tools/fuzz` does at length."""
 
 import re
+from collections import Counter
 from itertools import product
 from random import Random
 
@@ -9,10 +10,12 @@ from judge import INVALID, judge, options_for
 from kernels import draw_kernel
 from op_samples import SAMPLES
 from shrink import shrink
+from sketch import kernel
+from values import COMPARED, COMPARED_AT_O2, judge_values
 
 from ptopass import pipeline
 from ptopass.diagnostics import CompileError
-from ptopass.dialects.pto import FlagOp
+from ptopass.dialects.pto import AllocTileOp, FlagOp
 from ptopass.machine.explore import Effort, check
 from ptopass.machine.findings import FindingKind
 from ptopass.machine.inputs import Inputs
@@ -27,6 +30,32 @@ def test_compiled_kernels_are_in_order_and_keep_their_dataflow(optimize, seed):
     text = draw_kernel(Random(seed), optimize)
     failure = judge(text, options_for(text, optimize), rereads=seed % 5 == 0)
     assert failure is None or failure.kind == INVALID
+
+
+@pytest.mark.parametrize(("optimize", "seeds"), [(0, range(300, 340)), (2, range(400, 416))])
+def test_compiled_kernels_store_the_same_bits(optimize, seeds):
+    """`python tools/fuzz SEED --values` shrinks a failure."""
+    tally = Counter()
+    for seed in seeds:
+        text = draw_kernel(Random(seed), optimize, by_value=True)
+        failure = judge_values(text, options_for(text, optimize), seed, tally)
+        assert failure is None or failure.kind == INVALID, seed
+    assert tally[COMPARED_AT_O2 if optimize else COMPARED] > 0.7 * len(seeds)
+
+
+def test_tiles_that_are_put_on_each_other_give_other_values(monkeypatch):
+    lower = pipeline.lower
+
+    def overlapping(module, options):
+        lower(module, options)
+        first, *others = (op for op in module.walk() if isinstance(op, AllocTileOp))
+        for op in others:
+            op.addr.replace_all_uses_with(first.addr)
+
+    text = kernel("tile %x: V\ntile %y: V\nload %in0 %x\nload %in8 %y\ntsub %x %y %y\nstore %y %out0")
+    assert judge_values(text, options_for(text), 0) is None
+    monkeypatch.setattr(pipeline, "lower", overlapping)
+    assert judge_values(text, options_for(text), 0).kind == "other value"
 
 
 def test_kernels_are_seldom_invalid_and_use_most_sampled_ops():

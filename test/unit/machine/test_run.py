@@ -42,6 +42,32 @@ def test_arrays_that_are_not_given_come_from_the_seed():
     assert not np.array_equal(first["a"], other["a"])
 
 
+def test_made_up_arrays_keep_their_size_when_transfers_get_other_views():
+    text = """!row = !pto.partition_tensor_view<1x64xf32>
+    !tile = !pto.tile_buf<vec, 1x64xf32>
+    func.func @k(%a: !pto.ptr<f32>, %out: !pto.ptr<f32>, %half: index) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c8 = arith.constant 8 : index
+      %c64 = arith.constant 64 : index
+      %rows = arith.addi %half, %half : index
+      %from = pto.make_tensor_view %a, shape = [%rows, %c64], strides = [%c64, %c1] : !pto.tensor_view<?x?xf32>
+      %to = pto.make_tensor_view %out, shape = [%rows, %c64], strides = [%c64, %c1] : !pto.tensor_view<?x?xf32>
+      scf.for %i = %c0 to %c8 step %c1 {
+        %x = pto.alloc_tile : !tile
+        %p = pto.partition_view %from, offsets = [%i, %c0], sizes = [%c1, %c64] : !pto.tensor_view<?x?xf32>
+        %q = pto.partition_view %to, offsets = [%i, %c0], sizes = [%c1, %c64] : !pto.tensor_view<?x?xf32>
+        pto.tload ins(%p : !row) outs(%x : !tile)
+        pto.tstore ins(%x : !tile) outs(%q : !row)
+      }
+      return
+    }"""
+    assert "transfers merged" in str(ptopass.compile(text, optimize=2).report)
+    plain, merged = (ptopass.run(text, {"half": 10}, optimize=level).arrays["out"] for level in (0, 2))
+    assert plain.shape == (20, 64)
+    assert np.array_equal(plain, merged)
+
+
 def test_scalars_are_computed_at_their_own_width():
     body = """%a = pto.load_scalar %in[%c1] : !pto.ptr<f32> -> f32
 %big = arith.constant 16777216.0 : f32
