@@ -32,10 +32,12 @@ TITLES = {
     "indirect": "Indexed global memory",
     "conversion": "Conversion",
     "matrix": "Matrix products",
+    "convolution": "Convolution",
     "scalars": "Scalars",
     "sync": "Synchronisation",
     "fifo": "FIFOs",
     "comm": "Other devices",
+    "urma": "Gathers between devices",
 }
 ROLES = {pto.Role.WRITE: "written", pto.Role.UPDATE: "read and written", pto.Role.SCRATCH: "scratch"}
 

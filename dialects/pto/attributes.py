@@ -77,6 +77,8 @@ EventAttr = enum("event", " ".join(f"EVENT_ID{id}" for id in range(EVENT_IDS)), 
 SpaceAttr = enum("address_space", " ".join(Space), dotted=True)
 KernelKindAttr = enum("kernel_kind", " ".join(Core), dotted=True)
 LayoutAttr = enum("layout", "nd dn nz mx_a_zz mx_a_nd mx_a_dn mx_b_nn mx_b_nd mx_b_dn", "Layout::", str.upper, True)
+_CONV_LAYOUTS = "nc1hwc0 ndc1hwc0 fractal_z fractal_z_3d nchw nhwc ncdhw gnchw gnc1hwc0"
+ConvLayoutAttr = enum("conv_layout", _CONV_LAYOUTS, "Layout::", str.upper, dotted=True)
 AtomicAttr = enum("atomic_type", "atomic_none atomic_add", "AtomicType::")
 ReluAttr = enum("relu_pre_mode", "no_relu normal_relu", "ReluPreMode::")
 CmpAttr = enum("cmp", "eq ne lt le gt ge", "CmpMode::", str.upper)

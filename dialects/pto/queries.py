@@ -234,7 +234,7 @@ def makes_pointer(op: Operation) -> bool:
     return op.name in ("pto.inttoptr", "pto.castptr") and not isinstance(op.operands[0].type, MemoryType)
 
 
-def _pointers_at(op: Operation) -> list[SSAValue]:
+def pointers_at(op: Operation) -> list[SSAValue]:
     """What leads to global memory there: the function's arguments, and the pointers made from integers so far."""
     found: list[SSAValue] = []
     while not isinstance(op, func.FuncOp) and (around := op.prev_op or op.parent_op()) is not None:
@@ -270,7 +270,7 @@ def _call_effects(call: func.CallOp, arch: Arch) -> Effects:
         anywhere = any(isinstance(v.type, MemoryType) or v.type in (i64, IndexType()) for v in call.operands)
     else:
         anywhere = any(map(makes_pointer, inside))
-    memory = list(dict.fromkeys(memory + _pointers_at(call) if anywhere else memory))
+    memory = list(dict.fromkeys(memory + pointers_at(call) if anywhere else memory))
     inner = [e for op in inside or () if isinstance(op, PtoOp) and (e := op.definition.effects(op, arch))]
     writes = inside is None or any(access.role.writes for effects in inner for access in effects.accesses)
     accesses = tuple(somewhere_in(value, Role.UPDATE if writes else Role.READ) for value in memory)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntEnum, StrEnum
 from typing import Any, Literal
 
 from xdsl.ir import Attribute
 
-from ptopass.dialects.pto.types import MemoryType, PtoType, element_fields, type_text
+from ptopass.dialects.pto.types import MemoryType, PtoType, element_fields, shape_text, type_text
 from ptopass.target import Space, alignment
 
 Spans = tuple[tuple[int, int], ...]
@@ -202,3 +203,19 @@ class MultiTileType(PtoType):
         slot_bytes = _ceil_div(tile.nbytes, alignment(tile.space)) * alignment(tile.space)
         sizes = {"slot_bytes": slot_bytes, "nbytes": slot_bytes * count}
         super().__init__(f"{tile}, count={count}", tile=tile, count=count, space=tile.space, **sizes)
+
+
+class ConvTileType(PtoType):
+    """An image or a set of filters in L1. It lasts only until the file has been read."""
+
+    name = "pto.conv_tile_buf"
+    shape: tuple[int, ...]
+    layout: str
+    plain: TileType
+    """The tile that holds its bytes."""
+
+    def __init__(self, shape: Sequence[int], element: Attribute, layout: str, size: int) -> None:
+        block = BLOCK_BYTES * 8 // element_fields(element)["element_bits"]
+        plain = TileType(Space.MAT, element, _ceil_div(size, block), block)
+        text = f"mat, {shape_text(shape, element)}, buffer_size={size} : i64, layout=#pto.conv_layout<{layout}>"
+        super().__init__(text, shape=tuple(shape), layout=layout, plain=plain)

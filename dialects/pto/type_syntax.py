@@ -4,14 +4,15 @@ import re
 from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import lru_cache
+from math import prod
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import VectorType, i16
 from xdsl.ir import Attribute
 
 from ptopass.diagnostics import listed, suggestion
-from ptopass.dialects.pto.attributes import LayoutAttr
-from ptopass.dialects.pto.tiles import Compact, MultiTileType, Order, Pad, TileType
+from ptopass.dialects.pto.attributes import ConvLayoutAttr, LayoutAttr
+from ptopass.dialects.pto.tiles import Compact, ConvTileType, MultiTileType, Order, Pad, TileType
 from ptopass.dialects.pto.types import (
     SCALARS,
     EventArrayType,
@@ -153,6 +154,21 @@ def _multi_tile(parameters: list[str]) -> MultiTileType:
     return MultiTileType(tile, _number("count", count.removeprefix("count="), MAX_TILE_EXTENT))
 
 
+def _conv_layouts() -> dict[str, str]:
+    return {f"#pto.conv_layout<{layout}>": layout for layout in ConvLayoutAttr.cases}
+
+
+def _conv_tile(parameters: list[str]) -> ConvTileType:
+    fields = dict(parameter.partition("=")[::2] for parameter in parameters[2:])
+    if len(parameters) < 3 or parameters[0] != "mat" or not {"layout"} <= set(fields) <= {"layout", "buffer_size"}:
+        raise ValueError("a conv tile takes mat, a shape, a layout and perhaps a buffer_size; all of it is valid")
+    shape, element = _static(parameters[1])
+    size = _number("buffer_size", fields.get("buffer_size", str(prod(shape))).partition(":")[0], MAX_TILE_EXTENT)
+    if size < prod(shape):
+        raise ValueError(f"buffer_size must cover the {prod(shape)} elements of the conv tile")
+    return ConvTileType(shape, element, _one_of("a conv tile's layout", fields["layout"], _conv_layouts()), size)
+
+
 def _only(parameters: list[str]) -> str:
     if len(parameters) > 1:
         raise ValueError(f"unexpected '{parameters[1][:80]}' in the type")
@@ -164,7 +180,7 @@ def _pointer(parameters: list[str]) -> PointerType:
 
 
 def _view(parameters: list[str]) -> tuple[list[int | None], Attribute, str]:
-    layouts = {f"#pto.layout<{layout}>": layout for layout in LayoutAttr.cases}
+    layouts = {f"#pto.layout<{layout}>": layout for layout in LayoutAttr.cases} | _conv_layouts()
     return *_shaped(parameters[0]), _one_of("a view's layout", _only(parameters[1:]), layouts) if parameters[1:] else ""
 
 
@@ -177,6 +193,9 @@ def _memref(parameters: list[str]) -> MemRefType:
 _READERS: dict[str, Callable[[list[str]], Attribute]] = {
     "!pto.tile_buf": _tile,
     "!pto.multi_tile_buf": _multi_tile,
+    "!pto.conv_tile_buf": _conv_tile,
+    "!pto.async_session": lambda parameters: _one_of("the engine", _only(parameters), {"urma": Handles.SESSION}),
+    "!pto.async_event": lambda parameters: _one_of("the engine", _only(parameters), {"urma": Handles.EVENT}),
     "!pto.ptr": _pointer,
     "!pto.tensor_view": lambda parameters: TensorViewType(*_view(parameters)),
     "!pto.partition_tensor_view": lambda parameters: PartitionViewType(*_view(parameters)),

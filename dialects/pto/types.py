@@ -183,7 +183,8 @@ class ViewType(MemoryType):
     """Empty unless the type states one."""
 
     def __init__(self, shape: Sequence[int | None], element: Attribute, layout: str = "") -> None:
-        text = shape_text(shape, element) + (f", #pto.layout<{layout}>" if layout else "")
+        kind = "layout" if layout in ("nd", "dn", "nz") or layout.startswith("mx_") else "conv_layout"
+        text = shape_text(shape, element) + (f", #pto.{kind}<{layout}>" if layout else "")
         super().__init__(text, space=Space.GM, shape=tuple(shape), layout=layout, **element_fields(element))
 
     @property

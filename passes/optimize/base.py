@@ -22,6 +22,7 @@ from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import Instruction, Node, Program, cores_of
 from ptopass.caching import cached_property
 from ptopass.dialects import pto
+from ptopass.dialects.pto.ops.convolution import ConvolutionOp
 from ptopass.passes.check_sync import has_own_sync
 from ptopass.passes.counters import Constants
 from ptopass.passes.memory.planner import Planner, taken_by
@@ -206,6 +207,8 @@ def obstacle_in(function: func.FuncOp) -> str:
             has_tiles = True
             if on_a5 and (core := pto.core_of(op)) and (op.result.type.space is Space.VEC) != (core is Core.VECTOR):
                 return f"the {mention(op)} is in the other core's memory"
+        elif isinstance(op, ConvolutionOp):
+            return f"the {mention(op)} works with registers that other copies overwrite"
         elif on_a5 and (isinstance(op, pto.SignalOp) or op.name == "pto.syncall"):
             return f"the {mention(op)} may hand over tiles that it does not name"
     return obstacle_to_guard(function) if has_tiles else "it has no tiles"

@@ -9,6 +9,7 @@ from ptopass.dialects import pto
 from ptopass.emit.expressions import ATOM, ONE, PREFIX, Expr, cast, integer, scaled
 from ptopass.emit.stand_ins import (
     StandIn,
+    as_conv_tile,
     at_full_pitch,
     boxed,
     flipped,
@@ -149,12 +150,14 @@ _STAND_INS: dict[str, Callable[[Values, pto.PtoOp, str], StandIn]] = {
     "boxed": boxed,
     "sized": with_static_width,
     "full": at_full_pitch,
+    "conv": as_conv_tile,
     "ctrl": _saved_control,
 }
 """The forms that declare another descriptor for the operand. `^operand:form` gives its type."""
 
 _FORMS: dict[str, Callable[[Values, pto.PtoOp, str], str]] = {
     "own": lambda values, op, name: values.exprs[op.operand(name)].text,
+    "second": lambda values, op, name: values.exprs[op.results[1]].text,
     "list": _joined(", "),
     "backwards": lambda values, op, name: ", ".join(values.exprs[value].text for value in op.group(name)[::-1]),
     "subscripts": _joined("]["),

@@ -70,11 +70,11 @@ class FunctionEmitter(Values):
         template = op.definition.cpp
         if not template:
             raise error_at(op, f"{op.name} has no C++ of its own", ["run legalise before printing C++"])
-        fills_result = isinstance(template, str) and "$result" in template
+        text = template if isinstance(template, str) else template(op, self.arch)
+        fills_result = "$result" in text
         if fills_result:
             self.declare(op.results)
         stand_ins = declare_stand_ins(self, op) if op.definition.stand_ins else None
-        text = template if isinstance(template, str) else template(op, self.arch)
         *statements, last = render(self, op, text, stand_ins).split("; ")
         for statement in statements:
             self._statement(statement)

@@ -9,10 +9,11 @@ from xdsl.ir import SSAValue
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects import pto
+from ptopass.dialects.pto.attributes import camel
 from ptopass.dialects.pto.bursts import Axis, TransferError, bursts_of
 from ptopass.dialects.pto.ops.memory import valid_of
 from ptopass.dialects.pto.views import layout_of
-from ptopass.emit.expressions import ONE, ZERO, Expr, binary, cast, choice, integer, multiply, scaled
+from ptopass.emit.expressions import ONE, ZERO, Expr, binary, cast, choice, floating, integer, multiply, scaled
 from ptopass.emit.types import packing, tile_type
 from ptopass.emit.values import Values, ViewExprs, tile_arguments
 from ptopass.target import Space
@@ -134,3 +135,22 @@ def at_full_pitch(values: Values, op: pto.PtoOp, name: str) -> StandIn:
     type = pto.physical_type_of(tile)
     type = type.replace(valid_rows="all") if name == "lhs" else type.replace(valid_cols="all")
     return tile_alias(values, tile, "full", type, values.valid_extents(tile))
+
+
+def as_conv_tile(values: Values, op: Any, name: str) -> StandIn:
+    """The `ConvTile` that the op's attributes describe, at the tile's address."""
+    tile = op.operand(name)
+    type, shape = tile.type, ", ".join(map(str, op.option("shape")))
+    layout = f"Layout::{op.option('conv_layout').upper()}"
+    full = f"ConvTile<TileType::Mat, {type.scalar.cpp}, {type.rows * type.cols}, {layout}, ConvTileShape<{shape}>>"
+    alias = StandIn(values.code.name(f"{values.exprs[tile].text}_conv"), values.code.alias("Conv", full))
+    values.code.line(f"{alias.type} {alias.name};")
+    values.code.line(f"TASSIGN({alias.name}, {values.address(tile).text});")
+    for field, text in op.settings.items():
+        number = floating(float(text), type.scalar).text if field == "pad_value" and type.scalar.is_float else text
+        if field == "pad_list":
+            for side, size in enumerate(text.split("x")):
+                values.code.line(f"{alias.name}.SetPadList({side}, {int(size)});")
+        else:
+            values.code.line(f"{alias.name}.Set{camel(field)}({int(number) if number.isdigit() else number});")
+    return alias

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Attribute
 
 from ptopass.dialects.pto import Handles, PointerType, StructType, TileType, scalar_of
-from ptopass.dialects.pto.attributes import LayoutAttr, camel
+from ptopass.dialects.pto.attributes import ConvLayoutAttr, LayoutAttr, camel
 from ptopass.dialects.pto.views import MAX_RANK, Extents
 from ptopass.target import Space
 
@@ -73,5 +73,5 @@ def view_type(dtype: str, element: str, shape: Extents, strides: Extents, layout
     """A short name, and the full type. `strides` has all five dimensions."""
     padded: Sequence[int | None] = [*[1] * (MAX_RANK - len(shape)), *shape]
     extents = f"pto::Shape<{_extents(padded)}>, pto::Stride<{_extents(strides)}>"
-    full = f"GlobalTensor<{element}, {extents}, {LayoutAttr.cases[layout]}>"
+    full = f"GlobalTensor<{element}, {extents}, {LayoutAttr.cases.get(layout) or ConvLayoutAttr.cases[layout]}>"
     return f"Gm{dtype.upper()}_{'x'.join('N' if extent is None else str(extent) for extent in shape)}", full

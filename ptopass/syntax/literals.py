@@ -46,6 +46,7 @@ class Literals:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.arch = Arch.A3
+        self.has_conv_layouts = False
         self._type_aliases: dict[str, str] = {}
         self._attribute_aliases: dict[str, Attribute] = {}
         self._types: dict[str, Attribute] = {}
@@ -81,6 +82,7 @@ class Literals:
                 type = self._types[text] = _for_chip(parse_type(self._expanded(text, offset)), self.arch)
             except ValueError as error:
                 raise self.source.error(offset, str(error)) from None
+            self.has_conv_layouts = self.has_conv_layouts or "conv_layout" in str(getattr(type, "data", ""))
         return type
 
     def types(self, tree: Any) -> list[Attribute]:

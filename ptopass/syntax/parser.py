@@ -53,7 +53,13 @@ def parse(text: str, filename: str = "<input>", arch: Arch | None = None) -> Mod
         tree = _lark().parse(source)
     except UnexpectedToken as error:
         raise _unexpected(source, error.token, error.expected) from None
-    return Reader(source, arch).file(tree)
+    reader = Reader(source, arch)
+    module = reader.file(tree)
+    if reader.literals.has_conv_layouts:
+        from ptopass.syntax.conv_tiles import flatten_conv_tiles
+
+        flatten_conv_tiles(module)
+    return module
 
 
 def _unexpected(source: Source, token: Any, expected: set[str]) -> CompileError:

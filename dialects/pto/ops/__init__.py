@@ -4,6 +4,7 @@ from ptopass.dialects.pto.ops import (  # noqa: F401
     broadcasts,
     comm,
     conversion,
+    convolution,
     elementwise,
     fifo,
     gathering,
@@ -19,4 +20,5 @@ from ptopass.dialects.pto.ops import (  # noqa: F401
     sorting,
     sync,
     tile_pointers,
+    urma,
 )

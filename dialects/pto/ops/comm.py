@@ -14,6 +14,7 @@ from ptopass.dialects.pto.definition import Option, PtoOp, Retyped, Rule, define
 from ptopass.dialects.pto.effects import Access, Effects, Permit, Remote, somewhere_in
 from ptopass.dialects.pto.families import Refinement, atomic_if_asked, inner_flags
 from ptopass.dialects.pto.ops.memory import valid_of
+from ptopass.dialects.pto.ops.urma import UrmaOp
 from ptopass.dialects.pto.types import Handles, PartitionViewType, ViewType
 from ptopass.dialects.pto.views import extents_of, layout_of
 from ptopass.target import Arch, Pipe
@@ -211,6 +212,8 @@ def _behind(handle: SSAValue | None) -> list[Access]:
     maker = handle.owner if handle else None
     if not isinstance(maker, PtoOp):
         return []
+    if isinstance(maker, UrmaOp) and (effects := maker.definition.effects(maker, Arch.A5)):
+        return list(effects.accesses)
     return [
         somewhere_in(maker.operands[at], role)
         for at, (role, *_) in maker.layout.touched

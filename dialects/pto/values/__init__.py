@@ -8,6 +8,7 @@ The values follow pto-isa's NPU headers and take nothing from the ops' declared 
 
 from ptopass.dialects.pto.values import (  # noqa: F401
     conversion,
+    convolution,
     elementwise,
     gathering,
     indirect,

@@ -230,7 +230,7 @@ def _view_lattice(size: int, shape: tuple[int, ...], strides: tuple[int, ...], l
     axes = ((1, 0),) * (5 - len(shape)) + tuple(zip(shape, strides, strict=True))
     fastest = 3 if layout == "dn" else 4
     axes = (*axes[:fastest], (axes[fastest][0], size), *axes[fastest + 1 :])
-    of_rows = _ROW_DIMENSIONS[layout]
+    of_rows = _ROW_DIMENSIONS.get(layout, _ROW_DIMENSIONS["nd"])
     down = tuple(axes[dim] for dim in of_rows)
     across = tuple(axis for dim, axis in enumerate(axes) if dim not in of_rows)
     rows, cols = (prod(max(extent, 0) for extent, _ in each) for each in (down, across))
