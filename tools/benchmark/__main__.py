@@ -7,17 +7,16 @@ import argparse
 import json
 import os
 import platform
-import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 from generated import FAMILIES, long_body
 from measure import Command, Cost, Stopwatch
+from staging import Staged, stage
 
 PTOPASS = Path(sysconfig.get_path("scripts"), "ptopass")
 PTOAS_LIMIT = 10
@@ -29,33 +28,17 @@ for path, arch, level in json.load(open(sys.argv[1])):
 """
 
 
-class Kernel(NamedTuple):
-    path: Path
-    arch: str
-    level: str
-
-    @property
-    def flags(self) -> tuple[str, ...]:
-        return "--enable-insert-sync", f"--pto-arch={self.arch}", f"--pto-level={self.level}"
-
-
 class Bench:
     def __init__(self, scratch: Path, ptoas: str | None, watch: Stopwatch) -> None:
         self.scratch, self.ptoas, self.watch = scratch, ptoas, watch
 
-    def stage(self, name: str, text: str) -> Kernel:
-        """A copy that both compilers read: ptoas 0.80 knows only the newer spelling of three scalar ops."""
-        text = re.sub(r"pto\.(load|store)_scalar", r"pto.\1", text)
-        text = re.sub(r"(pto\.(?:load|store|addptr) [^:\n]*: (?:!pto\.ptr)?<[^>]*>)(?!, index)", r"\1, index", text)
-        path = self.scratch / f"{name}.pto"
-        path.write_text(text, encoding="utf-8")
-        arch = "a5" if re.search(r'target_arch = "a5"|--pto-arch.a5', text) else "a3"
-        return Kernel(path, arch, "level3" if re.search(r"\baddr =", text) else "level2")
+    def stage(self, name: str, text: str) -> Staged:
+        return stage(self.scratch / f"{name}.pto", text)
 
-    def alone(self, compiler: str | Path, kernel: Kernel, *more: str) -> Command:
+    def alone(self, compiler: str | Path, kernel: Staged, *more: str) -> Command:
         return [compiler, kernel.path, "-o", self.scratch / "out.cpp", *kernel.flags, *more]
 
-    def folder(self, kernels: list[Kernel]) -> None:
+    def folder(self, kernels: list[Staged]) -> None:
         def batch(*more: str) -> list[Command]:
             return [
                 [
@@ -100,7 +83,7 @@ class Bench:
             print(f"{len(failures)} of {len(costs)} runs failed; the first: {failures[0]}", file=sys.stderr)
         return sum(cost.seconds for cost in costs)
 
-    def single(self, kernels: list[Kernel]) -> None:
+    def single(self, kernels: list[Staged]) -> None:
         _heading("One process", "Lines", "ptopass, s", "with `-O2`, s", "ptoas, s", "ptopass over ptoas")
         by_size = sorted(kernels, key=lambda kernel: kernel.path.stat().st_size)
         for name, kernel in ("smallest", by_size[0]), ("median", by_size[len(kernels) // 2]), ("largest", by_size[-1]):
@@ -110,10 +93,10 @@ class Bench:
             lines = kernel.path.read_text(encoding="utf-8").count("\n")
             _row(name, f"{lines:,}", _seconds(ours), _seconds(optimised), _seconds(peer), ratio)
 
-    def peer(self, kernel: Kernel, runs: int) -> Cost:
+    def peer(self, kernel: Staged, runs: int) -> Cost:
         return self.watch.best(self.alone(self.ptoas, kernel), runs, PTOAS_LIMIT) if self.ptoas else Cost(0, 0, "-")
 
-    def peer_growth(self, small: Kernel, large: Kernel) -> str:
+    def peer_growth(self, small: Staged, large: Staged) -> str:
         first = self.peer(small, 1)
         if first.failure:
             return first.failure
@@ -176,7 +159,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), args.ptoas, Stopwatch(args.cpu_time))
 
-        def staged(paths: list[Path]) -> list[Kernel]:
+        def staged(paths: list[Path]) -> list[Staged]:
             return [bench.stage(f"{n}_{path.stem}", path.read_text(encoding="utf-8")) for n, path in enumerate(paths)]
 
         parts = args.only or PARTS
