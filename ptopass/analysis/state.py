@@ -9,6 +9,8 @@ Sync insertion has no use for these, since it moves nothing.
 
 from collections.abc import Callable, Hashable, Iterator
 
+from xdsl.dialects import scf
+
 from ptopass.analysis.addresses import UNPLACED, declaration_of
 from ptopass.analysis.overlap import Footprint
 from ptopass.analysis.peers import Arguments, peer_uses
@@ -77,9 +79,18 @@ def _written(instruction: Instruction) -> Iterator[Hashable]:
         yield VARIABLES
     elif Permit.REORDER not in effects.permits:
         yield UNMODELLED
+    if instruction.accesses and op.results and _is_in_while(instruction):
+        yield OUTSIDE  # the loop may poll until another core has changed this scalar
     if not effects or isinstance(op, pto.PopOp):
         # It may change a tile's descriptor.
         yield from (declaration_of(value) for value in op.operands if isinstance(value.type, TileType))
+
+
+def _is_in_while(instruction: Instruction) -> bool:
+    loop = instruction.body.loop
+    while loop and not isinstance(loop.op, scf.WhileOp):
+        loop = loop.body.loop
+    return loop is not None
 
 
 def _read(instruction: Instruction, outside: bool) -> Iterator[Hashable]:

@@ -50,6 +50,24 @@ def test_a_polling_loop_keeps_its_load():
     assert outline(after("clean-up-tiles hoist-tiles schedule-ops", body)) == "tload tgetval while tload tgetval"
 
 
+POLL = """tile %flag: V
+    scf.while : () -> () {
+    load %in8 %flag
+    %now = pto.tgetval ins(%flag, %c0 : $V, index) outs : f32
+    %waits = arith.cmpf oeq, %now, %two : f32
+    scf.condition(%waits)
+    } do {
+    scf.yield
+    }"""
+
+
+@pytest.mark.parametrize(("begin", "end", "expected"), [("", "", ""), (LOOP, "}", "for ")])
+def test_no_load_passes_a_polling_loop_that_has_no_barrier(begin, end, expected):
+    body = f"{TILES}{begin}\n{POLL}\nload %in0 %y\ntadd %x %y %x\n{end}\nstore %x %out0"
+    module = after("clean-up-tiles hoist-tiles schedule-ops", body)
+    assert outline(module) == f"tload {expected}while tload tgetval tload tadd tstore"
+
+
 def test_a_fill_stays_under_a_copy_of_fewer_rows():
     body = """%x = pto.alloc_tile valid_row = %c4 valid_col = %c64 : $DYN
         name %x DYN
