@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import SSAValue
 
+from ptopass.diagnostics import error_at
 from ptopass.dialects.pto.ops.fifo import PushOp
 from ptopass.dialects.pto.ops.memory import AllocOp, SetValidShapeOp, has_gaps, physical_type_of, valid_of
 from ptopass.dialects.pto.ops.movement_effects import MOVE_NAMES, packs_by_valid_shape, reads_packed
@@ -161,9 +162,9 @@ def compact_if_needed(op: Any) -> None:
 
     Where an op would not follow that packing, it is dropped, and the product is widened.
     """
-    if op.dst.type.is_packed(*valid_of(op.dst)) and _fills_result(op) and is_packed(op.lhs, *valid_of(op.lhs)):
+    arch, is_whole = arch_of(op), op.dst.type.is_packed(*valid_of(op.dst)) and _fills_result(op)
+    if is_whole and is_packed(op.lhs, *valid_of(op.lhs)) and is_packed(op.rhs, *valid_of(op.rhs)):
         return
-    arch = arch_of(op)
     if op.dst.type.compact is Compact.Normal:
         set_compact(_should_be_loose(op.dst, arch), Compact.Null)
     elif arch is A5 and not _fills_result(op):
@@ -174,6 +175,21 @@ def compact_if_needed(op: Any) -> None:
         set_compact(_can_be_compact(op.dst, arch), Compact.Normal)
     if arch is A5 and not _fills_result(op) and op.lhs.type.compact is Compact.Normal:
         set_compact(_can_be_loose(op.lhs), Compact.Null)
+    _refuse_if_loose(op, arch)
+
+
+def _refuse_if_loose(op: Any, arch: Arch) -> None:
+    """What could be neither widened nor packed is right only while its run-time shape is full."""
+    m, k, n, _ = extents_multiplied(op, arch)
+    for name, rows, cols in (("lhs", m, k), ("rhs", k, n), ("dst", m, n)):
+        if is_packed(tile := op.operand(name), rows, cols) is None and not _is_packed_by_its_move(tile, arch):
+            message = f"{op.name} takes the boxes of {name} to be packed by a valid shape that is given at run time"
+            raise error_at(op, f"{message}, which they are not; give it compact=1")
+    if arch is A5 and op.dst.type.rows > op.dst.type.box[0] and _is_packed_by_its_move(op.dst, arch):
+        for user in (each for each in users_of(op.dst) if isinstance(each, SetValidShapeOp)):
+            if op.parent.is_ancestor(user) and not (user.parent is op.parent and user.is_before_in_block(op)):
+                message = "the accumulator is read packed by its valid rows, so they cannot change after its product"
+                raise error_at(user, f"{message}; use textract")
 
 
 def _widens_rows(op: Any, arch: Arch) -> bool:
