@@ -19,7 +19,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ptopass.analysis.costs import instruction_cost
 from ptopass.analysis.program import Branch, Instruction, Loop, Program
 from ptopass.dialects import pto
-from ptopass.dialects.integers import fold, is_foldable
+from ptopass.dialects.integers import INT64, fold, is_foldable
 from ptopass.passes.counters import Constants
 from ptopass.passes.editing import copy_of
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
@@ -47,14 +47,16 @@ class UnrollLoops(OptimisingPass):
 
     def run(self, analyses: Analyses) -> None:
         factors = unroll_factors(analyses.program, analyses.settings) if Setting.UNROLL in analyses.settings else {}
-        unroller = _Unroller(analyses.constant)
+        unroller, form = _Unroller(analyses.constant), analyses.program.footprints.of
+        ops = [loop.op for loop in factors if isinstance(loop.op, scf.ForOp)]
+        wrapping = {op for op in ops if form(op.ub).low - form(op.lb).high < INT64.low}
         for loop, factor in factors.items():
             assert isinstance(loop.op, scf.ForOp)
             if factor is _WHOLE:
                 unroller.whole(loop.op, loop.min_trip_count)
             else:
                 is_exact = loop.min_trip_count == loop.max_trip_count and loop.min_trip_count % factor == 0
-                unroller.in_part(loop.op, factor, is_exact)
+                unroller.in_part(loop.op, factor, is_exact, loop.op in wrapping)
         analyses.changed("loops unrolled", len(factors), Edit.LOOPS)
 
 
@@ -145,8 +147,11 @@ class _Unroller:
         results = self._iterations(loop, loop.lb, list(loop.iter_args), count, ops)
         Rewriter.replace_op(loop, ops, results)
 
-    def in_part(self, loop: scf.ForOp, factor: int, exact: bool) -> None:
-        """The loop itself stays, to run the iterations that are left over."""
+    def in_part(self, loop: scf.ForOp, factor: int, exact: bool, may_wrap: bool) -> None:
+        """The loop itself stays, to run the iterations that are left over.
+
+        `may_wrap` says that its upper bound may lie so far below its lower one that their difference is positive.
+        """
         step, kind = pto.constant_of(loop.step) or 1, loop.lb.type
         stride = self.constant(step * factor, kind)
         body = Block(arg_types=loop.body.block.arg_types)
@@ -156,9 +161,10 @@ class _Unroller:
         results = self._iterations(loop, body.args[0], list(body.args[1:]), factor, ops)
         body.add_ops([*ops, scf.YieldOp(*results)])
         ops, end = [], loop.ub
+        upper = self._apply(arith.MaxSIOp(loop.ub, loop.lb), ops) if may_wrap and not exact else loop.ub
         if not exact:
             # The whole strides that fit, given that the last iteration needs only to start before the bound.
-            span = self._apply(arith.SubiOp(loop.ub, loop.lb), ops)
+            span = self._apply(arith.SubiOp(upper, loop.lb), ops)
             span = self._apply(arith.MaxSIOp(self._plus(span, step - 1, ops), self.constant(0, kind)), ops)
             span = self._apply(arith.MuliOp(self._apply(arith.DivSIOp(span, stride), ops), stride), ops)
             end = self._apply(arith.AddiOp(loop.lb, span), ops) if pto.constant_of(loop.lb) != 0 else span
@@ -171,7 +177,7 @@ class _Unroller:
         else:
             # The bound says that few iterations are left, so they need no rings of flags.
             ops.append(main)
-            rest = self._apply(arith.SubiOp(loop.ub, end), ops)
+            rest = self._apply(arith.SubiOp(upper, end), ops)
             rest = self._apply(arith.MinSIOp(rest, self.constant(step * (factor - 1), kind)), ops)
             bound = self._apply(arith.AddiOp(end, rest), ops)
             Rewriter.insert_op(ops, InsertPoint.before(loop))

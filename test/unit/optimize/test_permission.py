@@ -1,5 +1,6 @@
 """-O2 does to an op only what its definition, and the guards around it, permit."""
 
+import numpy as np
 import pytest
 from sketch import kernel
 from steps import LOOP, addresses, after, outline
@@ -179,3 +180,18 @@ def test_pointers_are_tested_unless_the_load_feeds_the_store_on_every_iteration(
         pto.tstore ins({"%moving" if "%moving" in between else "%w"} : $V) outs(%dst : $PART)
         }}"""
     assert ("ptrtoint" in ptopass.print_ir(after("", body, first="guard-arguments"))) is tested
+
+
+@pytest.mark.parametrize(("bound", "rows"), [(-(2**63), 0), (-5, 0), (20, 19)])
+def test_an_unrolled_loop_runs_as_often_however_far_below_its_start_it_ends(bound, rows):
+    cut = "offsets = [%i, %c0], sizes = [%c1, %c64] : !pto.tensor_view<?x?xf32>"
+    body = f"""tile %x: ROW
+        scf.for %i = %c1 to %n step %c1 {{
+        %dst = pto.partition_view %out_view, {cut}
+        texpands %two %x
+        pto.tstore ins(%x : $ROW) outs(%dst : !pto.partition_tensor_view<1x64xf32>)
+        }}"""
+    module = after("", body, first="unroll-loops")
+    assert outline(module).count("for") == 2
+    stored = ptopass.run(module, {"n": bound, "out": np.zeros((512, 64), np.float32)}, level=3).arrays["out"]
+    assert np.count_nonzero(stored) == rows * 64
