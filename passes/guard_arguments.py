@@ -66,9 +66,9 @@ def _is_skewed(analyses: Analyses) -> bool:
 
 def _pairs_to_test(analyses: Analyses) -> Iterator[tuple[int, int]]:
     program, theirs = analyses.program, peer_uses(analyses.program)
-    if theirs is not None:
-        ours = Arguments(program).uses(access for each in program.instructions for access in each.accesses)
-        assert ours is not None
+    accesses = (access for each in program.instructions for access in each.accesses)
+    # `pair-cores` notes nothing on a core whose pointers it cannot trace.
+    if theirs is not None and (ours := Arguments(program).uses(accesses)) is not None:
         if _is_skewed(analyses):
             ours = theirs = ours.joined(theirs)
         pairs = (*product(ours.writes, theirs.reads | theirs.writes), *product(ours.reads, theirs.writes))

@@ -195,3 +195,17 @@ def test_an_unrolled_loop_runs_as_often_however_far_below_its_start_it_ends(boun
     assert outline(module).count("for") == 2
     stored = ptopass.run(module, {"n": bound, "out": np.zeros((512, 64), np.float32)}, level=3).arrays["out"]
     assert np.count_nonzero(stored) == rows * 64
+
+
+def test_a_store_through_a_chosen_pointer_may_go_to_either_tensor():
+    body = f"""{TILES}%one = arith.cmpi eq, %n, %c1 : index
+        %chosen = arith.select %one, %in, %out : !pto.ptr<f32>
+        %all = pto.make_tensor_view %chosen, shape = [%c8, %c64], strides = [%c64, %c1] : !pto.tensor_view<?x?xf32>
+        %any = pto.partition_view %all, offsets = [%c0, %c0], sizes = [%c8, %c64] : !pto.tensor_view<?x?xf32>
+        name %any: PART
+        store %x %out0
+        texp %x %y
+        store %y %any
+        load %out0 %z
+        store %z %out8"""
+    assert outline(after("clean-up-tiles", body, first="guard-arguments")).endswith("texp tstore tload tstore")
