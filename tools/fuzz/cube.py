@@ -84,7 +84,7 @@ class CubeGenerator(Generator):
         elif self.may("fifo", 0.5):
             self.through_fifo()
         elif self.may("samples", 0.4):
-            Episode(self, Shaping("f32", self.pick(16, 16, 48), self.pick(64, 64, 128)), 0).play()
+            Episode(self, Shaping("f32", self.pick(16, 16, 48), self.pick(64, 64, 128, 256)), 0).play()
         elif self.may("samples", 0.1):
             self.with_unit_flags()
         elif self.may("subviews", 0.2):

@@ -36,6 +36,11 @@ def _holds_indices(variant: Variant, parameter: Parameter) -> bool:
     return parameter.name in _INDICES and ("gather" in name or "scatter" in name or name == "tconcatidx")
 
 
+def _is_short_vector(form: Form) -> bool:
+    """A vector moves to L0A in whole boxes of 512 bytes."""
+    return form.space is Space.LEFT and form.rows == 1 and form.size % 512 > 0
+
+
 class Episode:
     def __init__(self, generator: Generator, shaping: Shaping, base: int, kept: DrawnTile | None = None) -> None:
         """Its tiles lie from `base` on. `kept` is one of the kernel's, which lies below."""
@@ -88,6 +93,8 @@ class Episode:
         for attempt in range(8):
             variant = Variant.of(generator.pick(*samples), self.shaping)
             follows = not self.filled or any(self.fits(self.filled[-1], each) for each in variant.parameters)
+            if any(_is_short_vector(each.form) for each in variant.parameters if each.form):
+                continue
             if (follows or attempt >= 2) and variant.in_place([*map(self.type_of, variant.parameters)]) is not None:
                 return variant
         return None
@@ -208,8 +215,8 @@ class Episode:
         is_plain = form == Form(Space.VEC, *form[1:4]) and not dynamic
         if may_alias and is_plain and form.size <= _BUDGET // 4 and self.generator.may("subviews", 0.25):
             return self.alias(form)
-        address = self.tops[form.space]
-        self.tops[form.space] += -(-form.size // 1024) * 1024
+        address, step = self.tops[form.space], 128 if form.space is Space.BIAS else 1024
+        self.tops[form.space] += -(-form.size // step) * step
         return allocate(self.generator, form, address, dynamic, rows, cols)
 
     def alias(self, form: Form) -> DrawnTile:
@@ -243,7 +250,7 @@ class Episode:
             right = self.new(Form(Space.RIGHT, element, _DEPTH, form.cols, "ZN"))
             generator.op("tmatmul", [self.fill(left), self.fill(right)], tile)
         else:
-            staged = form._replace(space=Space.MAT, layout="ND" if form.layout == "ND" else "NZ")
+            staged = form._replace(space=Space.MAT, layout="ND" if form.layout == "ND" or form.rows == 1 else "NZ")
             generator.op("tmov", [self.fill(self.new(staged, tile.rows, tile.cols))], tile)
         return tile
 

@@ -10,7 +10,7 @@ from writer import SYNCHRONISED
 from ptopass.target import Arch
 
 _LEFT_ALONE_BY_O2 = ("flags", "few ids", "computed addresses", "carried tiles", "sections")
-_MOST_OPS = 32
+_MOST_OPS = 24
 """Of a function that is judged by value. Longer ones cost far more, and find little else."""
 
 

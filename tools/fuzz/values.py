@@ -39,8 +39,7 @@ from ptopass.passes.verify import Verify
 from ptopass.report.hangs import require_end
 
 COMPARED, COMPARED_AT_O2 = "compared at the default level", "compared at -O2"
-_INPUTS_A_KERNEL = 2
-_OPS, _GROWTH = 2_500, 50
+_OPS, _GROWTH = 2_000, 50
 _GARBAGE = (0xFF, 0x00, 0x3C, 0x7B, 0xFA, 0xC1)
 """What local memory starts with. All but the first only tell which elements are undefined, once some differ."""
 _ARRAY_BYTES, _PAGE, _PERIOD = 1 << 24, 1 << 12, 100_003
@@ -147,8 +146,10 @@ def _as_written(text: str) -> ModuleOp:
 
 def _failures(text: str, options: Options, random: Random, tally: Counter[str]) -> Iterator[Failure]:
     module = _as_written(text)
-    meanings = list(islice(_meanings(text, module, random, options.optimize >= 2), _INPUTS_A_KERNEL))
-    if not any(meaning.execution.pages for meaning in meanings):
+    optimized = options.optimize >= 2
+    # At the default level a second input would cost as much as half a new kernel.
+    meanings = list(islice(_meanings(text, module, random, optimized), 1 + optimized))
+    if not meanings:
         return
     RotateCarriedTiles().apply(Context(), module)
     if by_hand := lines_of_flags(module):
@@ -156,7 +157,7 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
             each for meaning in meanings for run in meaning.execution.trace.runs for each in faults_of_input(run)
         )
     is_synchronised = SYNCHRONISED in text
-    second = module.clone() if options.optimize >= 2 and not is_synchronised else module
+    second = module.clone() if optimized and not is_synchronised else module
     pipeline.lower(module, replace(options, optimize=0))
     machine = next(blocks_of(module))
     for meaning in list(meanings):
@@ -166,7 +167,7 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
                 yield failure
             meanings.remove(meaning)
     tally[COMPARED] += 1
-    if options.optimize < 2:
+    if not optimized:
         return
     if is_synchronised:
         options, by_hand = replace(options, sync=Sync.AUTO), lines_of_flags(second)
@@ -182,18 +183,19 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
 
 
 def _meanings(text: str, module: ModuleOp, random: Random, may_alias: bool) -> Iterator[Meaning]:
-    """For short loops, for one that is longer than any is unrolled, and for the simplest input."""
+    """For short loops, for one that is longer than any is unrolled, and for a simple input, where it stores something."""
     machine = next(blocks_of(module))
     short = [random.randint(1, 5) for _ in "nmk"]
     long = random.sample([random.choice((0, 8, 9, 17, 19)), random.choice((0, 1, 2, 11)), random.randint(0, 3)], 3)
     same_tensor = random.choice(_SAME_TENSORS) if may_alias and len(machine.cores) == 1 else ()
-    for scalars, same in ((short, ()), (long, same_tensor), ([2, 1, 1], ())):
+    for scalars, same in (*random.sample([(short, ()), (long, same_tensor)], 2), ([2, 1, 1], ())):
         inputs = Inputs((0,), pinned=dict(zip("nmk", scalars, strict=True)), same_tensor=same, fresh_tiles=True)
         try:
             execution = execute(machine, inputs, _OPS)
         except CompileError:
             continue
-        if not any(type(each) is Work and each.wild for run in execution.trace.runs for each in run.instructions):
+        instructions = (each for run in execution.trace.runs for each in run.instructions)
+        if execution.pages and not any(type(each) is Work and each.wild for each in instructions):
             yield Meaning(text, inputs, execution)
 
 
