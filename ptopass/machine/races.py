@@ -60,6 +60,8 @@ class RaceDetector:
         self._unlocked: dict[int, tuple[Clock, int]] = {}
         self._histories: defaultdict[Memory, dict[tuple[Pipe, bool, bool], AccessHistory]] = defaultdict(dict)
         self._last_store: dict[Pipe, int] = {}
+        self._last_push: dict[Pipe, int] = {}
+        """It must end before the kernel does, but not before a signal: its consumer waits for the FIFO's own."""
         self._uninvalidated: defaultdict[tuple[Memory, bool], AccessHistory] = defaultdict(dict)
         """Writes to global memory since the last cacheinvalid, through the cache or past it."""
         self._invalidated: dict[ByteSet, int] = {}
@@ -78,7 +80,7 @@ class RaceDetector:
                 return list(self._findings.values())
         if not self.run.stopped:
             self.now += 1
-            self._finish_stores(None, _S)
+            self._finish_stores(None, _S, self._last_store, self._last_push)
             raised = [self.run.instructions[at] for at, _ in self._raised.values()]
             for sync in (*raised, *self._locked.values()):
                 self._report(FindingKind.LEFT_SET, sync)
@@ -182,13 +184,14 @@ class RaceDetector:
             self._drain()
         elif isinstance(work.op, FenceOp):
             self._last_store.clear()
+            self._last_push.clear()
             for pipe in (Pipe.MTE2, Pipe.MTE3, Pipe.FIX):
                 self.join(pipe, self._done_on(pipe))
         for flag in effects.inner_flags:
             if flag in self._raised:
                 self._report(FindingKind.LIBRARY_CLASH, work, self.run.instructions[self._raised[flag][0]])
         if effects.remote is not Remote.NONE and Remote.RELEASES in effects.remote:
-            self._finish_stores(work, effects.pipe)
+            self._finish_stores(work, effects.pipe, self._last_store)
         touched = [
             (number, bytes)
             for number, bytes in enumerate(work.touched)
@@ -206,7 +209,7 @@ class RaceDetector:
         if hazards:
             self._require(work, hazards)
         if isinstance(work.op, PushOp):
-            self._last_store[effects.pipe] = self.now
+            self._last_push[effects.pipe] = self.now
         for pipe in effects.ends:
             if pipe not in effects.starts:
                 self.join(pipe, self._done_on(effects.pipe))
@@ -245,8 +248,8 @@ class RaceDetector:
                 self._report(kind, work, self.run.instructions[moment], (other, pipe), clash)
                 self.join(pipe, [min(moment, known) for known in self._done_on(other)])
 
-    def _finish_stores(self, work: Work | None, pipe: Pipe) -> None:
-        for other, moment in self._last_store.items():
+    def _finish_stores(self, work: Work | None, pipe: Pipe, *latest: dict[Pipe, int]) -> None:
+        for other, moment in (each for stores in latest for each in stores.items()):
             if other is not pipe and not self.is_ordered(pipe, other, moment):
                 self._report(FindingKind.UNFINISHED, work, self.run.instructions[moment], (other, pipe))
 

@@ -45,7 +45,7 @@ _GARBAGE = (0xFF, 0x00, 0x3C, 0x7B, 0xFA, 0xC1)
 _ARRAY_BYTES, _PAGE, _PERIOD = 1 << 24, 1 << 12, 100_003
 _INDICES = 8
 """Integers in memory are below this, which is the least that any drawn tile has of rows."""
-_SAME_TENSORS = ((), (), (0, 3), (1, 2, 3), (0, 2))
+_SAME_TENSORS = ((), (), (0, 1, 2, 3), (0, 1, 2, 3), (0, 3), (1, 2))
 """Of the pointers a, b, work and out."""
 
 Page = tuple[str, int]

@@ -3,7 +3,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from sketch import kernel
+from sketch import SIGNAL, kernel
 
 import ptopass
 from ptopass.cli.failure import CommandError
@@ -32,6 +32,13 @@ def test_tiles_pass_through_a_fifo_whose_ring_wraps(text, optimize):
     result = ptopass.run(text, {"x": x, "w": w, "y": y, "rows": 192}, optimize=optimize)
     assert np.array_equal(result.arrays["y"], np.maximum(x.astype(np.float32) @ w, 0))
     assert (result.faults, result.written, y.any()) == ([], ["y"], False)
+
+
+def test_a_signal_need_not_wait_for_a_push():
+    push = "pto.tpush_to_aiv(%product : !product) {split = 1}"
+    notify = SIGNAL.replace("%in :", "%y :").replace("%three", "%c1_i32")
+    text = MIXED.replace(push, f"{push}\n%c1_i32 = arith.constant 1 : i32\n{notify}")
+    assert not ptopass.check(text, {"rows": 64}, sync="insert").faults
 
 
 def test_arrays_that_are_not_given_come_from_the_seed():
@@ -155,6 +162,13 @@ def test_made_up_arrays_compare_equal_although_merged_stores_reach_less_of_them(
         for row in range(8)
     )
     text = kernel(rows, ROW="!pto.tile_buf<vec, 1x64xf32>", WHOLE="!pto.tensor_view<?x?xf32>")
+    text = text.replace(
+        "%out_view = pto.make_tensor_view %out, shape = [%c512,",
+        """%blocks = pto.get_block_num
+        %count = arith.index_cast %blocks : i64 to index
+        %height = arith.muli %count, %c512 : index
+        %out_view = pto.make_tensor_view %out, shape = [%height,""",
+    )
     plain, merged = (ptopass.run(text, {"n": 0}, optimize=level) for level in (0, 2))
     assert merged.arrays["out"].size < plain.arrays["out"].size
     assert plain.difference("out", merged.arrays["out"]) is None
