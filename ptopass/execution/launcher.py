@@ -126,6 +126,9 @@ def run(
     # Whatever differs between two runs on different garbage comes from bytes that were never written.
     for attempt, garbage in enumerate(_GARBAGE):
         results.append(arrays := arrays_for(pointers, given, seed, declared))
+        for name, earlier in results[0].items() if attempt else ():
+            if not (earlier.is_given or earlier.stores):  # Copying weights is far quicker than making them up again.
+                arrays[name].storage.data, arrays[name].shape = earlier.storage.data.copy(), earlier.shape
         for block in range(blocks):
             done = (attempt * blocks + block) / (len(_GARBAGE) * blocks)
             observe = _observer(names if attempt == 0 else (), on_dump, block, progress, done)

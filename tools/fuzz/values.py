@@ -183,7 +183,7 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
 
 
 def _meanings(text: str, module: ModuleOp, random: Random, may_alias: bool) -> Iterator[Meaning]:
-    """For short loops, for one that is longer than any is unrolled, and for a simple input, where it stores something."""
+    """On inputs for which it stores something: short loops, one that is longer than any is unrolled, a simple one."""
     machine = next(blocks_of(module))
     short = [random.randint(1, 5) for _ in "nmk"]
     long = random.sample([random.choice((0, 8, 9, 17, 19)), random.choice((0, 1, 2, 11)), random.randint(0, 3)], 3)

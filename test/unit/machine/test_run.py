@@ -38,7 +38,7 @@ def test_a_signal_need_not_wait_for_a_push():
     push = "pto.tpush_to_aiv(%product : !product) {split = 1}"
     notify = SIGNAL.replace("%in :", "%y :").replace("%three", "%c1_i32")
     text = MIXED.replace(push, f"{push}\n%c1_i32 = arith.constant 1 : i32\n{notify}")
-    assert not ptopass.check(text, {"rows": 64}, sync="insert").faults
+    assert not ptopass.check(text, {"rows": 64}, sync="insert").findings
 
 
 def test_arrays_that_are_not_given_come_from_the_seed():
