@@ -117,7 +117,7 @@ class Episode:
             self.issue(variant, operands, result)
 
     def issue(self, variant: Variant, operands: list[Typed], result: int) -> None:
-        operands, in_place = list(operands), variant.in_place([operand[1] for operand in operands])
+        operands, in_place = list(operands), variant.in_place([each[1] for each in operands], self.generator.placed)
         if in_place is None:
             return
         if variant.parameters[0].name == "acc_in":

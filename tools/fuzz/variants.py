@@ -55,7 +55,7 @@ class Variant(NamedTuple):
         head = f'"pto.{self.sample.name}"({", ".join(values)}) <{{operandSegmentSizes = array<i32: {sizes}>}}>'
         return f"{head} {self.sample.attributes} : ({', '.join(types)}) -> ()"
 
-    def in_place(self, types: Sequence[str]) -> tuple[int, ...] | None:
+    def in_place(self, types: Sequence[str], placed: bool = False) -> tuple[int, ...] | None:
         """The numbers of the operands that may be the destination too, or None if the op does not take those types."""
         names = [f"%v{number}" for number in range(len(types))]
         arguments = ", ".join(f"{name}: {type}" for name, type in zip(names, types, strict=True))
@@ -63,15 +63,18 @@ class Variant(NamedTuple):
         lines += ["%zero = arith.constant 0 : index"]
         values = ["%zero" if type == "index" else name for name, type in zip(names, types, strict=True)]
         body = "\n".join([*lines, self.text(values, types), "return"])
-        return _probe(f"func.func private @k({arguments}) {{\n{body}\n}}", self.sample.arch)
+        return _probe(f"func.func private @k({arguments}) {{\n{body}\n}}", self.sample.arch, placed)
 
 
 @cache
-def _probe(text: str, chip: str) -> tuple[int, ...] | None:
+def _probe(text: str, chip: str, placed: bool) -> tuple[int, ...] | None:
     try:
         module = pipeline.load(text, arch=Arch(chip))
     except CompileError:
         return None
+    as_written = pipeline.read(text, arch=Arch(chip)).walk() if placed else ()
+    if any(isinstance(op, pto.PtoOp) and pto.lacks_scratch(op, Arch(chip)) for op in as_written):
+        return None  # At level3 the input must give the scratch tile.
     effects = [each for op in module.walk() if (each := pto.effects_of(op, Arch(chip)))]
     return tuple(value.index for value in effects[0].in_place) if len(effects) == 1 else ()
 
