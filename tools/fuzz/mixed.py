@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator
 from random import Random
 from typing import NamedTuple
 
+from buffers import allocate
 from cube import CubeGenerator
 from fifo import RING_ADDRESS
 from generator import Generator
@@ -35,6 +36,8 @@ _POINTERS = {
     **dict.fromkeys(("cube_a", "cube_b", "cube_work", _DOWN), "f16"),
     "table": "i32",
 }
+_TOTAL_ADDRESS = 136 * 1024
+"""Just below the ring."""
 _LANE_ELEMENTS = 1 << 21
 """How far apart the vector cores' parts of a tensor start."""
 
@@ -50,6 +53,8 @@ class Exchange(NamedTuple):
     """Whether another tile goes with it through global memory."""
     trips: tuple[Index, ...]
     """Of the loops around the turns."""
+    is_plain: bool
+    """Whether to leave out most of what keeps -O2 from skewing the loops."""
 
 
 class _End(Generator):
@@ -69,12 +74,19 @@ class _End(Generator):
 
     def body(self) -> str:
         self.budget = self.pick(0, 0, 1, 2, 4)
+        if self.exchange.is_plain:
+            self.features -= {"while", "narrow integers", "carried tiles", "rings", "prefetch", "round trips"}
+            self.budget = self.pick(0, 0, 0, 1)
         self.declare()
         self.open_fifo()
         self.aside()
         self.converse(self.exchange.trips, 0)
         self.aside()
+        self.conclude()
         return self.out.body()
+
+    def conclude(self) -> None:
+        """Print what follows the loops."""
 
     def aside(self) -> None:
         if self.budget > 0 and self.chance(0.4):
@@ -158,6 +170,10 @@ class _VectorEnd(_End, VectorGenerator):
         for name in ("work", "out"):
             out.line(f"%{name} = pto.addptr %{name}s, {start} : {pointer} -> {pointer}")
         super().declare()
+        self.total = self.produce(allocate(self, self.form, _TOTAL_ADDRESS, self.dynamic))
+
+    def conclude(self) -> None:
+        self.store(self.total)
 
     def send(self, block: str | None) -> None:
         tile = self.latest or self.produce(self.temporary())
@@ -180,15 +196,20 @@ class _VectorEnd(_End, VectorGenerator):
         if self.chance(0.4):
             self.op("tadd", [tile, other := self.kept()], tile := self.destination([tile, other]))
         self.latest = tile
-        if self.exchange.turns[-1] == _UP or self.chance(0.2):
+        if not self.exchange.is_plain and self.chance(0.6):
             self.store(tile)
+        elif self.exchange.turns[-1] == _UP or self.chance(0.2):
+            self.op("tadd", [self.total, tile], self.total)
 
 
 def mixed_functions(random: Random, arch: Arch, placed: bool, avoided: Collection[str]) -> Iterator[str]:
-    side, turns, shares = random.choice((32, 64)), random.choice(_TURNS), random.random() < 0.3
+    side, turns, is_plain = random.choice((32, 64)), random.choice(_TURNS), random.random() < 0.6
+    shares = random.random() < (0.1 if is_plain else 0.6)
     slots = random.choice((2, 4, 8)) if side == 32 else 2
     shared = tuple(shares and random.random() < 0.5 for _ in turns)
-    exchange = Exchange(side, slots, turns, shared, random.choice((("%n",), ("%n",), ("%n",), (6,), ("%m", "%n"), ())))
+    exchange = Exchange(
+        side, slots, turns, shared, random.choice((("%n",), ("%n",), ("%n",), (6,), ("%m", "%n"), ())), is_plain
+    )
     parameters = [f"%{name}: !pto.ptr<{element}>" for name, element in _POINTERS.items()]
     for kind in (_CubeEnd, _VectorEnd):
         end = kind(random, arch, placed, {*avoided, "fifo", "calls", "few ids", "flags"})

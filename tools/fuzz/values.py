@@ -5,12 +5,14 @@ Nothing is asked of an input on which that run fails, nor of an element that dep
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache
 from itertools import islice
 from random import Random
 from typing import NamedTuple
+from unittest.mock import patch
 from zlib import crc32
 
 import numpy as np
@@ -33,10 +35,14 @@ from ptopass.machine.trace import Work
 from ptopass.machine.wording import line_of, mnemonic
 from ptopass.options import Options, Sync
 from ptopass.passes.legalise import Legalise
+from ptopass.passes.optimize import tune
+from ptopass.passes.optimize.pricing import Price
 from ptopass.passes.rotate_carried_tiles import RotateCarriedTiles
 from ptopass.passes.set_target import SetTarget
+from ptopass.passes.sync.flags import Plan
 from ptopass.passes.verify import Verify
 from ptopass.report.hangs import require_end
+from ptopass.target.costs import Case
 
 COMPARED, COMPARED_AT_O2 = "compared at the default level", "compared at -O2"
 _OPS, _GROWTH = 2_000, 50
@@ -171,7 +177,8 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
         return
     if is_synchronised:
         options, by_hand = replace(options, sync=Sync.AUTO), lines_of_flags(second)
-    report = pipeline.lower(second, options).report
+    with _any_version(random) if random.random() < 0.5 else nullcontext():
+        report = pipeline.lower(second, options).report
     machine = next(blocks_of(second))
     for meaning in meanings:
         for kind, problem in _on_input(machine, meaning, by_hand):
@@ -180,6 +187,21 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
     changes = {what for each in report.functions for what, count in each.changes.items() if type(what) is str and count}
     tally.update([COMPARED_AT_O2, *filter(None, changes)])
     tally["changed by -O2"] += any(not each.why_not for each in report.functions)
+
+
+def _any_version(random: Random) -> AbstractContextManager[object]:
+    """Every version that -O2 makes must be right, but the cost model seldom picks some kinds, such as a skew."""
+
+    def price(plans: Sequence[Plan]) -> Price:
+        # The versions are copies, which lie in no module. A skew is priced first, so it wins if it can be made.
+        nonlocal floor
+        is_as_written = all(plan.program.function.parent for plan in plans)
+        floor += is_as_written
+        cycles = floor + (2 if is_as_written else random.random())
+        return Price((cycles,) * len(Case), [("",) * len(Case)] * len(plans))
+
+    floor = 0
+    return patch.multiple(tune, price=price, shortest_run=lambda plans: 1)
 
 
 def _meanings(text: str, module: ModuleOp, random: Random, may_alias: bool) -> Iterator[Meaning]:
