@@ -17,7 +17,7 @@ from ptopass.cli.check import add_pins, scalar_from
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import STANDARD_STREAM, name_of, read_kernel, refuse_to_overwrite, write_bytes, write_output
 from ptopass.diagnostics import suggestion
-from ptopass.dialects.pto import scalar_of
+from ptopass.dialects.pto import PointerType, scalar_of
 from ptopass.dialects.pto.values import DTYPES
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.execution.launcher import TileDump, run
@@ -110,7 +110,7 @@ def _load(path: str, what: str) -> Array | dict[str, Array]:
 
 def _typed(array: Array, argument: BlockArgument[Any]) -> Array:
     """numpy's files hold bfloat16 and the 8-bit floats as bytes without a type."""
-    wanted = DTYPES.get(getattr(argument.type, "dtype", ""))
+    wanted = DTYPES[argument.type.dtype] if isinstance(argument.type, PointerType) else None
     if wanted is not None and array.dtype.kind == "V" and array.itemsize == wanted.itemsize:
         return array.view(wanted)
     if array.dtype.kind not in "iubf":

@@ -41,6 +41,7 @@ def allocate(
 ) -> DrawnTile:
     out, text, type = generator.out, "pto.alloc_tile", form.type(dynamic)
     rows, cols = rows or form.rows, cols or form.cols
+    generator.allocated[form.space] += form.size
     if generator.placed:
         text += f" addr = {out.index(address, 'i64')}"
     if dynamic:
@@ -71,6 +72,7 @@ class Slots:
             case "plain":
                 self.tile = allocate(generator, form, self.address, dynamic)
             case "multi":
+                generator.allocated[form.space] += slots * form.size
                 self.type = f"!pto.multi_tile_buf<{form.type()}, count={slots}>"
                 address = f" addr = {out.constant(self.address, 'i64')}" if generator.placed else ""
                 self.name = out.define("ring", f"pto.alloc_multi_tile{address} : {self.type}")

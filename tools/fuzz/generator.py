@@ -4,6 +4,7 @@ Each kernel first draws which features it may use, since a few features used den
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,9 +12,9 @@ from random import Random
 from typing import TypeVar
 
 from tiles import DrawnTile, Form, any_of
-from writer import Index, Writer
+from writer import BALLAST, Index, Writer
 
-from ptopass.target import EVENT_IDS, Arch, Core, Pipe, Space
+from ptopass.target import EVENT_IDS, Arch, Core, Pipe, Space, usable
 
 T = TypeVar("T")
 
@@ -39,6 +40,7 @@ FEATURES = (
     "scalars",
     "sections",
     "subviews",
+    "tight memory",
     "while",
 )
 _ODDS = {"samples": 0.7, "idioms": 0.35} | dict.fromkeys(
@@ -84,6 +86,7 @@ class Generator(ABC):
         self.functions: dict[str, None] = {}
         """The others that the kernel needs."""
         self.width = 0
+        self.allocated = Counter[Space]()
         self.has_negatives = self.in_section = False
 
     @abstractmethod
@@ -129,7 +132,15 @@ class Generator(ABC):
                 self.statement()
         pointers = [f"%{name}: !pto.ptr<{self.element}>" for name in ("a", "b", "work")]
         pointers += ["%out: !pto.ptr<f32>", "%table: !pto.ptr<i32>", "%signal: !pto.ptr<i32>"]
-        return self.wrapped("kernel", pointers, self.out.body())
+        return self.wrapped("kernel", pointers, self.ballast() + self.out.body())
+
+    def ballast(self) -> str:
+        space = Space.VEC if self.core is Core.VECTOR else Space.MAT
+        room = int(self.allocated[space] * self.pick(0.6, 0.8, 0.95, 1.2)) // 32 * 32
+        if self.placed or "tight memory" not in self.features or not 0 < room < usable(self.arch, space):
+            return ""
+        fields = f"size = {usable(self.arch, space) - room}, location = #pto.address_space<{space}>, auto = true"
+        return f'    {BALLAST} = pto.reserve_buffer {{name = "ballast", {fields}}} -> i32\n'
 
     def wrapped(self, name: str, pointers: Sequence[str], body: str) -> str:
         kind = f"attributes {{pto.kernel_kind = #pto.kernel_kind<{self.core}>}}"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from writer import PINNED
+from writer import BALLAST, PINNED
 
 _VALUE = re.compile(r"%[\w.]+")
 _FIFO_OPS = ("pto.aic_init", "pto.aiv_init", "pto.tpush", "pto.tfree")
@@ -64,7 +64,11 @@ def _pruned(lines: list[str]) -> list[str]:
     used, kept = set[str](), []
     for line in reversed(lines):
         names = _VALUE.findall(line)
-        if not line.lstrip().startswith("%") or names[0] in used or "scf." in line or "tpop" in line:
+        if (
+            not line.lstrip().startswith("%")
+            or names[0] in used
+            or any(word in line for word in ("scf.", "tpop", BALLAST))
+        ):
             used.update(names)
             kept.append(line)
     return kept[::-1]

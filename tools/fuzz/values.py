@@ -6,7 +6,7 @@ Nothing is asked of an input on which that run fails, nor of an element that dep
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -36,7 +36,9 @@ from ptopass.machine.wording import line_of, mnemonic
 from ptopass.options import Options, Sync
 from ptopass.passes.legalise import Legalise
 from ptopass.passes.optimize import tune
+from ptopass.passes.optimize.base import Setting
 from ptopass.passes.optimize.pricing import Price
+from ptopass.passes.optimize.versions import Version, Versions
 from ptopass.passes.rotate_carried_tiles import RotateCarriedTiles
 from ptopass.passes.set_target import SetTarget
 from ptopass.passes.sync.flags import Plan
@@ -189,7 +191,8 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
     tally["changed by -O2"] += any(not each.why_not for each in report.functions)
 
 
-def _any_version(random: Random) -> AbstractContextManager[object]:
+@contextmanager
+def _any_version(random: Random) -> Iterator[None]:
     """Every version that -O2 makes must be right, but the cost model seldom picks some kinds, such as a skew."""
 
     def price(plans: Sequence[Plan]) -> Price:
@@ -200,8 +203,12 @@ def _any_version(random: Random) -> AbstractContextManager[object]:
         cycles = floor + (2 if is_as_written else random.random())
         return Price((cycles,) * len(Case), [("",) * len(Case)] * len(plans))
 
-    floor = 0
-    return patch.multiple(tune, price=price, shortest_run=lambda plans: 1)
+    def thrifts(versions: Versions, loops: Setting) -> Iterator[Version]:
+        return filter(None, [versions._made(loops | thrift)])
+
+    floor, thrift = 0, random.choice((Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL))
+    with patch.multiple(tune, price=price, shortest_run=lambda plans: 1), patch.object(Versions, "_thrifts", thrifts):
+        yield
 
 
 def _meanings(text: str, module: ModuleOp, random: Random, may_alias: bool) -> Iterator[Meaning]:

@@ -169,7 +169,7 @@ class VectorGenerator(Generator):
         whole = tile.rows == self.form.rows
         match self.pick("scale", "binary", "binary", "unary", "copy", *(("reshape", "window") if whole else ())):
             case "scale":
-                self.op(self.pick("tmuls", "tadds"), [tile, self.scalar()], result := self.destination([tile]))
+                self.op(self.pick("tmuls", "tadds", "tdivs"), [tile, self.scalar()], result := self.destination([tile]))
             case "binary":
                 if whole and self.chance(0.5):
                     other = self.kept()

@@ -7,6 +7,8 @@ Index = str | int
 """The name of an `index` value, or a constant."""
 PINNED = "  // pinned"
 """Ends the lines whose ops must run as often as written, and in that order."""
+BALLAST = "%ballast"
+"""Takes so much memory that tiles must share the rest, and may not fit."""
 SYNCHRONISED = "  // -O2 takes the IR that the default level makes of this, as a kernel synchronised by hand."
 
 

@@ -3,30 +3,31 @@
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ptopass.dialects.pto.tiles import Pad
 from ptopass.dialects.pto.values.storage import Array
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    name: np.dtype(type)
+_OF_ML_DTYPES = {"bf16": "bfloat16", "f8E4M3": "float8_e4m3fn", "f8E5M2": "float8_e5m2", "f8E8M0": "float8_e8m0fnu"}
+
+
+class _ElementTypes(dict[str, np.dtype[Any]]):
+    def __missing__(self, name: str) -> np.dtype[Any]:
+        """Importing ml_dtypes takes longer than a small kernel's whole run, so only a kernel that needs it does."""
+        import ml_dtypes
+
+        return self.setdefault(name, np.dtype(getattr(ml_dtypes, _OF_ML_DTYPES[name])))
+
+
+DTYPES = _ElementTypes(
+    (name, np.dtype(type))
     for name, type in {
         **{f"{u}i{bits}": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)},
-        "index": np.int64,
-        "i1": np.uint8,
-        "f16": np.float16,
-        "bf16": ml_dtypes.bfloat16,
-        "f32": np.float32,
-        "f64": np.float64,
-        "f8E4M3": ml_dtypes.float8_e4m3fn,
-        "f8E5M2": ml_dtypes.float8_e5m2,
-        "f8E8M0": ml_dtypes.float8_e8m0fnu,
-        "hif8": np.uint8,
-        "f4E2M1x2": np.uint8,
-        "f4E1M2x2": np.uint8,
+        **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+        **dict.fromkeys(("i1", "hif8", "f4E2M1x2", "f4E1M2x2"), "uint8"),
+        "index": "int64",
     }.items()
-}
+)
 """By the short names of element types. Those that numpy lacks are held as bytes, which `decode` reads."""
 
 
@@ -134,8 +135,16 @@ def _saturated(whole: Array, type: np.dtype[Any]) -> Array:
     return elements
 
 
+def _limits_of(type: np.dtype[Any]) -> Any:
+    if issubclass(type.type, np.floating):
+        return np.finfo(type)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(type)  # type: ignore[no-untyped-call]
+
+
 def _to_float(numbers: Array, type: np.dtype[Any], rounding: str, saturate: bool) -> Array:
-    info, old = ml_dtypes.finfo(type), numbers.dtype  # type: ignore[no-untyped-call]
+    info, old = _limits_of(type), numbers.dtype
     exact = type.itemsize >= 4 and old.itemsize < type.itemsize
     if not saturate and (exact or (rounding == "RINT" and old == np.float32)):
         return numbers.astype(type)

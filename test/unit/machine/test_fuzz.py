@@ -12,6 +12,7 @@ from op_samples import SAMPLES
 from shrink import shrink
 from sketch import kernel
 from values import COMPARED, COMPARED_AT_O2, judge_values
+from writer import BALLAST
 
 from ptopass import pipeline
 from ptopass.diagnostics import CompileError
@@ -84,7 +85,7 @@ def test_one_tensor_as_two_arguments_is_one_memory():
 
 
 def synchronised(seed):
-    text = draw_kernel(Random(seed))
+    text = re.sub(f".*{BALLAST}.*", "", draw_kernel(Random(seed)))
     module = pipeline.load(text)
     pipeline.lower(module, options_for(text))
     return module
