@@ -1,6 +1,7 @@
 """Watches the run of one block, and executes each op's value on the real bytes of its memories."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class Computer:
         garbage: int,
         observe: Observer | None,
     ) -> None:
-        """Local memories start out filled with the byte `garbage`."""
+        """Local memories start out filled with bytes like `garbage`."""
         self._machine, self._block, self._garbage, self._observe = machine, block, garbage, observe
         self._arrays = {array.storage.name: array for array in arrays.values()}
         self._local: dict[tuple[int, str], Storage] = {}
@@ -135,7 +136,7 @@ class Computer:
             size = capacity(frame.arch, space)
             if not memory.placed:  # A move to L0 may read the destination's whole shape from it.
                 size = (memory.nbytes or size) + capacity(frame.arch, Space.LEFT)
-            data = np.full(size, self._garbage, np.uint8)
+            data = _unwritten(size, self._garbage)
             storage = self._local[owner, memory.name] = Storage(memory.name, data, self._garbage)
             if space is Space.VEC and owner == 1 and len(self._machine.cores) > 2:
                 storage.twin = self._memory(frame, 2, memory)
@@ -148,7 +149,7 @@ class Computer:
         if isinstance(op, pto.FreeOp) or op.entry is None:
             return
         if fifo.in_gm and id(channel) not in self._rings:
-            data = np.full(fifo.slots * fifo.slot_bytes, self._garbage, np.uint8)
+            data = _unwritten(fifo.slots * fifo.slot_bytes, self._garbage)
             self._rings[id(channel)] = Storage("the FIFO's ring", data, self._garbage)
         if not isinstance(op.entry.type, TileType):
             if op.option("split"):
@@ -190,6 +191,16 @@ class Computer:
             return np.array([[bits | is_signed << 46]], np.uint64)
         table: TileData = self._operand(frame, push, setter.operand("scaling_tile"))()
         return table.flat("ui64").read(1, tile.cols)
+
+
+@lru_cache(maxsize=32)
+def _noise(size: int) -> Array:
+    return np.random.default_rng(0).integers(0, 4, size, np.uint8)
+
+
+def _unwritten(size: int, garbage: int) -> Array:
+    """Unless all their bits are set, the bytes vary a little, so that an argmax or a difference of them shows too."""
+    return np.full(size, garbage, np.uint8) if garbage == 0xFF else _noise(size) ^ np.uint8(garbage)
 
 
 def _whole_view(value: SSAValue) -> SSAValue:

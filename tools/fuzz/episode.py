@@ -67,6 +67,10 @@ class Episode:
                 if tile is self.results[-1] or generator.chance(0.7):
                     self.drain(tile)
 
+    @property
+    def is_whole(self) -> bool:
+        return not self.dynamic and self.valid == [self.shaping.rows, self.shaping.cols]
+
     def extent(self, size: int) -> Index:
         """One in 1..size, perhaps only under a guard that this opens."""
         generator, out = self.generator, self.out
@@ -93,6 +97,8 @@ class Episode:
         for attempt in range(8):
             variant = Variant.of(generator.pick(*samples), self.shaping)
             follows = not self.filled or any(self.fits(self.filled[-1], each) for each in variant.parameters)
+            if "maskPattern" in variant.sample.attributes and not self.is_whole:
+                continue  # Its shapes must stay in proportion.
             if any(_is_short_vector(each.form) for each in variant.parameters if each.form):
                 continue
             if (follows or attempt >= 2) and variant.in_place([*map(self.type_of, variant.parameters)]) is not None:

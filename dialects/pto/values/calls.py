@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ptopass.dialects.pto.definition import PtoOp
 from ptopass.dialects.pto.values.memory import TileData
 from ptopass.target import Arch
 
+T = TypeVar("T")
 Semantics = Callable[["OpCall"], Any]
 VALUES: dict[str, Semantics] = {}
 """What each op does, by its full name."""
@@ -37,7 +38,8 @@ class OpCall:
         definition, layout = op.definition, op.layout
         vars(self).update({option.name: op.option(option.name) for option in definition.options})
         vars(self).update({operand.name: None for operand in definition.operands})
-        self.op, self.on_a3, self.mnemonic = op, arch is Arch.A3, definition.mnemonic
+        self.op, self.arch, self.on_a3, self.mnemonic = op, arch, arch is Arch.A3, definition.mnemonic
+        self._facts: dict[Callable[..., Any], Any] = {}
         self._semantics = VALUES[op.name]
         self._names = [operand.name for operand in layout.declared]
         self._lists = [(o.name, layout.slices[o.name]) for o in definition.operands if o.variadic]
@@ -53,6 +55,12 @@ class OpCall:
             named[name] = operands[where]
         with np.errstate(all="ignore"):
             return self._semantics(self) if self._scratch is None else self._with_scratch(operands)
+
+    def fact(self, about: Callable[[Any, Arch], T]) -> T:
+        """What follows from the op and the chip alone, which is worked out once."""
+        if about not in self._facts:
+            self._facts[about] = about(self.op, self.arch)
+        return cast(T, self._facts[about])
 
     def _with_scratch(self, operands: tuple[Any, ...]) -> Any:
         """The library uses its scratch after reading the sources, and before writing the destination."""

@@ -54,7 +54,7 @@ def _gather(call: OpCall) -> None:
             if rows.size:
                 dst.write(src.take(indices[rows]), int(rows[0]))
     elif call.axis == "col":
-        dst.write(_by_pattern(call, src).read())
+        dst.write(_by_pattern(call, src).read(None if call.maskPattern == "P1111" else dst.rows))
     else:  # The picked elements of all rows follow each other without gaps.
         dst.flat().write(_by_pattern(call, src).read().reshape(1, -1))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ptopass.dialects.pto.ops.matrix_packing import extents_multiplied
 from ptopass.dialects.pto.values.calls import OpCall, computes
 from ptopass.dialects.pto.values.conversion import MX_GROUP
 from ptopass.dialects.pto.values.formats import DTYPES, decode, is_packed
@@ -37,11 +38,14 @@ def _as_tf32(values: Array, rounding: str) -> Array:
 def _multiply(call: OpCall) -> None:
     """The cube core knows no strides: it takes each operand to be packed by M, K and N (TMatmul.hpp).
 
+    Where a factor is not, the C++ multiplies all of it, and so does this.
     The order of its additions is not published, so the sum is taken in 64 bits and rounded once.
     """
     lhs, rhs, variant = call.lhs, call.rhs, call.mnemonic.split(".")
     is_vector, is_scaled = variant[0] == "tgemv", "mx" in variant
     m, k, n = 1 if is_vector else lhs.rows, rhs.rows if is_vector and not is_scaled else lhs.cols, rhs.cols
+    widened = call.fact(extents_multiplied).widened
+    m, n = lhs.type.rows if "lhs" in widened else m, rhs.type.cols if "rhs" in widened else n
     if min(m, k, n) <= 0:
         return
     form = "vector" if is_vector else "left"

@@ -1,7 +1,12 @@
 """Values of copies between memories, whole or by windows."""
 
+from math import prod
+from typing import Any
+
 import numpy as np
 
+from ptopass.dialects.pto.bursts import Bursts, bursts_of
+from ptopass.dialects.pto.ops.movement_rules import call_for_move
 from ptopass.dialects.pto.tiles import Compact, Order, Pad
 from ptopass.dialects.pto.values.calls import OpCall, computes
 from ptopass.dialects.pto.values.conversion import in_scale_boxes
@@ -10,7 +15,24 @@ from ptopass.dialects.pto.values.formats import DTYPES, is_packed, padding, scal
 from ptopass.dialects.pto.values.memory import GlobalData, TileData, round_up
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.dialects.pto.values.vector import sweep
-from ptopass.target import Space
+from ptopass.target import Arch, Space
+
+
+def _bursts(op: Any, arch: Arch) -> Bursts:
+    loads = op.name == "pto.tload"
+    return bursts_of(*((op.src, op.dst) if loads else (op.dst, op.src)), arch, loads)
+
+
+def _described(call: OpCall, view: GlobalData, tile: TileData) -> GlobalData:
+    """The view that the C++ passes in its place."""
+    layout, axes, _ = call.fact(_bursts)
+    if not axes:
+        return view
+    shape = [prod(view.shape[dim] for dim in axis.dims) if axis.extent is None else axis.extent for axis in axes]
+    for at, limit in ((-2, tile.rows), (-1, tile.cols)):
+        shape[at] = min(shape[at], limit) if axes[at].cut else shape[at]
+    strides = tuple(view.strides[axis.dims[-1]] * axis.step for axis in axes)
+    return GlobalData(view.storage, view.address, view.dtype, tuple(shape), strides, layout)
 
 
 def _transferred(tile: TileData, view: GlobalData) -> tuple[GlobalData, int, int]:
@@ -50,7 +72,7 @@ def load(dst: TileData, view: GlobalData) -> None:
             dst.fill(value, -rows % dst.per_block, cols, rows, 0)
 
 
-computes("tload")(lambda call: load(call.dst, call.src))
+computes("tload")(lambda call: load(call.dst, _described(call, call.src, call.dst)))
 
 
 @computes("tprefetch")
@@ -73,7 +95,7 @@ def _outgoing(call: OpCall, values: Array) -> Array:
 
 @computes("tstore")
 def _store(call: OpCall) -> None:
-    view, rows, cols = _transferred(call.src, call.dst)
+    view, rows, cols = _transferred(call.src, _described(call, call.dst, call.src))
     values = _outgoing(call, call.src.read(*_tile_shape(call.src, rows, cols))).reshape(rows, cols)
     if call.atomicType == "atomic_add":
         values = view.read(rows, cols) + values.view(DTYPES[view.dtype])
@@ -138,8 +160,8 @@ def _move(call: OpCall) -> None:
     elif src.type.space is Space.ACC:
         _from_acc(call)
     elif src.type.layout == dst.type.layout == "ND" and src.size == dst.size:
-        # A3 copies whole blocks.
-        cols = round_up(cols, dst.per_block) if call.on_a3 else cols
+        # A3's TMOV copies whole blocks.
+        cols = round_up(cols, dst.per_block) if call.on_a3 and call.fact(call_for_move) == "TMOV" else cols
         sweep(dst.but(rows=rows, cols=cols), np.asarray, src)
     elif src.type.layout == "ND" and dst.type.layout == "NZ" and dst.type.space is Space.VEC:
         dst.packed(dst.rows, dst.cols).write(src.read(rows, cols))  # The pitch follows the valid rows (a5/TMov.hpp).

@@ -68,8 +68,7 @@ def _pad(call: OpCall) -> None:
         return
     else:
         value, rows, cols, bottom = padding(type.pad, dst.dtype), src.rows, src.cols, dst.rows
-        if call.on_a3 and src.type.pad == type.pad:  # A3 then relies on the load to have padded the last block.
-            cols = round_up(cols, dst.per_block)
+        rows = rows if call.on_a3 else min(rows, bottom)
         if not call.inPlace:
             dst.write(src.read(rows, cols))
     dst.fill(value, rows, type.cols - cols, 0, cols)

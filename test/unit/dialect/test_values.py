@@ -37,6 +37,7 @@ A, B = [[1, -2, 7], [4, 5, -6]], [[2, 4, -2], [8, 5, 4]]
         (f"a5 tcolexpandmul src0={F} src1={ROW} dst={F}", {"src0": A, "src1": [1, 2, 3]}, [[1, -4, 21], [4, 10, -18]]),
         (f"a5 ttrans src={F} dst=f32:8x8:ND:3x2", {"src": A}, [[1, 4], [-2, 5], [7, -6]]),
         (f"a5 ttri diagonal=i32=1 dst={F}", {}, [[1, 1, 0], [1, 1, 1]]),
+        (f"a3 tfillpad src={F}:padded dst=f32:2x8:ND:2x4:padded", {"src": A}, [[1, -2, 7, 0], [4, 5, -6, 0]]),
         (f"a5 tfillpad src={F} dst=f32:2x8:ND:2x4:padded", {"src": A}, [[1, -2, 7, 0], [4, 5, -6, 0]]),
         ("a5 tgather src=f32:2x8 indices=i32:1x8 dst=f32:1x8", {"src": A, "indices": [9, 2] * 4}, [[5, 7] * 4]),
         (
@@ -90,6 +91,17 @@ def test_rounding(mode, wholes):
     assert encode(numbers, "i8", mode).tolist() == wholes
     base = np.copysign(1024, numbers)  # From here on, halves are whole numbers.
     assert (encode(numbers + base, "f16", mode) - base).tolist() == wholes
+
+
+def test_a_product_of_fewer_rows_is_widened_as_in_the_cpp():
+    run = SampleRun("a5 tmatmul lhs=left:f16:48x32:NZ:17x32 rhs=right:f16:32x32:ZN dst=acc:f32:48x32:NZ:17x32")
+    lhs, rhs = np.arange(17 * 32).reshape(17, 32) % 7, np.arange(32 * 32).reshape(32, 32) % 5
+    assert np.array_equal(run(lhs=lhs, rhs=rhs), lhs @ rhs)
+
+
+def test_a_store_moves_no_more_rows_than_are_valid():
+    run = SampleRun("a3 tstore src=f32:4x8:ND:2x8 dst=gm:f32:4x8")
+    assert run(src=np.ones((2, 8)), dst=np.zeros((4, 8))).sum(1).tolist() == [8, 8, 0, 0]
 
 
 def test_overflow():

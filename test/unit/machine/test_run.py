@@ -34,6 +34,16 @@ def test_tiles_pass_through_a_fifo_whose_ring_wraps(text, optimize):
     assert (result.faults, result.written, y.any()) == ([], ["y"], False)
 
 
+def test_an_index_into_unwritten_memory_is_found():
+    body = """tile %x: V\ntile %at: ROW\ntcolargmin %x %at
+    %ints = pto.castptr %out : !pto.ptr<f32> -> !pto.ptr<i32>
+    %all = pto.make_tensor_view %ints, shape = [%c1, %c64], strides = [%c64, %c1] : !pto.tensor_view<?x?xi32>
+    %row = pto.partition_view %all, offsets = [%c0, %c0], sizes = [%c1, %c64] : !pto.tensor_view<?x?xi32>
+    pto.tstore ins(%at : $ROW) outs(%row : !pto.partition_tensor_view<1x64xi32>)"""
+    (fault,) = ptopass.run(kernel(body, arch="a5", ROW="!pto.tile_buf<vec, 1x64xi32>")).faults
+    assert "depends on local memory" in fault.message
+
+
 def test_a_signal_need_not_wait_for_a_push():
     push = "pto.tpush_to_aiv(%product : !product) {split = 1}"
     notify = SIGNAL.replace("%in :", "%y :").replace("%three", "%c1_i32")
