@@ -117,7 +117,8 @@ def _failures(text: str, options: Options, rereads: bool) -> Iterator[Failure]:
     for inputs in _SAME_TENSORS if optimized else ():
         if failure := next(_on_input(kernel, inputs, originals[inputs[:2]], by_hand, pinned), None):
             pipeline.lower(default := pipeline.load(text), replace(options, optimize=0))
-            if not any(findings(_kernel(default).run(inputs, _OPS), by_hand)):
+            # With its dataflow, so that it reads the same scalars.
+            if not any(findings(Behaviour.of(_kernel(default), inputs, _OPS).run, by_hand)):
                 yield Failure(f"{failure.kind} in one tensor", f"as arguments {inputs.same_tensor}: {failure.text}")
     pipeline.emit(module, options, lowered)
 
