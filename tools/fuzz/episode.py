@@ -221,7 +221,7 @@ class Episode:
         is_plain = form == Form(Space.VEC, *form[1:4]) and not dynamic
         if may_alias and is_plain and form.size <= _BUDGET // 4 and self.generator.may("subviews", 0.25):
             return self.alias(form)
-        address, step = self.tops[form.space], 128 if form.space is Space.BIAS else 1024
+        address, step = self.tops[form.space], 128 if form.space in (Space.BIAS, Space.SCALING) else 1024
         self.tops[form.space] += -(-form.size // step) * step
         return allocate(self.generator, form, address, dynamic, rows, cols)
 
