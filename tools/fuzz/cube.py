@@ -84,7 +84,8 @@ class CubeGenerator(Generator):
         elif self.may("fifo", 0.5):
             self.through_fifo()
         elif self.may("samples", 0.4):
-            Episode(self, Shaping("f32", self.pick(16, 16, 48), self.pick(64, 64, 128, 256)), 0).play()
+            shape = self.pick((16, 64), (16, 64), (16, 128), (16, 256), (48, 64), (48, 128))
+            Episode(self, Shaping("f32", *shape), 0).play()
         elif self.may("samples", 0.1):
             self.with_unit_flags()
         elif self.may("subviews", 0.2):
