@@ -199,7 +199,8 @@ def main() -> None:
         for shape in args.shapes:
             runs = [measure(shape, size, Path(folder)) for size in args.sizes]
             cells = "".join(f"{seconds:8.2f} s {memory:5.0f} MiB" for seconds, memory in runs)
-            print(f"{shape:20}{cells}   x{runs[-1][0] / runs[0][0]:.1f}", flush=True)
+            growth = f"time x{runs[-1][0] / runs[0][0]:.1f}, memory x{runs[-1][1] / runs[0][1]:.1f}"
+            print(f"{shape:20}{cells}   {growth}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """`ptopass tasks`: report, and add, the edges that a task graph lacks."""
 
+import gc
 import json
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 from ptopass.cli.arguments import Parser
@@ -30,7 +32,15 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--strict", action="store_true", help="also order manual scopes and no-dep arguments")
     parser.add_argument("--names", metavar="FILE", help="kernel names (default: the newest name_map*.json beside it)")
     args = parser.parse(argv)
+    # A large dump becomes millions of objects and no cycles, so a collection would only walk them.
+    gc.disable()
+    try:
+        return _check(args)
+    finally:
+        gc.enable()
 
+
+def _check(args: Namespace) -> int:
     if args.output is not None:
         refuse_to_overwrite(args.input, args.output)
     names = _read_names(args.names) if args.names else _names_beside(args.input)

@@ -5,13 +5,14 @@ Tasks 0, 1 and 2 each write x, and the dump has no edge. All three pairs conflic
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 from ptopass.analysis.regions import overlaps
 from ptopass.tasks.dump import Direction, Dump
+from ptopass.tasks.expiry import expiring
 from ptopass.tasks.graph import TaskGraph
-from ptopass.tasks.history import TaskAccess, TaskHistory, unordered
+from ptopass.tasks.history import ConflictSearch, TaskAccess, TaskHistory
 from ptopass.tasks.lifetimes import Use, resolve_uses
 from ptopass.tasks.order import HappensBefore
 
@@ -66,19 +67,20 @@ def audit(dump: Dump, *, strict: bool = False, max_pairs: int | None = DEFAULT_M
     uses = resolve_uses(dump)
     if strict:
         uses = [[use._replace(tracked=True) for use in task] for task in uses]
-    missing = _missing_predecessors(dump, uses)
+    waits = [dump.waits_for(task) for task in dump.tasks]
+    missing = _missing_predecessors(waits, uses)
     edges = [(pred, succ) for succ, preds in missing.items() for pred in preds]
     findings = Findings(edges, Listing(max_pairs), Listing(max_pairs))
     errors, exempt = findings.errors, findings.exempt
     if missing:
-        searches = _unordered_tasks(dump, uses, tracked=True)
+        searches = _unordered_tasks(waits, uses, tracked=True)
         for later in range(len(uses)):
             # Past the limit, the pairs that need an edge are enough.
             found = errors.take(next(searches)) if errors.complete else ()
             for earlier in sorted({*found, *missing.get(later, ())}, reverse=True):
                 errors.conflicts += _conflicts(earlier, later, uses, tracked=True)
     if not all(use.tracked for task in uses for use in task):
-        for later, search in enumerate(_unordered_tasks(dump, uses, tracked=False)):
+        for later, search in enumerate(_unordered_tasks(waits, uses, tracked=False)):
             for earlier in exempt.take(search):
                 exempt.conflicts += _conflicts(earlier, later, uses, tracked=False)
     return findings
@@ -88,30 +90,39 @@ def _accesses(uses: list[Use], *, tracked: bool) -> list[TaskAccess]:
     return [use.access for use in uses if use.tracked == tracked]
 
 
-def _missing_predecessors(dump: Dump, uses: list[list[Use]]) -> dict[int, tuple[int, ...]]:
-    graph = TaskGraph()
-    tasks = (
-        graph.submit_accesses(_accesses(own, tracked=True), known=dump.waits_for(task))
-        for task, own in zip(dump.tasks, uses, strict=True)
-    )
-    return {task.id: task.predecessors for task in tasks if task.predecessors}
+def _missing_predecessors(waits: list[list[int]], uses: list[list[Use]]) -> dict[int, tuple[int, ...]]:
+    graph, missing = TaskGraph(), {}
+    accesses = [_accesses(own, tracked=True) for own in uses]
+    expired = expiring(waits, accesses)
+    for number, known in enumerate(waits):
+        if predecessors := graph.submit_accesses(accesses[number], known=known).predecessors:
+            missing[number] = predecessors
+        for task in expired.pop(number, ()):
+            graph.forget(task, accesses[task])
+    return missing
 
 
-def _unordered_tasks(dump: Dump, uses: list[list[Use]], *, tracked: bool) -> Iterator[Iterator[int]]:
-    """For each task in turn, those that it conflicts with and that the dump's own edges do not put before it."""
-    order, tracked_history, exempt_history = HappensBefore(), TaskHistory(), TaskHistory()
-    for number, task in enumerate(dump.tasks):
+def _unordered_tasks(waits: list[list[int]], uses: list[list[Use]], *, tracked: bool) -> Iterator[Iterator[int]]:
+    """For each task in turn, those that it conflicts with and that the dump's own edges do not put before it.
+
+    No access is forgotten here, since a graph with missing edges may leave any old one unordered.
+    """
+    order, search, tracked_history, exempt_history = HappensBefore(), ConflictSearch(), TaskHistory(), TaskHistory()
+    expired = expiring(waits)
+    for number, predecessors in enumerate(waits):
         ancestors = order.add_task()
-        for predecessor in dump.waits_for(task):
+        for predecessor in predecessors:
             order.add_edge(predecessor, ancestors)
         own_tracked, own_exempt = _accesses(uses[number], tracked=True), _accesses(uses[number], tracked=False)
         if tracked:
-            yield unordered(tracked_history.suspects(own_tracked), ancestors)
+            yield search.unordered(tracked_history.suspects(own_tracked), ancestors)
         else:
-            suspects = chain(tracked_history.suspects(own_exempt), exempt_history.suspects(own_tracked + own_exempt))
-            yield unordered(suspects, ancestors)
+            suspects = tracked_history.suspects(own_exempt) + exempt_history.suspects(own_tracked + own_exempt)
+            yield search.unordered(suspects, ancestors)
             exempt_history.record(number, own_exempt)
         tracked_history.record(number, own_tracked)
+        for task in expired.pop(number, ()):
+            order.forget(task)
 
 
 def _conflicts(earlier: int, later: int, uses: list[list[Use]], *, tracked: bool) -> Iterable[TaskConflict]:

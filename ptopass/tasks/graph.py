@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from heapq import merge
 from typing import NamedTuple
 
-from ptopass.tasks.history import TaskAccess, TaskHistory, unordered
+from ptopass.tasks.history import ConflictSearch, TaskAccess, TaskHistory
 from ptopass.tasks.order import HappensBefore
 from ptopass.tasks.tensor import Tensor
 
@@ -22,6 +22,7 @@ class TaskGraph:
     def __init__(self) -> None:
         self._order = HappensBefore()
         self._history = TaskHistory()
+        self._search = ConflictSearch()
 
     def __len__(self) -> int:
         return len(self._order)
@@ -50,14 +51,19 @@ class TaskGraph:
         self, accesses: Sequence[TaskAccess], after: Sequence[int] = (), known: Sequence[int] = ()
     ) -> Task:
         """`submit` for byte regions. Edges from `known` exist already and are not returned. Both go latest first."""
-        suspects = list(self._history.suspects(accesses))
+        suspects = self._history.suspects(accesses)
         ancestors = self._order.add_task()
         for task in known:
             self._order.add_edge(task, ancestors)
         # Latest first: no task can then be implied by one that is added after it.
-        candidates: Iterable[int] = unordered(suspects, ancestors)
+        candidates: Iterable[int] = self._search.unordered(suspects, ancestors)
         if after:
             candidates = merge(candidates, after, reverse=True)
         predecessors = [task for task in candidates if self._order.add_edge(task, ancestors)]
         self._history.record(ancestors.task, accesses)
         return Task(ancestors.task, tuple(reversed(predecessors)))
+
+    def forget(self, task: int, accesses: Sequence[TaskAccess]) -> None:
+        """Free what is kept for a task that will be the direct predecessor of no other."""
+        self._order.forget(task)
+        self._history.forget(task, accesses)

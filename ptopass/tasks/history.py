@@ -1,28 +1,24 @@
 """The access history, indexed to find those that conflict with a new task and are not yet ordered before it.
 
-Nothing is forgotten when a write covers it: a graph with missing edges may leave any old access unordered. Instead,
-the distinct regions of a buffer are the leaves of a B-tree by position, and each node knows where its regions lie and
-which tasks touched them. A search skips a node whose bytes lie elsewhere, or whose tasks are all ancestors already.
-
-Tasks 0 to 99 each write one row of x, and task 100 reads row 7. Its search goes down one path, to the leaf of task 7.
+A grid gives the tasks near a region as bit masks, from which the new task's ancestors are struck out a block at a time.
+The few that remain are compared exactly. Where the grid proposes too many that do not overlap, as when regions differ
+widely in size, the search goes on in a tree. That costs more for each access, so it is only filled when it is asked.
 """
 
-from bisect import bisect_right
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from heapq import heappop, heappush
-from itertools import count
-from operator import attrgetter
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from ptopass.analysis.regions import Region, overlaps
-from ptopass.tasks.order import Ancestors, TaskSet
+from ptopass.tasks.grid import Grid
+from ptopass.tasks.order import Ancestors, TaskMasks, add_to, outside, remove_from
+from ptopass.tasks.tree import RegionTree, search_trees
 
-_FAN_OUT = 10
-_KEY_AXES = 4
-_MAX_TREES = 16  # Per buffer, since a search asks each in turn.
-_NO_PHASES: list[tuple[int, int]] = []
-_Key = tuple[int, Region]
-_key = attrgetter("key")
+_MAX_GROUPS = 16  # Per buffer, since a search asks each in turn.
+_FIRST_GRID = 8  # Tasks. The grid is fitted again whenever they have grown by this factor.
+_SAMPLE = 64
+_MISSES_PER_LOOKUP = 12  # About what a lookup in a tree costs.
+_MAX_CREDIT = 1024
 
 
 class TaskAccess(NamedTuple):
@@ -33,183 +29,132 @@ class TaskAccess(NamedTuple):
     writes: bool
 
 
-class _Node(TaskSet):
-    """The tasks that touched `region` (a leaf), or any region under the node.
+class _AccessGroup:
+    """The reads, or the writes, of one buffer that have the same strides. The group without strides can hold any."""
 
-    Slices of columns all have much the same hull, so a node also bounds its bytes modulo each stride, in `phases`.
-    """
+    __slots__ = ("_grid", "_in_tree", "_refit_at", "_tasks", "_tree", "regions", "strides")
 
-    __slots__ = ("children", "end", "key", "phases", "region", "start")
-
-    def __init__(self, task: int, region: Region, key: _Key, strides: Sequence[int]) -> None:
-        super().__init__(task)
-        self.region = region
-        self.key = key  # The least of its leaves.
-        self.start, self.end = region.start, region.end
-        self.phases = [_phase(region, stride) for stride in strides] if strides else _NO_PHASES
-        self.children: list[_Node] | None = None
-
-    def enclose(self, other: "_Node") -> None:
-        if other.key < self.key:
-            self.key = other.key
-        if other.start < self.start:
-            self.start = other.start
-        if other.end > self.end:
-            self.end = other.end
-        for axis, (low, high) in enumerate(other.phases):
-            least, most = self.phases[axis]
-            if low < least or high > most:
-                self.phases[axis] = min(low, least), max(high, most)
-
-
-def _parent(children: list[_Node]) -> _Node:
-    node = _Node(-1, children[0].region, children[0].key, ())
-    node.phases = children[0].phases.copy()
-    node.children = children
-    for child in children:
-        node.enclose(child)
-    node.become_union(children)
-    return node
-
-
-def _phase(region: Region, stride: int) -> tuple[int, int]:
-    """A range that holds every byte of `region`, give or take a multiple of `stride`."""
-    low = region.start % stride
-    high = low + region.run
-    for repeats, step in region.dims:
-        high += (repeats - 1) * (step % stride)
-    return low, high
-
-
-class _Tree:
-    """The regions of one buffer that have the same strides. The tree without strides can hold any region."""
-
-    __slots__ = ("first", "root", "strides")
-
-    def __init__(self, task: int, region: Region, strides: tuple[int, ...]) -> None:
-        self.first = region
+    def __init__(self, strides: tuple[int, ...]) -> None:
         self.strides = strides
-        self.root = _Node(task, region, self._key_of(region), strides)
+        self.regions: dict[int, tuple[Region, ...]] = {}  # By task, in submission order.
+        self._tasks: TaskMasks = {}
+        self._grid: Grid | None = None
+        self._refit_at = _FIRST_GRID
+        self._tree: RegionTree | None = None
+        self._in_tree = -1  # The latest task that the tree has.
 
     def record(self, task: int, region: Region) -> None:
-        node = self.root
-        if node.children is None:
-            if node.region == region:
-                return node.add(task)
-            node = self.root = _parent([node])
-        key = self._key_of(region)
-        path = []
-        while node.children:
-            node.add(task)
-            position = bisect_right(node.children, key, key=_key)
-            path.append((node, node.children, position))
-            node = node.children[max(position - 1, 0)]
-        if node.region == region:
-            return node.add(task)
-        leaf = _Node(task, region, key, self.strides)
-        path[-1][1].insert(position, leaf)
-        halves = None
-        for node, children, position in reversed(path):
-            node.enclose(leaf)
-            if halves:
-                children[max(position - 1, 0) : max(position, 1)] = halves
-            full = len(children) > _FAN_OUT
-            halves = [_parent(children[: _FAN_OUT // 2]), _parent(children[_FAN_OUT // 2 :])] if full else None
-        if halves:
-            self.root = _parent(halves)
+        self.regions[task] = (*self.regions.get(task, ()), region)
+        add_to(self._tasks, task)
+        if len(self.regions) >= self._refit_at:
+            self._refit_at *= _FIRST_GRID
+            self._fit_grid()
+        elif self._grid:
+            self._grid.add(task, region)
 
-    def _key_of(self, region: Region) -> _Key:
-        """Z-order, in units of the first region's size, keeps regions that are close on every axis together."""
-        if not self.strides:
-            return region.start, region
-        rest, coordinates = region.start, []
-        for repeats, stride in self.first.dims[:_KEY_AXES]:
-            index, rest = divmod(rest, stride)
-            coordinates.append(index // repeats)
-        coordinates.append(rest // self.first.run)
-        z_order = 0
-        for coordinate in coordinates:
-            # Reading binary digits in a larger base spreads them out.
-            z_order = z_order * 2 + int(f"{coordinate:b}", 1 << len(coordinates))
-        return z_order, region
+    def forget(self, task: int) -> None:
+        remove_from(self._tasks, task)
+        for region in self.regions.pop(task, ()):
+            if self._grid:
+                self._grid.remove(task, region)
+
+    def near(self, region: Region) -> list[TaskMasks]:
+        cells = self._grid.near(region) if self._grid else None
+        return [self._tasks] if cells is None else cells
+
+    def tree(self) -> RegionTree:
+        for task in sorted(takewhile(self._in_tree.__lt__, reversed(self.regions))):
+            for region in self.regions[task]:
+                if self._tree:
+                    self._tree.record(task, region)
+                else:
+                    self._tree = RegionTree(task, region, self.strides)
+            self._in_tree = task
+        assert self._tree
+        return self._tree
+
+    def _fit_grid(self) -> None:
+        sample = [regions[0] for regions in islice(reversed(self.regions.values()), _SAMPLE)]
+        if len(set(sample)) == 1 and not self._grid and len(self.regions) <= _SAMPLE:
+            return  # A buffer that is always used whole needs none.
+        self._grid = Grid(sample, self.strides)
+        for task, regions in self.regions.items():
+            for region in regions:
+                self._grid.add(task, region)
 
 
-class _Lookup:
-    """A region to look for in a tree."""
-
-    __slots__ = ("end", "phases", "region")
-
-    def __init__(self, region: Region, tree: _Tree) -> None:
-        self.region = region
-        self.end = region.end
-        self.phases = [(stride, *_phase(region, stride)) for stride in tree.strides]
-
-    def near(self, nodes: list[_Node]) -> list[_Node]:
-        """Those whose bounds the region overlaps."""
-        for axis, (stride, low, high) in enumerate(self.phases):
-            last, slack = high - 1, high - low - 1
-            nodes = [
-                node
-                for node in nodes
-                if (last - (bounds := node.phases[axis])[0]) % stride < bounds[1] - bounds[0] + slack
-            ]
-        start, end = self.region.start, self.end
-        return [node for node in nodes if start < node.end and node.start < end]
-
-
-Suspect = tuple[_Tree, Region]
+Suspect = tuple[_AccessGroup, Region]
 
 
 class TaskHistory:
     def __init__(self) -> None:
-        self._reads: dict[Hashable, list[_Tree]] = {}
-        self._writes: dict[Hashable, list[_Tree]] = {}
+        self._reads: dict[Hashable, list[_AccessGroup]] = {}
+        self._writes: dict[Hashable, list[_AccessGroup]] = {}
 
     def record(self, task: int, accesses: Iterable[TaskAccess]) -> None:
         for buffer, region, writes in accesses:
             if region.run:
-                trees = (self._writes if writes else self._reads).setdefault(buffer, [])
+                groups = (self._writes if writes else self._reads).setdefault(buffer, [])
                 strides = tuple([stride for _, stride in region.dims]) if region.dims else ()
-                if len(trees) >= _MAX_TREES and all(tree.strides != strides for tree in trees):
+                if len(groups) >= _MAX_GROUPS and all(group.strides != strides for group in groups):
                     strides = ()
-                for tree in trees:
-                    if tree.strides == strides:
-                        tree.record(task, region)
+                for group in groups:
+                    if group.strides == strides:
                         break
                 else:
-                    trees.append(_Tree(task, region, strides))
+                    groups.append(group := _AccessGroup(strides))
+                group.record(task, region)
 
-    def suspects(self, accesses: Iterable[TaskAccess]) -> Iterator[Suspect]:
+    def forget(self, task: int, accesses: Iterable[TaskAccess]) -> None:
+        """`accesses` are all that were recorded for the task."""
+        for buffer, _, writes in accesses:
+            table = self._writes if writes else self._reads
+            groups = table.pop(buffer, [])
+            for group in groups:
+                group.forget(task)
+            if groups := [group for group in groups if group.regions]:
+                table[buffer] = groups
+
+    def suspects(self, accesses: Iterable[TaskAccess]) -> list[Suspect]:
         """Where a search for conflicts with `accesses` begins."""
-        for buffer, region, writes in accesses:
-            for table in (self._writes, self._reads) if writes else (self._writes,):
-                for tree in table.get(buffer, ()):
-                    yield tree, region
+        return [
+            (group, region)
+            for buffer, region, writes in accesses
+            if region.run
+            for table in ((self._writes, self._reads) if writes else (self._writes,))
+            for group in table.get(buffer, ())
+        ]
 
 
-def unordered(suspects: Iterable[Suspect], ancestors: Ancestors) -> Iterator[int]:
-    """Each conflicting task that is not in `ancestors`, latest first. `ancestors` may grow between two of them."""
-    queue: list[tuple[int, int, _Node, _Lookup]] = []
-    tickets = count(0, -1)
-    below = ancestors.task
+class ConflictSearch:
+    """Chooses between grids and trees by how well the grids have done lately."""
 
-    def enqueue(node: _Node, search: _Lookup) -> None:
-        task = node.latest_outside(ancestors, below)
-        if task >= 0:
-            heappush(queue, (-task, next(tickets), node, search))
+    def __init__(self) -> None:
+        self._credit = _MAX_CREDIT  # How many more tasks the grids may propose in vain.
 
-    for tree, region in suspects:
-        if (task := tree.root.latest_outside(ancestors, below)) >= 0:
-            heappush(queue, (-task, next(tickets), tree.root, _Lookup(region, tree)))
-    while queue:
-        task, _, node, search = heappop(queue)
-        task = -task
-        if task >= below or task in ancestors:
-            enqueue(node, search)
-        elif node.children:
-            for child in search.near(node.children):
-                enqueue(child, search)
-        elif overlaps(node.region, search.region):
-            below = task
-            yield task
-            enqueue(node, search)
+    def unordered(self, suspects: Sequence[Suspect], ancestors: Ancestors) -> Iterator[int]:
+        """Each conflicting task that is not in `ancestors`, latest first. `ancestors` may grow between two of them."""
+        below = ancestors.task
+        self._credit = min(self._credit + _MISSES_PER_LOOKUP * len(suspects), _MAX_CREDIT)
+        if self._credit > 0:
+            for below in outside([cell for group, region in suspects for cell in group.near(region)], ancestors):
+                if _conflicts(below, suspects):
+                    yield below
+                    continue
+                self._credit -= 1
+                if self._credit <= 0:
+                    self._credit = -_MAX_CREDIT
+                    break
+            else:
+                return
+        for task in search_trees([(group.tree(), region) for group, region in suspects], ancestors, below):
+            if any(task in group.regions for group, _ in suspects):  # A tree keeps the tasks that were forgotten.
+                yield task
+
+
+def _conflicts(task: int, suspects: Sequence[Suspect]) -> bool:
+    for group, region in suspects:
+        for other in group.regions.get(task, ()):
+            if other == region or overlaps(other, region):
+                return True
+    return False

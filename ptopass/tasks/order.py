@@ -5,13 +5,16 @@ be quadratic in time and memory. But tasks that are close in number mostly have 
 owns only the block that it lies in, and shares a `_Past` of all the blocks before that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import count, zip_longest
 
 BLOCK = 2048
 _FULL = (1 << BLOCK) - 1
+_REMEMBERED = 256  # Results of work on pasts. Each keeps its operands alive.
 _serials = count()
+
+TaskMasks = dict[int, int]  # A set of tasks: the mask of each block that has a member.
 
 
 class _Past:
@@ -56,16 +59,22 @@ class HappensBefore:
     """The transitive closure of a graph that grows a task at a time."""
 
     def __init__(self) -> None:
-        self._ancestors: list[Ancestors] = []
-        self._union = lru_cache(maxsize=BLOCK)(_union)
-        self._as_past = lru_cache(maxsize=BLOCK)(_as_past)
+        self._ancestors: dict[int, Ancestors] = {}
+        self._count = 0
+        self._union = lru_cache(maxsize=_REMEMBERED)(_union)
+        self._as_past = lru_cache(maxsize=_REMEMBERED)(_as_past)
 
     def __len__(self) -> int:
-        return len(self._ancestors)
+        return self._count
 
     def add_task(self) -> Ancestors:
-        self._ancestors.append(Ancestors(len(self._ancestors)))
-        return self._ancestors[-1]
+        ancestors = self._ancestors[self._count] = Ancestors(self._count)
+        self._count += 1
+        return ancestors
+
+    def forget(self, task: int) -> None:
+        """Free the ancestors of a task from which no more edges will start."""
+        del self._ancestors[task]
 
     def add_edge(self, predecessor: int, ancestors: Ancestors) -> bool:
         """Order the newest task, whose `ancestors` these are, after another. False if it already was."""
@@ -102,6 +111,33 @@ def _union(a: _Past, b: _Past) -> _Past:
     ]
     blocks = (_FULL,) * full + tuple(rest)
     return a if blocks == a.blocks else b if blocks == b.blocks else _Past(blocks, full)
+
+
+def add_to(masks: TaskMasks, task: int) -> None:
+    block = task // BLOCK
+    masks[block] = masks.get(block, 0) | 1 << task % BLOCK
+
+
+def remove_from(masks: TaskMasks, task: int) -> None:
+    block = task // BLOCK
+    if rest := masks.pop(block, 0) & ~(1 << task % BLOCK):
+        masks[block] = rest
+
+
+def outside(sets: Sequence[TaskMasks], ancestors: Ancestors) -> Iterator[int]:
+    """The members of any of `sets` that are not in `ancestors`, latest first. `ancestors` may grow between two."""
+    dense = sum(map(len, sets)) > ancestors.block
+    for block in range(ancestors.block, -1, -1) if dense else sorted(set().union(*sets), reverse=True):
+        if block < ancestors.past.full:
+            return
+        left = 0
+        for masks in sets:
+            if block in masks:
+                left |= masks[block]
+        while left := left ^ (left & ancestors.bits(block)):
+            bit = left.bit_length() - 1
+            left ^= 1 << bit
+            yield block * BLOCK + bit
 
 
 class TaskSet:

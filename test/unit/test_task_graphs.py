@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ptopass.tasks import TaskGraph, Tensor, history, order
+from ptopass.tasks import TaskGraph, Tensor, grid, history, order, tree
 from ptopass.tasks.audit import audit
 from ptopass.tasks.dump import read_dump
 
@@ -17,15 +17,21 @@ SIZES = {"INT8": 1, "FLOAT16": 2, "FLOAT32": 4, "INT64": 8}
 BUFFER_BYTES = 192
 
 
-@pytest.fixture(autouse=True, scope="module", params=[(4, 3), (order.BLOCK, history._FAN_OUT)], ids=["tiny", "real"])
+TINY = [(order, "BLOCK", 4), (order, "_FULL", 15), (tree, "_FAN_OUT", 3), (history, "_MAX_GROUPS", 3)]
+STRUCTURES = {
+    "real": [],
+    "grids": [*TINY, (history, "_FIRST_GRID", 2), (grid, "_MAX_CELLS", 6)],
+    "trees": [*TINY, (history, "_MAX_CREDIT", 0)],
+    "both": [*TINY, (history, "_FIRST_GRID", 2), (history, "_MAX_CREDIT", 3), (history, "_MISSES_PER_LOOKUP", 1)],
+}
+
+
+@pytest.fixture(autouse=True, scope="module", params=STRUCTURES)
 def structure_sizes(request):
-    """Tiny blocks and nodes make small graphs take the paths that large ones do."""
-    block, fan_out = request.param
+    """Tiny blocks, grids and nodes make small graphs take the paths that large ones do."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(order, "BLOCK", block)
-        patch.setattr(order, "_FULL", (1 << block) - 1)
-        patch.setattr(history, "_FAN_OUT", fan_out)
-        patch.setattr(history, "_MAX_TREES", fan_out)
+        for module, name, value in STRUCTURES[request.param]:
+            patch.setattr(module, name, value)
         yield
 
 
