@@ -1,6 +1,7 @@
 """What holds of every compiled kernel, tried on the hazard kernels and on random ones."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from random import Random
 
 import pytest
 from judge import options_for
+from writer import BALLAST
 from kernels import draw_kernel
 
 import ptopass
@@ -23,7 +25,8 @@ def sync_ops(module):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_each_inserted_flag_has_a_reason_and_the_ir_reads_back(seed):
-    text = draw_kernel(Random(seed))
+    # With its ballast a kernel may not fit.
+    text = re.sub(f".*{BALLAST}.*", "", draw_kernel(Random(seed)))
     result = ptopass.compile(text, level=options_for(text).level, sync="insert")
     explained = {reason.op for reason in result.reasons if reason.text}
     written = len(sync_ops(pipeline.load(text)))

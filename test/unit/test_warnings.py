@@ -1,6 +1,7 @@
 """Warnings reach the library's result and the command line, and stop nothing."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,7 @@ def test_the_result_holds_them() -> None:
 @pytest.mark.parametrize("output", [["-o", "k.cpp"], ["--out-dir", "."]])
 def test_the_command_prints_them(tmp_path: Path, output: list[str]) -> None:
     (tmp_path / "k.pto").write_text(KERNEL)
-    done = subprocess.run(["ptopass", "k.pto", *output], cwd=tmp_path, capture_output=True, text=True, check=True)
+    command = [sys.executable, "-m", "ptopass", "k.pto", *output]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stderr.startswith(WARNING)
     assert "TEXP" in (tmp_path / "k.cpp").read_text()

@@ -104,6 +104,7 @@ def test_a_store_moves_no_more_rows_than_are_valid():
     assert run(src=np.ones((2, 8)), dst=np.zeros((4, 8))).sum(1).tolist() == [8, 8, 0, 0]
 
 
+@np.errstate(over="ignore")
 def test_overflow():
     numbers = np.float32([300, -1e9, np.nan])
     assert encode(numbers, "i8", saturate=True).tolist() == [127, -128, 0]
