@@ -43,7 +43,7 @@ def main(argv: list[str]) -> int:
     add("--expect", metavar="FILE", help="a .npz file of arrays to compare with, by their names")
     add("--rtol", type=float, default=0, help="the relative tolerance of --expect (default: 0)")
     add("--atol", type=float, default=0, help="the absolute tolerance of --expect (default: 0)")
-    add("--dump", action="append", default=[], metavar="%TILE", help="show the tile whenever it is written")
+    add("--dump", action="append", default=[], metavar="TILE", help="show the tile whenever it is written")
     add("--seed", type=int, default=0, help="for the arrays that are not given")
     add("--function", metavar="NAME", help="the kernel to run, if the file has several")
     add_compile_options(parser)

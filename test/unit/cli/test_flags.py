@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from ptopass.cli.main import SUBCOMMANDS
+
 
 def test_version_satisfies_pypto(ptopass):
     status, out, _ = ptopass("--version")
@@ -15,7 +17,13 @@ def test_version_satisfies_pypto(ptopass):
 def test_help_is_short_and_names_every_command(ptopass):
     status, out, _ = ptopass("--help")
     assert status == 0 and out.count("\n") < 60
-    assert all(f"\n  {name} " in out for name in ("check", "explain", "timeline", "tasks", "shim"))
+    assert all(f"\n  {name} " in out for name in SUBCOMMANDS)
+
+
+@pytest.mark.parametrize("name", SUBCOMMANDS)
+def test_each_command_has_help(ptopass, name):
+    status, out, _ = ptopass(name, "--help")
+    assert status == 0 and out.startswith(f"usage: ptopass {name}") and "%%" not in out
 
 
 @pytest.mark.parametrize(
