@@ -115,6 +115,9 @@ def _filled_from_mat(op: Any) -> str | None:
         step = 512 * 8 // op.src.element_bits
         whole = not op.src.cols % step and not op.dst.cols % step
         return None if whole else f"copies a vector in pieces of 512 bytes, so needs a multiple of {step} columns"
+    if op.dst.space is Space.LEFT and 1 in (op.src.rows, op.dst.rows):
+        # TMov.hpp and TExtract.hpp would move boxes of 16 rows.
+        return "moves a vector only from a row-major tile of one row"
     if op.op.name == "pto.tmov" and is_column_of_boxes(op.op.src):
         return None
     if op.src.layout not in ("NZ", "ZN"):

@@ -224,6 +224,8 @@ LEFT, RIGHT, ACC = "left:f16:32x32", "right:f16:32x32", "acc:f32:32x32"
         (copy("mat:f16:64x64", LEFT, "a5", "textract", (4, 0)), "indexRow to be a multiple of 16"),
         (copy("i8:8x32:ND:8x5", "i8:16x64", name="tinsert", at=(0, 0)), "even number of valid columns"),
         (copy("mat:f16:32x32:ND", LEFT), "needs it to be NZ or ZN"),
+        (copy("mat:f16:1x256:NZ", "left:f16:1x256", "a5"), "only from a row-major tile of one row"),
+        (copy("mat:f16:16x256", "left:f16:1x256", name="textract", at=(0, 0)), "only from a row-major tile"),
         (copy("mat:f32:32x32:ZN", "left:f32:16x8", name="textract", at=(0, 0)), "squares of 16x16"),
         (copy("mat:f32:1x8:ND", "bias:f32:1x8"), "a multiple of 64 bytes"),
         (copy(ACC, "f32:32x32"), "on A3 cannot copy from acc to vec"),
