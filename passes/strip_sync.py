@@ -57,7 +57,7 @@ def why_sync_stays(program: Program) -> str:
     accesses = [access for each in program.instructions for access in each.accesses if access.space is Space.GM]
     plain = [access for access in accesses if not access.effects.remote]
     stores = [access for access in plain if access.role.writes]
-    if len(stores) > 1 and (store := next(filter(_may_be_a_signal, stores), None)):
+    if len(plain) > 1 and (store := next(filter(_may_be_a_signal, stores), None)):
         return f"its flags may order the {mention(store.instruction.op)} for another core to see"
     if loop := next((each for each in program.loops if isinstance(each.op, scf.WhileOp)), None):
         return f"the {mention(loop.op)} may wait for another core"

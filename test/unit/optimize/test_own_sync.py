@@ -54,3 +54,8 @@ def test_flags_stay_where_a_plain_access_may_be_a_signal(more, reason):
 
 def test_flags_stay_if_none_will_be_inserted():
     assert "it has sync of its own" in report(IN_TURNS, sync="none")
+
+
+def test_a_store_that_may_acknowledge_a_load_keeps_its_flag():
+    body = "tile %x: V\nload %in0 %x\nsync MTE2 S\npto.store_scalar %two, %out[%c0] : !pto.ptr<f32>, f32"
+    assert "for another core to see" in report(body)
