@@ -9,8 +9,8 @@ from random import Random
 
 import pytest
 from judge import options_for
-from writer import BALLAST
 from kernels import draw_kernel
+from writer import BALLAST
 
 import ptopass
 from ptopass import pipeline
