@@ -1,11 +1,12 @@
 """Draws a kernel: its cores, chip and level, then its text."""
 
+import re
 from random import Random
 
 from cube import CubeGenerator
 from mixed import mixed_functions
 from vector import VectorGenerator
-from writer import SYNCHRONISED
+from writer import BALLAST, SYNCHRONISED
 
 from ptopass.target import Arch
 
@@ -43,3 +44,8 @@ def _any_kernel(random: Random, optimize: int, by_value: bool) -> str:
         f'module attributes {{pto.target_arch = "{"a5" if arch is Arch.A5 else "a2a3"}"}} {{{remark}\n'
         f"{functions}\n}}\n"
     )
+
+
+def without_ballast(text: str) -> str:
+    """With its ballast a kernel may not fit."""
+    return re.sub(f".*{BALLAST}.*", "", text)

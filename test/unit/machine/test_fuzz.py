@@ -7,12 +7,11 @@ from random import Random
 
 import pytest
 from judge import INVALID, judge, options_for
-from kernels import draw_kernel
+from kernels import draw_kernel, without_ballast
 from op_samples import SAMPLES
 from shrink import shrink
 from sketch import kernel
 from values import COMPARED, COMPARED_AT_O2, judge_values
-from writer import BALLAST
 
 from ptopass import pipeline
 from ptopass.diagnostics import CompileError
@@ -85,7 +84,7 @@ def test_one_tensor_as_two_arguments_is_one_memory():
 
 
 def synchronised(seed):
-    text = re.sub(f".*{BALLAST}.*", "", draw_kernel(Random(seed)))
+    text = without_ballast(draw_kernel(Random(seed)))
     module = pipeline.load(text)
     pipeline.lower(module, options_for(text))
     return module
