@@ -18,8 +18,10 @@ it says otherwise. In the rules, `i8` stands for `ui8` too, and so on, and the l
 [tile types](dialect.md#tiles). "By operands" means that the pipe or call depends on their spaces or on attributes.
 """
 TITLES = {
-    "memory": "Tiles, views and pointers",
+    "memory": "Tiles",
+    "tensor_views": "Views and pointers",
     "tile_pointers": "Pointers into tiles",
+    "transfers": "Loads and stores",
     "movement": "Copies",
     "elementwise": "Elementwise",
     "selection": "Comparison and selection",

@@ -31,7 +31,6 @@ from ptopass.dialects.pto.ops.fifo import (
 )
 from ptopass.dialects.pto.ops.fifo_rules import BOTH, C2V, V2C
 from ptopass.dialects.pto.ops.memory import (
-    AddPtrOp,
     AliasOp,
     AllocMultiTileOp,
     AllocOp,
@@ -42,10 +41,7 @@ from ptopass.dialects.pto.ops.memory import (
     DeclareGlobalOp,
     DeclareTileOp,
     GetValidShapeOp,
-    MakeTensorViewOp,
     MultiTileGetOp,
-    PartitionViewOp,
-    PointerCastOp,
     ReinterpretOp,
     ReshapeOp,
     SetValidShapeOp,
@@ -74,6 +70,7 @@ from ptopass.dialects.pto.ops.sync import (
     WaitFlagDynOp,
     WaitFlagOp,
 )
+from ptopass.dialects.pto.ops.tensor_views import AddPtrOp, MakeTensorViewOp, PartitionViewOp, PointerCastOp
 from ptopass.dialects.pto.queries import (
     ARCH,
     KERNEL_KIND,

@@ -11,7 +11,8 @@ from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.definition import PtoOp, Retyped, Rule
 from ptopass.dialects.pto.effects import Access, Effects, Role, somewhere_in
 from ptopass.dialects.pto.extents import Extent, Part, Size, scaled
-from ptopass.dialects.pto.ops.memory import MakeTensorViewOp, physical_type_of, valid_of
+from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
+from ptopass.dialects.pto.ops.tensor_views import MakeTensorViewOp
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.pto.views import root_of
 from ptopass.target import Pipe

@@ -8,7 +8,8 @@ from xdsl.ir import Block, SSAValue
 
 from ptopass.dialects.pto.definition import PtoOp, python_value
 from ptopass.dialects.pto.ops.fifo import TransferOp, fifo_of
-from ptopass.dialects.pto.ops.memory import DeclareGlobalOp, MakeTensorViewOp, PartitionViewOp
+from ptopass.dialects.pto.ops.memory import DeclareGlobalOp
+from ptopass.dialects.pto.ops.tensor_views import MakeTensorViewOp, PartitionViewOp
 from ptopass.dialects.pto.queries import folded_value_of
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.xdsl_internals import users_of

@@ -19,6 +19,8 @@ from ptopass.dialects.pto.ops import (  # noqa: F401
     selection,
     sorting,
     sync,
+    tensor_views,
     tile_pointers,
+    transfers,
     urma,
 )

@@ -1,19 +1,15 @@
-"""Ops that declare tiles and views, or alias them. None of them moves data."""
+"""Ops that declare tiles and FIFO entries, or alias tiles. None of them moves data."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from xdsl.dialects.builtin import i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ptopass.dialects.pto import rules as r
-from ptopass.dialects.pto.attributes import LayoutAttr
-from ptopass.dialects.pto.definition import Definition, Kind, Option, PtoOp, define
+from ptopass.dialects.pto.definition import Definition, Option, PtoOp, define
 from ptopass.dialects.pto.ops import memory_rules
 from ptopass.dialects.pto.queries import constant_of, folded_value_of
 from ptopass.dialects.pto.tiles import Compact, MultiTileType, TileType
-from ptopass.dialects.pto.types import INDEX, MemoryType, PartitionViewType, PointerType, TensorViewType
+from ptopass.dialects.pto.types import INDEX, TensorViewType
 from ptopass.dialects.xdsl_internals import users_of
 
 Groups = Mapping[str, Sequence[SSAValue]]
@@ -23,7 +19,7 @@ _PLACED = "addr?:index valid_row?:index valid_col?:index"
 _PLACED_FORM = "<<addr = $addr>> <<valid_row = $valid_row>> <<valid_col = $valid_col>> {} : ^"
 
 
-def _type_of_first(groups: Groups, _: Properties) -> list[Attribute]:
+def type_of_first(groups: Groups, _: Properties) -> list[Attribute]:
     return [next(iter(groups.values()))[0].type]
 
 
@@ -304,7 +300,7 @@ class CopyDescriptorOp(AliasOp):
         "src:none",
         ("$src {} : *",),
         results=(TileType,),
-        infer=_type_of_first,
+        infer=type_of_first,
         cpp="$src",
         rules=memory_rules.copy_descriptor,
     )
@@ -369,7 +365,7 @@ class AssignOp(PtoOp):
         "tile:none addr:index",
         ("$tile, $addr {} : ^tile -> ^",),
         results=(TileType,),
-        infer=_type_of_first,
+        infer=type_of_first,
         rules=memory_rules.assign,
     )
     tile: SSAValue[TileType]
@@ -377,111 +373,3 @@ class AssignOp(PtoOp):
 
     def __init__(self, tile: SSAValue, addr: SSAValue) -> None:
         super().__init__(tile=tile, addr=addr)
-
-
-def _element_of(value: SSAValue) -> Attribute:
-    if not isinstance(value.type, MemoryType):
-        raise ValueError(f"expected a pointer or a view, not {value.type}")
-    return value.type.element
-
-
-class MakeTensorViewOp(PtoOp):
-    definition = Definition(
-        "make_tensor_view",
-        "A view of the global memory behind a pointer. Strides count elements.",
-        "ptr:pointer:none shape...:index strides...:index",
-        (
-            "$ptr, shape = [$shape...], strides = [$strides...] {} : ^",
-            "$ptr, shape = [$shape...] strides = [$strides...] {} : ^",
-        ),
-        (Option("layout", LayoutAttr),),
-        results=(TensorViewType,),
-        infer=lambda groups, _: [TensorViewType([None] * len(groups["shape"]), _element_of(groups["ptr"][0]))],
-        pure=True,
-        rules=memory_rules.make_view,
-    )
-    ptr: SSAValue[PointerType]
-    shape: tuple[SSAValue, ...]
-    strides: tuple[SSAValue, ...]
-
-    def __init__(
-        self, ptr: SSAValue, shape: Sequence[SSAValue], strides: Sequence[SSAValue], layout: str | None = None
-    ) -> None:
-        super().__init__(ptr=ptr, shape=shape, strides=strides, layout=layout)
-
-
-def _partition_type(groups: Mapping[str, Sequence[SSAValue]], _: object) -> list[Attribute]:
-    source, shape = groups["source"][0], [constant_of(size) for size in groups["sizes"]]
-    return [PartitionViewType(shape, _element_of(source), getattr(source.type, "layout", ""))]
-
-
-class PartitionViewOp(PtoOp):
-    definition = Definition(
-        "partition_view",
-        "A window of a view.",
-        "source:view:none offsets...:index sizes...:index",
-        ("$source, offsets = [$offsets...], sizes = [$sizes...] {} : ^source <<-> ^>>",),
-        results=(PartitionViewType,),
-        infer=_partition_type,
-        pure=True,
-        rules=memory_rules.partition,
-    )
-    source: SSAValue
-    offsets: tuple[SSAValue, ...]
-    sizes: tuple[SSAValue, ...]
-
-    def __init__(self, source: SSAValue, offsets: Sequence[SSAValue], sizes: Sequence[SSAValue]) -> None:
-        super().__init__(source=source, offsets=offsets, sizes=sizes)
-
-
-for _query, _what in (("dim", "extent"), ("stride", "stride")):
-    define(
-        f"get_tensor_view_{_query}",
-        f"A view's {_what} along one dimension.",
-        "tensor_view:view:none dim_index:index",
-        forms=("$tensor_view, $dim_index {} : ^tensor_view -> ^",),
-        results=(INDEX,),
-        pure=True,
-        rules=memory_rules.view_query,
-    )
-
-
-class AddPtrOp(PtoOp):
-    definition = Definition(
-        "addptr",
-        "A pointer, `offset` elements on.",
-        "ptr:pointer:none offset:index",
-        ("$ptr, $offset {} : ^ptr -> ^", "$ptr, $offset {} : * -> ^"),
-        results=(PointerType,),
-        infer=_type_of_first,
-        pure=True,
-        rules=lambda: [r.needs("a result of the type of ptr", lambda op: op.result == op.ptr)],
-    )
-    ptr: SSAValue[PointerType]
-    offset: SSAValue
-
-    def __init__(self, ptr: SSAValue, offset: SSAValue) -> None:
-        super().__init__(ptr=ptr, offset=offset)
-
-
-class PointerCastOp(PtoOp):
-    """`input` as another type; a pointer made from an integer may point anywhere."""
-
-    input: SSAValue
-
-
-for _name, _summary, _input, _result in (
-    ("castptr", "A pointer to other elements, or a cast between a pointer and its address.", "any", Kind.ANY),
-    ("inttoptr", "The pointer at a byte address.", "index", PointerType),
-    ("ptrtoint", "A pointer's byte address.", "pointer", i64),
-):
-    define(
-        _name,
-        _summary,
-        f"input:{_input}:none",
-        PointerCastOp,
-        forms=("$input {} : * -> ^",),
-        results=(_result,),
-        pure=True,
-        rules=partial(memory_rules.pointer_cast, _name == "inttoptr"),
-    )

@@ -1,4 +1,4 @@
-"""The constraints on the ops of `memory.py`."""
+"""The constraints on the ops of `memory.py` and `tensor_views.py`."""
 
 from collections.abc import Callable
 from typing import Any

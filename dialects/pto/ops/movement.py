@@ -1,11 +1,10 @@
-"""Copies between memories, whole or by windows. On the way out of the accumulator they may also convert."""
+"""Copies between tiles, whole or by windows. On the way out of the accumulator they may also convert."""
 
 from typing import Any
 
 from ptopass.diagnostics import listed
 from ptopass.dialects.pto import rules as r
-from ptopass.dialects.pto.attributes import AtomicAttr, GroupAxisAttr, LayoutAttr, ReluAttr, enum
-from ptopass.dialects.pto.bursts import TransferError, bursts_of
+from ptopass.dialects.pto.attributes import GroupAxisAttr, enum
 from ptopass.dialects.pto.definition import Option, Rule
 from ptopass.dialects.pto.effects import Permit
 from ptopass.dialects.pto.families import (
@@ -17,42 +16,28 @@ from ptopass.dialects.pto.ops.memory import same_place
 from ptopass.dialects.pto.ops.movement_effects import (
     alike,
     holds_scales,
-    of_load,
     of_move,
-    of_store,
     of_window,
     regroups,
 )
 from ptopass.dialects.pto.ops.movement_rules import MOVES, call_for_move, copies_byte_pairs, pitches, window_start
-from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP8, LOW_PRECISION
+from ptopass.dialects.pto.ops.movement_shared import (
+    PHASE,
+    QUANTISED,
+    QUANTISERS,
+    RELU,
+    between,
+    comes_from,
+    fixpipe_rules,
+    is_quantised,
+    loadable,
+)
+from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, LOW_PRECISION
 from ptopass.target import Arch, Pipe, Space
 
-_LAYOUT = Option("layout", LayoutAttr)
-_RELU = Option("reluPreMode", ReluAttr, "no_relu")
-_PHASE = Option("stPhase", enum("st_phase", "unspecified partial final", "STPhase::"), "unspecified")
 _SPLITS = "single_mode_vec0 single_mode_vec1 dual_mode_split_m dual_mode_split_n"
 _TO_VECTOR = Option("accToVecMode", enum("acc_to_vec_mode", _SPLITS, "AccToVecMode::", dotted=True))
-_QUANTISERS = "fp?:some preQuantScalar?:scalar"
-_QUANTISED = {
-    A3: {"f32": "i8", "i32": "i8 i16 f16"},
-    A5: {"f32": f"i8 f16 bf16 f32 hif8 {FP8}", "i32": "i8 f16 bf16"},
-}
 _FULL_BOXES = r.needs("dst with fractal=512", lambda op: op.dst.fractal == 512)
-
-
-def _is_quantised(op: Any) -> bool:
-    return op.fp is not None or op.preQuantScalar is not None
-
-
-def _from(space: str) -> r.Test:
-    return lambda op: op.src.space == space
-
-
-def _between(source: str, destination: str, *rules: Rule) -> Rule:
-    def test(op: Any) -> bool:
-        return op.src.space in source.split() and op.dst.space in destination.split()
-
-    return r.when(f"from {'/'.join(source.split())} to {'/'.join(destination.split())}", test, *rules)
 
 
 def _routes(on_a3: str, more_on_a5: str) -> Rule:
@@ -66,18 +51,6 @@ def _routes(on_a3: str, more_on_a5: str) -> Rule:
     return Rule(f"{', '.join(on_a3.split())}, on A5 also {', '.join(more_on_a5.split())}".replace(">", "→"), check)
 
 
-def _fixpipe_rules() -> list[Rule]:
-    return [
-        r.elements("preQuantScalar", "i64"),
-        r.needs("at most one of fp and preQuantScalar", lambda op: op.fp is None or op.preQuantScalar is None),
-        r.when(
-            "with fp, preQuantScalar or a relu",
-            lambda op: _is_quantised(op) or op.option("reluPreMode") != "no_relu",
-            *(r.in_space("src", "acc"), r.in_space("fp", "scaling"), r.elements("src", "i32 f32")),
-        ),
-    ]
-
-
 def _to_vector_rule() -> Rule:
     return r.when(
         "with accToVecMode", lambda op: op.option("accToVecMode"), r.in_space("src", "acc"), r.in_space("dst", "vec")
@@ -89,155 +62,11 @@ def _conversion_rules(plain_on_a3: dict[str, str]) -> list[Rule]:
     return [
         r.on(
             arch,
-            r.when("when quantising", _is_quantised, r.converts(_QUANTISED[arch])),
-            r.when("unquantised", lambda op: not _is_quantised(op), r.converts(plain[arch])),
+            r.when("when quantising", is_quantised, r.converts(QUANTISED[arch])),
+            r.when("unquantised", lambda op: not is_quantised(op), r.converts(plain[arch])),
         )
         for arch in Arch
     ]
-
-
-def _loadable(names: str) -> Rule:
-    return r.elements(names, f"{ALL_NUMBERS} i64", LOW_PRECISION)
-
-
-def _l2_hint(way: str, more: str) -> Option:
-    cases = f"normal_first_victim normal_last_victim normal_persistent {more}"
-    return Option("l2_hint", enum(f"{way}_l2_hint", cases, f"T{way.capitalize()}L2Hint::", dotted=True))
-
-
-def _hinted(*rules: Rule) -> Rule:
-    return r.when("with l2_hint", lambda op: op.option("l2_hint"), r.only_on(A5), *rules)
-
-
-def _load_rules() -> list[Rule]:
-    return [r.in_space("dst", "vec mat"), _loadable("src dst"), r.same_width("src dst")]
-
-
-def _moved_rightly(loads: bool) -> Rule:
-    def check(op: Any) -> str | None:
-        view, tile = (op.op.src, op.op.dst) if loads else (op.op.dst, op.op.src)
-        try:
-            bursts_of(view, tile, op.arch, loads)
-        except TransferError as error:
-            return str(error)
-        return None
-
-    return Rule("a view that has the tile's valid elements, adjacent along the tile's lines", check, contextual=True)
-
-
-tile_op(
-    "tload",
-    "Copies a view of global memory into a tile. With `l2_bypass`, it reads `offset` bytes on, where A3 maps the same "
-    "memory without the L2 cache. Padding clauses are read, and have no effect.",
-    "src:view dst offset?:index",
-    forms=("ins($src : *) outs($dst : *) {} <<offset = $offset : *>>",),
-    options=(
-        _LAYOUT,
-        Option("cache_policy", enum("load_cache_policy", "default l2_bypass", dotted=True), "default"),
-        _l2_hint("load", "not_alloc_keep not_alloc_clean not_alloc_drop"),
-        Option("pad_mode", enum("pad_mode", "PadNull PadFirstElem PadValue"), "PadNull"),
-    ),
-    pipe=Pipe.MTE2,
-    refine=of_load,
-    permits=Permit.ALL,
-    cpp="TLOAD<@l2_hint>($dst, $src:bursts)",
-    rules=lambda: [
-        *_load_rules(),
-        r.elements("offset", "i64 index"),
-        _hinted(
-            r.needs("no l2_bypass or offset", lambda op: op.option("cache_policy") == "default" and op.offset is None)
-        ),
-        r.on(
-            A5,
-            r.when("into vec", lambda op: op.dst.space is Space.VEC, r.laid_out("dst", "ND DN NZ")),
-            r.needs(
-                "64-bit elements to be padded with zeros, if at all",
-                lambda op: op.dst.element_bits < 64 or op.dst.pad < 2,
-            ),
-        ),
-        _moved_rightly(loads=True),
-    ],
-)
-tile_op(
-    "tprefetch",
-    "Brings a view into the L2 cache, by way of a tile.",
-    "src:view dst:some",
-    pipe=Pipe.MTE2,
-    permits=Permit.RELOCATE | Permit.REORDER,
-    rules=_load_rules,
-)
-
-
-def _store_cpp(op: Any, arch: Arch) -> str:
-    atomic, relu = op.option("atomicType") != "atomic_none", op.option("reluPreMode") != "no_relu"
-    if op.fp:
-        modes = ", ^src, ^dst:bursts, ^fp, @atomicType, @reluPreMode" * (atomic or relu)
-        return f"TSTORE{'_FP' * (not op.option('l2_hint'))}<@l2_hint{modes}>($dst:bursts, $src, $fp)"
-    typed = ", ^src, ^dst:bursts, @atomicType"
-    modes = f"{typed}, @reluPreMode" if relu or op.preQuantScalar else typed * atomic
-    return f"TSTORE<@l2_hint, @stPhase?{modes}>($dst:bursts, $src, $preQuantScalar:uint64_t)"
-
-
-def _stores_all(op: Any) -> bool:
-    rows, cols = r.valid(op.src)
-    return op.fp is not None or not rows or not cols or r.agree(op.dst.size, rows * cols)
-
-
-def _store_rules() -> list[Rule]:
-    return [
-        r.on(A3, r.in_space("src", "vec mat acc")),
-        r.on(A5, r.in_space("src", "vec acc")),
-        _hinted(),
-        *_fixpipe_rules(),
-        r.when(
-            "with atomic_add",
-            lambda op: op.option("atomicType") == "atomic_add",
-            r.elements("dst", ALL_NUMBERS),
-            r.needs("signed elements", lambda op: not op.dst.dtype.startswith("u")),
-        ),
-        r.needs("no stPhase with fp", lambda op: op.fp is None or op.option("stPhase") == "unspecified"),
-        r.needs("dst to have as many elements as are valid in src", _stores_all),
-        _between("vec mat", "gm", _loadable("src dst"), r.same_width("src dst")),
-        r.when(
-            "on A5 from a vec tile of several rows and columns",
-            lambda op: op.arch is A5 and op.src.space is Space.VEC and 1 not in (op.src.rows, op.src.cols),
-            r.laid_out("src", "ND DN NZ"),
-        ),
-        r.when(
-            "from acc",
-            _from("acc"),
-            r.elements("src", "i32 f32"),
-            r.when("unquantised", lambda op: not _is_quantised(op), r.elements("dst", "i32 f16 bf16 f32")),
-            r.when(
-                "with preQuantScalar",
-                lambda op: op.preQuantScalar,
-                r.on(A3, r.converts({"f32": "i8", "i32": "i8 f16"})),
-                r.on(A5, r.converts(_QUANTISED[A5] | {"f32": "i8 f16 bf16 f32 hif8 f8E4M3"})),
-            ),
-            r.on(A3, r.needs("at most 4095 columns", lambda op: op.src.cols <= 4095)),
-        ),
-        _moved_rightly(loads=False),
-    ]
-
-
-tile_op(
-    "tstore",
-    "Copies a tile to a view of global memory, or adds it there.",
-    f"src dst:view {_QUANTISERS}",
-    forms=("ins($src : * <<, $preQuantScalar : *>>) outs($dst : *)", "ins($src : * fp $fp : *) outs($dst : *)"),
-    options=(
-        _LAYOUT,
-        _PHASE,
-        Option("atomicType", AtomicAttr, "atomic_none"),
-        _RELU,
-        _l2_hint("store", "not_alloc_clean"),
-    ),
-    pipe=lambda op, arch: Pipe.FIX if op.src.type.space is Space.ACC else Pipe.MTE3,
-    refine=of_store,
-    permits=Permit.RELOCATE | Permit.REORDER,
-    cpp=_store_cpp,
-    rules=_store_rules,
-)
 
 
 def _copy_pipe(op: Any, arch: Arch) -> Pipe:
@@ -305,18 +134,18 @@ def _move_rules() -> list[Rule]:
         _routes("vec>vec mat>left mat>right mat>bias mat>scaling acc>mat", "vec>mat acc>vec"),
         r.needs("no grpAxis", lambda op: "grpAxis" not in op.op.properties),
         r.when("on A3 or from mat", lambda op: op.arch is A3 or op.src.space is Space.MAT, r.same_shape("src dst")),
-        r.on(A3, _loadable("src dst")),
-        *_fixpipe_rules(),
+        r.on(A3, loadable("src dst")),
+        *fixpipe_rules(),
         _to_vector_rule(),
         r.needs(
             "a single accToVecMode when quantising",
-            lambda op: not _is_quantised(op) or not (op.option("accToVecMode") or "").startswith("dual"),
+            lambda op: not is_quantised(op) or not (op.option("accToVecMode") or "").startswith("dual"),
         ),
         r.when("with fp or a relu", lambda op: op.fp or op.option("reluPreMode") != "no_relu", r.laid_out("src", "NZ")),
-        r.on(A3, _between("acc", "mat", _FULL_BOXES, r.laid_out("dst", "NZ"))),
-        r.when("from acc", _from("acc"), r.laid_out("dst", "ND DN NZ"), *_conversion_rules({"f32": "f16 bf16"})),
-        _between("mat", "left right", r.same_element("src dst")),
-        _between(
+        r.on(A3, between("acc", "mat", _FULL_BOXES, r.laid_out("dst", "NZ"))),
+        r.when("from acc", comes_from("acc"), r.laid_out("dst", "ND DN NZ"), *_conversion_rules({"f32": "f16 bf16"})),
+        between("mat", "left right", r.same_element("src dst")),
+        between(
             "mat",
             "bias",
             _one_row_of(64),
@@ -336,9 +165,9 @@ def _move_rules() -> list[Rule]:
 tile_op(
     "tmov",
     "Copies a tile to another, in the same or another memory. A copy onto itself is dropped.",
-    f"src dst {_QUANTISERS}",
+    f"src dst {QUANTISERS}",
     forms=("ins($src : * <<, $fp : *>>) outs($dst : *)", "ins($src : *, $preQuantScalar : *) outs($dst : *)"),
-    options=(_TO_VECTOR, _RELU, _PHASE, Option("grpAxis", GroupAxisAttr, "axis1")),
+    options=(_TO_VECTOR, RELU, PHASE, Option("grpAxis", GroupAxisAttr, "axis1")),
     pipe=_copy_pipe,
     refine=of_move,
     permits=Permit.ALL,
@@ -369,13 +198,13 @@ def _window_rules(small: str, large: str, *more: Rule) -> list[Rule]:
         return all(op.constant(at) is None or op.constant(at) + (size or 0) <= limit for at, size, limit in ends)
 
     return [
-        *_fixpipe_rules(),
+        *fixpipe_rules(),
         _to_vector_rule(),
         *more,
         r.when("unless from acc", lambda op: op.src.space is not Space.ACC, r.same_element("src dst")),
         r.elements("dst", ALL_NUMBERS, LOW_PRECISION),
-        r.when("from acc", _from("acc"), r.laid_out("src", "NZ"), *_conversion_rules({"f32": "f16 bf16"})),
-        _between(
+        r.when("from acc", comes_from("acc"), r.laid_out("src", "NZ"), *_conversion_rules({"f32": "f16 bf16"})),
+        between(
             "acc",
             "mat",
             r.laid_out("dst", "NZ"),
@@ -395,9 +224,9 @@ def _window_op(name: str, summary: str, *options: Option, **fields: Any) -> None
     tile_op(
         name,
         summary,
-        f"src indexRow:index indexCol:index dst {_QUANTISERS}",
+        f"src indexRow:index indexCol:index dst {QUANTISERS}",
         forms=tuple(f"ins({text}) outs($dst : *)" for text in sources),
-        options=(_TO_VECTOR, _RELU, *options),
+        options=(_TO_VECTOR, RELU, *options),
         pipe=_copy_pipe,
         refine=of_window,
         permits=Permit.ALL,
@@ -413,19 +242,19 @@ _window_op(
         "dst",
         "src",
         _routes("vec>vec mat>left mat>right acc>mat", "mat>scaling vec>mat acc>vec"),
-        _between("mat", "left right", r.elements("dst", "i8 f16 bf16 f32", LOW_PRECISION)),
-        _between(
+        between("mat", "left right", r.elements("dst", "i8 f16 bf16 f32", LOW_PRECISION)),
+        between(
             "mat",
             "left",
             r.on(A3, r.laid_out("dst", "ZZ")),
             r.on(A5, r.laid_out("dst", "NZ")),
         ),
-        _between(
+        between(
             "mat",
             "right",
             r.laid_out("dst", "ZN"),
         ),
-        r.on(A5, _between("vec", "vec", r.laid_out("src dst", "ND")), _between("acc", "vec", r.laid_out("dst", "ND"))),
+        r.on(A5, between("vec", "vec", r.laid_out("src dst", "ND")), between("acc", "vec", r.laid_out("dst", "ND"))),
     ),
 )
 _window_op(
@@ -441,11 +270,11 @@ _window_op(
             lambda op: op.option("tinsertMode"),
             *(r.in_space("src", "vec"), r.in_space("dst", "mat"), r.laid_out("src", "NZ")),
         ),
-        _between("vec", "mat", r.laid_out("src", "ND NZ"), r.laid_out("dst", "NZ")),
-        _between("acc", "vec", r.laid_out("dst", "ND NZ")),
+        between("vec", "mat", r.laid_out("src", "ND NZ"), r.laid_out("dst", "NZ")),
+        between("acc", "vec", r.laid_out("dst", "ND NZ")),
         r.on(
             A5,
-            _between(
+            between(
                 "vec",
                 "vec",
                 r.laid_out("src", "ND NZ"),
@@ -457,4 +286,3 @@ _window_op(
 
 
 spelling("tmov.fp", "tmov", "src fp dst")
-spelling("tstore.fp", "tstore", "src fp dst:view")

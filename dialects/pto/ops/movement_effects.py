@@ -1,4 +1,4 @@
-"""The bytes that the ops of `movement.py` touch. Each fact names the header of pto-isa that it comes from."""
+"""The bytes that loads, stores and copies touch. Each fact names the header of pto-isa that it comes from."""
 
 from typing import Any
 

@@ -9,8 +9,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ptopass.diagnostics import error_at
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.definition import define
-from ptopass.dialects.pto.ops.memory import AddPtrOp, AssignOp
+from ptopass.dialects.pto.ops.memory import AssignOp
 from ptopass.dialects.pto.ops.scalars import GetValueOp, LoadScalarOp, SetValueOp, StoreScalarOp
+from ptopass.dialects.pto.ops.tensor_views import AddPtrOp
 from ptopass.dialects.pto.queries import name_of, set_name
 from ptopass.dialects.pto.types import INDEX, PointerType
 from ptopass.dialects.xdsl_internals import users_of
