@@ -10,8 +10,9 @@ one more axis of the later one's region.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import product
 from math import lcm
 from typing import NamedTuple
 
@@ -117,6 +118,7 @@ class Pair:
         self.bases = [(unclamped and footprint.unclamped) or footprint.base for footprint in self.footprints]
         self.moduli: dict[tuple[Atom, int], int] = {}
         self.free: dict[tuple[Atom, int], int] = {}
+        self._known_bases: dict[tuple[int, tuple[tuple[Atom, int], ...]], set[int]] = {}
         self.per_iteration = 0
         """How far the later access moves on each iteration, rotation aside."""
         for side, (footprint, base) in enumerate(zip(self.footprints, self.bases, strict=True)):
@@ -214,30 +216,27 @@ class Pair:
         """What the later base may exceed the earlier by, free atoms aside. None stands for anything."""
         if not self.moduli:
             return {self.bases[1].constant - self.bases[0].constant}
+        if combinations(self.moduli.values()) is None:
+            return {None}
+        shared = {atom: modulus for (atom, _), modulus in self.moduli.items() if not self._variable(atom, 1)[1]}
         found: set[int | None] = set()
-        for residues in self._residues(distance):
-            if residues is None:
-                return {None}
-            sides = list(zip(self.footprints, self.bases, residues, strict=True))
-            if all(bool(test.at(at)) == taken for footprint, _, at in sides for test, taken in footprint.guards):
-                first, second = (
-                    base.constant + sum(c * atom.at(at) for atom, c in base.terms if atom.table)
-                    for _, base, at in sides
-                )
-                found.add(second - first)
+        for choice in product(*map(range, shared.values())):
+            earlier = tuple(zip(shared, choice, strict=True))
+            later = tuple((atom, (residue + distance * self._counts(atom)) % shared[atom]) for atom, residue in earlier)
+            found.update(second - first for first in self._bases(0, earlier) for second in self._bases(1, later))
         return found
 
-    def _residues(self, distance: int) -> Iterator[list[dict[Atom, int]] | None]:
-        choices = combinations(self.moduli.values())
-        if choices is None:
-            yield None
-            return
-        for choice in choices:
-            chosen = dict(zip(self.moduli, choice, strict=True))
-            earlier = {atom: residue for (atom, side), residue in chosen.items() if not side}
-            later = {atom: residue + distance * self._counts(atom) for atom, residue in earlier.items()}
-            later |= {atom: residue for (atom, side), residue in chosen.items() if side}
-            yield [earlier, later]
+    def _bases(self, side: int, shared: tuple[tuple[Atom, int], ...]) -> set[int]:
+        """What one base can be, free atoms aside, given the residues that both accesses have in common."""
+        if (found := self._known_bases.get((side, shared))) is None:
+            footprint, base, at = self.footprints[side], self.bases[side], dict(shared)
+            own = {atom: modulus for (atom, whose), modulus in self.moduli.items() if whose == side and atom not in at}
+            found = self._known_bases[side, shared] = set()
+            for choice in product(*map(range, own.values())):
+                at.update(zip(own, choice, strict=True))
+                if all(bool(test.at(at)) == taken for test, taken in footprint.guards):
+                    found.add(base.constant + sum(c * atom.at(at) for atom, c in base.terms if atom.table))
+        return found
 
 
 def may_overlap(a: Footprint, b: Footprint) -> bool:
