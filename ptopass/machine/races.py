@@ -13,6 +13,7 @@ into its own. Each access is then compared with those in the access history that
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from ptopass.dialects.pto import FenceOp, PushOp, Remote, Role, TileType
@@ -139,8 +140,7 @@ class RaceDetector:
         if sync.verb is Verb.BARRIER:
             return has_barrier(self.run.arch, sync.source)
         if sync.verb is Verb.SET or sync.verb is Verb.WAIT:
-            cores = (self.run.core,) if self.run.core else Core
-            return 0 <= sync.id < EVENT_IDS and any(has_flag(core, sync.source, sync.sink) for core in cores)
+            return 0 <= sync.id < EVENT_IDS and _has_direction(self.run.core, sync.source, sync.sink)
         return self.run.arch is Arch.A5 and 0 <= sync.id < MUTEX_IDS and sync.source is not Pipe.ALL
 
     def _set(self, sync: SyncInstruction) -> None:
@@ -276,6 +276,11 @@ class RaceDetector:
         else:
             self._uninvalidated.clear()
             self._invalidated.clear()
+
+
+@cache
+def _has_direction(core: Core | None, source: Pipe, sink: Pipe) -> bool:
+    return any(has_flag(each, source, sink) for each in ((core,) if core else Core))
 
 
 def must_be_ordered(one_writes: bool, memory: Memory, first: Pipe, second: Pipe) -> bool:
