@@ -5,6 +5,7 @@ import gc
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -14,13 +15,15 @@ from random import Random
 
 sys.path.append(str(Path(__file__).parents[2] / "test" / "unit"))  # For the samples of each op.
 
-from judge import INVALID, Failure, judge, options_for
+from judge import INVALID, Failure, judge, options_for, refusal_of
 from kernels import draw_kernel
 from shrink import shrink
 from values import judge_values
 
 from ptopass.options import Sync
 from ptopass.target import EVENT_IDS
+
+_MOST_DRAWS = 4
 
 
 def failure_of(text: str, seed: int, args: argparse.Namespace, tally: Counter[str] | None = None) -> Failure | None:
@@ -29,13 +32,24 @@ def failure_of(text: str, seed: int, args: argparse.Namespace, tally: Counter[st
     return judge_values(text, options, seed, tally) if args.values else judge(text, options, rereads=seed % 5 == 0)
 
 
+def draws(seed: int, args: argparse.Namespace) -> Iterator[str]:
+    """A seed's kernel is the first of these that is valid. The generator does not know every rule of every op."""
+    random = Random(seed)
+    return (draw_kernel(random, args.optimize, args.values) for _ in range(_MOST_DRAWS))
+
+
 def kernel_of(seed: int, args: argparse.Namespace) -> str:
-    return draw_kernel(Random(seed), args.optimize, args.values)
+    texts = list(draws(seed, args))
+    return next((text for text in texts if not refusal_of(text)), texts[-1])
 
 
 def try_seed(args: argparse.Namespace, seed: int) -> tuple[Failure | None, Counter[str]]:
     tally = Counter[str]()
-    return failure_of(kernel_of(seed, args), seed, args, tally), tally
+    for text in draws(seed, args):
+        if not ((failure := failure_of(text, seed, args, tally)) and refusal_of(text)):
+            break
+        tally["drawn again, as the verifier refuses them"] += 1
+    return failure, tally
 
 
 def report(seed: int, kind: str, args: argparse.Namespace) -> None:

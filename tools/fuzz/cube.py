@@ -3,14 +3,19 @@
 from functools import partial
 
 from buffers import Arena, Slots, alike, allocate, draw_buffers, subview
+from draft import DrawnLoop
 from episode import Episode
 from fifo import DrawnFifo
 from generator import Generator
+from nests import cube_nest, gathered_rows
 from tiles import DrawnTile, Form
 from variants import Shaping
 from writer import PINNED
 
 from ptopass.target import Arch, Core, Pipe, Space, capacity
+
+_BLOCKS = 512
+"""So many tiles lie in a tensor that is judged by value."""
 
 
 class CubeGenerator(Generator):
@@ -119,11 +124,11 @@ class CubeGenerator(Generator):
         """Load an NZ tile a few rows at a time."""
         out, side, tile, rows = self.out, self.side, self.tile(Space.MAT), self.pick(1, 1, 2, 16)
         type = tile.form._replace(valid=f"{rows}x{side}").type()
-        with self.loop(0, out.arith("minsi", self.pick("%n", "%m"), side // rows)) as loop:
-            corner = f"{out.arith('muli', loop.counter, rows)}, {out.index(0)}"
+        with gathered_rows(self, side // rows) as (number, block):
+            corner = f"{out.arith('muli', number, rows)}, {out.index(0)}"
             window = f"{tile.name}[{corner}] sizes [{side}, {side}] valid [{out.index(rows)}, {out.index(side)}]"
             name = out.define("rows", f"pto.subview {window} : {tile.type} -> {type}")
-            self.load(tile._replace(name=name, type=type, rows=rows))
+            self.load(tile._replace(name=name, type=type, rows=rows), out.arith("remui", block, _BLOCKS))
         self.finish(self.operands(tile))
 
     def loose_op(self) -> None:
@@ -184,10 +189,20 @@ class CubeGenerator(Generator):
             operands = self.operands()
             if peeled:
                 return self.multiply(operands, result, accumulates=True)
-            with self.out.region(f"scf.if {self.out.compare('eq', loop.counter, loop.start)} {{", closes=False):
-                self.multiply(operands, result, accumulates=False)
-            with self.out.region("} else {"):
-                self.multiply(operands, result, accumulates=True)
+            self.accumulate(operands, result, loop)
+
+    def accumulate(self, operands: list[DrawnTile], result: DrawnTile, loop: DrawnLoop) -> None:
+        """The loop's first iteration starts the sum."""
+        with self.out.region(f"scf.if {self.out.compare('eq', loop.counter, loop.start)} {{", closes=False):
+            self.multiply(operands, result, accumulates=False)
+        with self.out.region("} else {"):
+            self.multiply(operands, result, accumulates=True)
+
+    def nest(self) -> None:
+        if self.chance(0.7):
+            return cube_nest(self)
+        with self.loop(0, self.pick_index("%n", "%m", 3)):
+            self.gather_rows()
 
     def drain(self, result: DrawnTile) -> None:
         if self.chance(0.2):

@@ -10,7 +10,8 @@ The ops of an episode share one valid shape, so that one's result can be the nex
 from contextlib import ExitStack
 
 from buffers import allocate, subview
-from generator import Generator, Typed
+from draft import Typed
+from generator import Generator
 from op_samples import type_text
 from tiles import DrawnTile, Form
 from variants import Parameter, Shaping, Variant, samples_for

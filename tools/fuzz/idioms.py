@@ -92,9 +92,6 @@ def guarded_loads(generator: VectorGenerator) -> None:
     out, pick, form = generator.out, generator.pick, generator.form._replace(rows=generator.pick(1, 1, 2, 8))
     source, target = generator.tensor(False), generator.tensor(True)
 
-    def entry(at: str) -> str:
-        return out.cast(out.define("s", f"pto.load_scalar %table[{at}] : !pto.ptr<i32> -> i32"), "i32", "index")
-
     def finish(tile: DrawnTile, row: str) -> None:
         if generator.chance(0.6):
             generator.op("tmuls", [tile, generator.scalar()], tile)
@@ -106,9 +103,13 @@ def guarded_loads(generator: VectorGenerator) -> None:
         ends_inside, has_else = generator.chance(0.6), generator.chance(0.3)
         if not (outer or ends_inside or has_else):
             generator.op("texpands", [generator.scalar()], tile)
-        test = out.compare("sgt", entry(loop.counter), 1) if generator.chance(0.6) else generator.condition()
+        test = (
+            out.compare("sgt", generator.table_entry(loop.counter), 1)
+            if generator.chance(0.6)
+            else generator.condition()
+        )
         with out.region(f"scf.if {test} {{", closes=not has_else):
-            _load_rows(generator, tile, source, entry(own) if generator.chance(0.5) else own)
+            _load_rows(generator, tile, source, generator.table_entry(own) if generator.chance(0.5) else own)
             if ends_inside:
                 finish(tile, own)
         if has_else:

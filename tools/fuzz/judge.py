@@ -7,7 +7,7 @@ from functools import partial
 from traceback import extract_tb, format_exc
 from typing import NamedTuple
 
-from writer import BALLAST, PINNED
+from writer import PINNED
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
@@ -77,9 +77,11 @@ def judge(text: str, options: Options, rereads: bool = False) -> Failure | None:
 def first_failure(text: str, failures: Iterator[Failure]) -> Failure | None:
     """Few inputs are invalid, so only those that fail are checked."""
     failure = _first(failures)
-    if failure and failure.kind == REFUSED and BALLAST in text and "does not fit" in failure.text:
-        return Failure(INVALID, failure.text)
-    return failure and (_first(_invalidity(text)) or failure)
+    return failure and (refusal_of(text) or failure)
+
+
+def refusal_of(text: str) -> Failure | None:
+    return _first(_invalidity(text))
 
 
 def _first(failures: Iterator[Failure]) -> Failure | None:

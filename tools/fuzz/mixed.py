@@ -23,13 +23,15 @@ from writer import Index
 from ptopass.target import Arch, Core, Space
 
 _UP, _DOWN = "up", "down"
-_TURNS = ((_UP, _DOWN, _UP),) * 4 + (
+_TURNS = ((_UP, _DOWN, _UP),) * 6 + (
     (_UP,),
     (_DOWN,),
     (_UP, _DOWN),
     (_DOWN, _UP),
     (_UP, _UP, _DOWN),
     (_DOWN, _UP, _DOWN),
+    (_DOWN, _UP, _DOWN),
+    (_UP, _DOWN, _UP, _DOWN),
 )
 _POINTERS = {
     **dict.fromkeys(("a", "b", "works", "outs", "cube_out", _UP, "ring"), "f32"),
@@ -76,6 +78,7 @@ class _End(Generator):
         self.budget = self.pick(0, 0, 1, 2, 4)
         if self.exchange.is_plain:
             self.features -= {"while", "narrow integers", "carried tiles", "rings", "prefetch", "round trips"}
+            self.features -= {"computed addresses", "sections", "overlap"}
             self.budget = self.pick(0, 0, 0, 1)
         self.declare()
         self.open_fifo()
@@ -152,7 +155,7 @@ class _CubeEnd(_End, CubeGenerator):
             self.op("tload", [self.shared(_DOWN, staged, block)], staged)
             operands[1] = self.move(staged, Space.RIGHT)
         self.multiply(operands, result := self.tile(Space.ACC), accumulates=False)
-        if self.exchange.turns[-1] == _DOWN or self.chance(0.2):
+        if self.exchange.turns[-1] == _DOWN or self.chance(0.1):
             self.store(result)
         self.latest = result
 
@@ -203,7 +206,7 @@ class _VectorEnd(_End, VectorGenerator):
 
 
 def mixed_functions(random: Random, arch: Arch, placed: bool, avoided: Collection[str]) -> Iterator[str]:
-    side, turns, is_plain = random.choice((32, 64)), random.choice(_TURNS), random.random() < 0.6
+    side, turns, is_plain = random.choice((32, 64)), random.choice(_TURNS), random.random() < 0.7
     shares = random.random() < (0.1 if is_plain else 0.6)
     slots = random.choice((2, 4, 8)) if side == 32 else 2
     shared = tuple(shares and random.random() < 0.5 for _ in turns)

@@ -22,6 +22,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ptopass import pipeline
+from ptopass.analysis.program import Program
 from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import PointerType
 from ptopass.dialects.pto.values import DTYPES
@@ -35,7 +36,7 @@ from ptopass.machine.trace import Work
 from ptopass.machine.wording import line_of, mnemonic
 from ptopass.options import Options, Sync
 from ptopass.passes.legalise import Legalise
-from ptopass.passes.optimize import tune
+from ptopass.passes.optimize import tune, versions
 from ptopass.passes.optimize.base import Setting
 from ptopass.passes.optimize.pricing import Price
 from ptopass.passes.optimize.versions import Version, Versions
@@ -179,7 +180,8 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
         return
     if is_synchronised:
         options, by_hand = replace(options, sync=Sync.AUTO), lines_of_flags(second)
-    with _any_version(random) if random.random() < 0.5 else nullcontext():
+    is_mixed = len(machine.cores) > 1
+    with _any_version(random) if random.random() < (0.8 if is_mixed else 0.5) else nullcontext():
         report = pipeline.lower(second, options).report
     machine = next(blocks_of(second))
     for meaning in meanings:
@@ -188,6 +190,7 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
     assert report is not None
     changes = {what for each in report.functions for what, count in each.changes.items() if type(what) is str and count}
     tally.update([COMPARED_AT_O2, *filter(None, changes)])
+    tally["mixed, with loops pipelined"] += is_mixed and "loops pipelined" in changes
     tally["changed by -O2"] += any(not each.why_not for each in report.functions)
 
 
@@ -203,21 +206,30 @@ def _any_version(random: Random) -> Iterator[None]:
         cycles = floor + (2 if is_as_written else random.random())
         return Price((cycles,) * len(Case), [("",) * len(Case)] * len(plans))
 
-    def thrifts(versions: Versions, loops: Setting) -> Iterator[Version]:
-        return filter(None, [versions._made(loops | thrift)])
+    def thrifts(self: Versions, loops: Setting) -> Iterator[Version]:
+        return filter(None, [self._made(loops | thrift)])
 
+    def one_way(programs: list[Program]) -> list[Setting]:
+        ways = list(loop_settings(programs))  # Few kernels have the later ones.
+        return random.choices(ways, range(1, len(ways) + 1))
+
+    loop_settings = versions._loop_settings
     floor, thrift = 0, random.choice((Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL))
-    with patch.multiple(tune, price=price, shortest_run=lambda plans: 1), patch.object(Versions, "_thrifts", thrifts):
+    with (
+        patch.multiple(tune, price=price, shortest_run=lambda plans: 1),
+        patch.object(Versions, "_thrifts", thrifts),
+        patch.object(versions, "_loop_settings", one_way),
+    ):
         yield
 
 
 def _meanings(text: str, module: ModuleOp, random: Random, may_alias: bool) -> Iterator[Meaning]:
-    """On inputs for which it stores something: short loops, one that is longer than any is unrolled, a simple one."""
+    """On inputs for which it stores something: short loops, one that is longer than any is unrolled, simple ones."""
     machine = next(blocks_of(module))
     short = [random.randint(1, 5) for _ in "nmk"]
     long = random.sample([random.choice((0, 8, 9, 17, 19)), random.choice((0, 1, 2, 11)), random.randint(0, 3)], 3)
     same_tensor = random.choice(_SAME_TENSORS) if may_alias and len(machine.cores) == 1 else ()
-    for scalars, same in (*random.sample([(short, ()), (long, same_tensor)], 2), ([2, 1, 1], ())):
+    for scalars, same in (*random.sample([(short, ()), (long, same_tensor)], 2), ([2, 1, 1], ()), ([3, 3, 0], ())):
         inputs = Inputs((0,), pinned=dict(zip("nmk", scalars, strict=True)), same_tensor=same, fresh_tiles=True)
         try:
             execution = execute(machine, inputs, _OPS)

@@ -7,6 +7,7 @@ from episode import Episode
 from fifo import DrawnFifo
 from generator import Generator
 from idioms import guarded_loads, reload, short_rows
+from nests import vector_gather, vector_nest
 from tiles import DrawnTile, Form
 from variants import Shaping
 from writer import PINNED, Index
@@ -219,6 +220,9 @@ class VectorGenerator(Generator):
             lambda slot, block: self.stage(ring.get(slot), block),
         )
 
+    def nest(self) -> None:
+        self.pick(vector_nest, vector_gather)(self)
+
     def ragged_stage(self) -> None:
         self.stage(self.produce(self.temporary(rows=self.valid_rows())))
 
@@ -248,6 +252,16 @@ class VectorGenerator(Generator):
         if self.chance(0.5):
             return self.out.arith("remui", self.position(), self.form.cols)
         return self.out.constant(self.pick(0, self.form.cols - 1))
+
+    def table_entry(self, at: str) -> str:
+        """Sometimes through a tile, which the scalar pipe must wait for."""
+        if self.chance(0.65):
+            return super().table_entry(at)
+        out, form = self.out, Form(Space.VEC, "i32", 1, 8)
+        tile = allocate(self, form, self.arena.size + _TEMPORARIES * self.form.size, self.dynamic)
+        self.op("tload", [self.window("table", form, 1, 8, at)], tile)
+        entry = out.define("s", f"pto.tgetval ins({tile.name}, {out.index(0)} : {tile.type}, index) outs : i32")
+        return out.cast(entry, "i32", "index")
 
     def scale_by(self, value: str) -> None:
         tile = self.kept()

@@ -8,7 +8,7 @@ Index = str | int
 PINNED = "  // pinned"
 """Ends the lines whose ops must run as often as written, and in that order."""
 BALLAST = "%ballast"
-"""Takes so much memory that tiles must share the rest, and may not fit."""
+"""Takes so much memory that tiles must share the rest."""
 SYNCHRONISED = "  // -O2 takes the IR that the default level makes of this, as a kernel synchronised by hand."
 
 

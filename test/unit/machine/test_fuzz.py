@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 from judge import INVALID, judge, options_for
-from kernels import draw_kernel, without_ballast
+from kernels import draw_kernel
 from op_samples import SAMPLES
 from shrink import shrink
 from sketch import kernel
@@ -84,7 +84,7 @@ def test_one_tensor_as_two_arguments_is_one_memory():
 
 
 def synchronised(seed):
-    text = without_ballast(draw_kernel(Random(seed)))
+    text = draw_kernel(Random(seed))
     module = pipeline.load(text)
     pipeline.lower(module, options_for(text))
     return module
