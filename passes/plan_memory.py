@@ -18,7 +18,7 @@ from ptopass.analysis.linear import tabulate
 from ptopass.analysis.liveness import LIVE_IN, Buffer, Liveness, extent_of, peak
 from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import Instruction, MemoryAccess, Program, cores_of
-from ptopass.diagnostics import CompileError, error_at
+from ptopass.diagnostics import CompileError, byte_range, error_at
 from ptopass.dialects import pto
 from ptopass.passes.counters import Constants
 from ptopass.passes.editing import erase
@@ -87,7 +87,7 @@ def _check_given(function: func.FuncOp, declarations: list[Declaration]) -> None
                 raise error_at(op, f"address {address} is misaligned: {space} tiles start on {alignment(space)} bytes")
             if address < 0 or address + nbytes > capacity(arch, space):
                 limit = f"{space} has {capacity(arch, space)} bytes on {arch}"
-                raise error_at(op, f"bytes {address}..{address + nbytes} of {_name(op)} are out of range: {limit}")
+                raise error_at(op, f"{byte_range(address, address + nbytes)} of {_name(op)} are out of range: {limit}")
 
 
 def _rotation(addresses: Addresses, op: Operation, value: SSAValue) -> list[int]:

@@ -121,6 +121,11 @@ def suggestion(word: str, known: Iterable[str], cutoff: float = 0.7) -> str:
     return f"; did you mean '{near[0]}'?" if near else ""
 
 
+def byte_range(begin: int, end: int) -> str:
+    """Names the first byte and the last, which lies before `end`."""
+    return f"bytes {begin} to {end - 1}"
+
+
 def listed(words: Iterable[object], conjunction: str = "or") -> str:
     """`a, b or c`."""
     *rest, last = map(str, words)

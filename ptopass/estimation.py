@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ptopass import api
-from ptopass.diagnostics import error_at
+from ptopass.diagnostics import byte_range, error_at
 from ptopass.dialects.pto import LoadScalarOp
 from ptopass.launch import bind, block_named, in_block, require_scalars
 from ptopass.machine.frame import Frame
@@ -60,7 +60,7 @@ def estimate(
         if (array := arrays.get(place.memory.name.removeprefix("%"))) is None:
             return None
         if place.run != array.itemsize or not 0 <= place.begin < array.nbytes:
-            message = f"this reads bytes {place.begin}..{place.end - 1} of {place.memory.name}"
+            message = f"this reads {byte_range(place.begin, place.end)} of {place.memory.name}"
             raise error_at(work.op, f"{message}, which was given {array.size} elements of {array.dtype}")
         value: int | float = array.flat[place.begin // place.run].item()
         return value

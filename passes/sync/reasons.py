@@ -7,10 +7,10 @@ from collections.abc import Callable
 from xdsl.ir import Operation, SSAValue
 
 from ptopass.analysis.dependences import Dependence
-from ptopass.analysis.overlap import FAR, Footprint
+from ptopass.analysis.overlap import FAR, Footprint, may_overlap
 from ptopass.analysis.program import Instruction, MemoryAccess, Node
 from ptopass.caching import cached_property
-from ptopass.diagnostics import listed, location_of
+from ptopass.diagnostics import byte_range, listed, location_of
 from ptopass.dialects import pto
 from ptopass.passes.sync.flags import Barrier, Cause, Set, SyncNode, Wait
 from ptopass.target import Core, Pipe, Space, has_flag
@@ -82,6 +82,7 @@ def describe(cause: Cause, with_doubts: bool = True) -> str:
         if isinstance(cause.source, Instruction) and isinstance(cause.sink, Instruction):
             return f"{mention(cause.sink.op)} follows {mention(cause.source.op)}: {why}"
         return why
+    why = _as_data_flow(why)
     earlier = _source_access(why, cause.source)
     later = why.sink
     writers = [
@@ -104,6 +105,16 @@ def describe(cause: Cause, with_doubts: bool = True) -> str:
 def mention(op: Operation, name: str = "") -> str:
     location = location_of(op)
     return (name or op.name.removeprefix("pto.")) + (f" at line {location.line}" if location else "")
+
+
+def _as_data_flow(dependence: Dependence) -> Dependence:
+    """An op that works in place reads the bytes that it overwrites, and its author thinks of the read."""
+    written = dependence.sink.footprint
+    for access in dependence.sink.instruction.accesses if dependence.kind == "WAW" else ():
+        read = access.footprint
+        if access.role.reads and read.base == written.base and may_overlap(read, dependence.source.footprint):
+            return dependence._replace(sink=access)
+    return dependence
 
 
 def _source_access(dependence: Dependence, node: Node) -> MemoryAccess:
@@ -129,7 +140,7 @@ def _bytes(footprint: Footprint) -> str:
     if footprint.space is Space.GM:
         return f"global memory behind {footprint.root.label}" if footprint.root else "global memory"
     where = "a part of " if footprint.base.terms else ""
-    return f"{where}{footprint.space} bytes {footprint.low}..{footprint.high}"
+    return f"{where}{footprint.space} {byte_range(footprint.low, footprint.high)}"
 
 
 def _doubt(dependence: Dependence, earlier: MemoryAccess) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ptopass.diagnostics import CompileError, Location, error_at, location_of
+from ptopass.diagnostics import CompileError, Location, byte_range, error_at, location_of
 from ptopass.dialects import pto
 from ptopass.explain.listing import sync_text
 from ptopass.machine.block import BlockMachine, BlockRun, blocks_of
@@ -162,7 +162,9 @@ def _first_conflict(run: Run, sources: set[Operation], sinks: set[Operation]) ->
         if type(work) is not Work:
             continue
         for at, source in earlier if work.op in sinks else ():
-            for (i, a), (j, b) in product(enumerate(source.touched), enumerate(work.touched)):
+            # An op that works in place is said to read what came before it, not to overwrite it.
+            reads_first = sorted(enumerate(work.touched), key=lambda each: work.accesses[each[0]].writes)
+            for (i, a), (j, b) in product(enumerate(source.touched), reads_first):
                 writes = source.accesses[i].writes or work.accesses[j].writes
                 shared = shared_bytes(a, b) if a.memory is b.memory and a.run and b.run else None
                 if shared and must_be_ordered(writes, a.memory, source.effects.pipe, work.effects.pipe):
@@ -178,7 +180,7 @@ def _describe(conflict: _Dependence, reasons: Mapping[Operation, str]) -> Iterat
     assert type(source) is Work and type(sink) is Work
     memory, pipe = source.touched[i].memory, sink.effects.pipe
     yield (
-        f"{_work(sink, j)} after {_work(source, i)}: both touch bytes {conflict.bytes[0]}..{conflict.bytes[1]} of "
+        f"{_work(sink, j)} after {_work(source, i)}: both touch {byte_range(*conflict.bytes)} of "
         f"{memory.name}" + (f" (seen with {inputs})" if (inputs := inputs_text(run)) else "")
     )
     chain = _chain(run, conflict.earlier, conflict.later)
@@ -200,7 +202,8 @@ def _links(chain: Chain, reasons: Mapping[Operation, str]) -> Iterator[str]:
 
 def _work(work: Work, access: int) -> str:
     iterations = ", ".join(str(iteration.number) for iteration in work.iterations)
-    verb = "writes" if work.accesses[access].writes else "reads"
+    role = work.accesses[access]
+    verb = "updates" if role.reads and role.writes else "writes" if role.writes else "reads"
     place = f"line {line_of(work.op)}, {work.effects.pipe.name}" + (f", iteration {iterations}" if iterations else "")
     return f"{mnemonic(work.op)} ({place}) {verb} {operand_text(work, access)}"
 

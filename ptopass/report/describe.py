@@ -5,7 +5,7 @@ from typing import Any
 
 from xdsl.ir import Operation
 
-from ptopass.diagnostics import CompileError, error_at, location_of
+from ptopass.diagnostics import CompileError, byte_range, error_at, location_of
 from ptopass.machine.explore import Witness
 from ptopass.machine.findings import Finding, FindingKind, hazard
 from ptopass.machine.preconditions import Precondition
@@ -45,7 +45,8 @@ class Description:
         if self.other:
             notes.append((self.other[0] + during(self.other[1]), self.other[1].op))
         if self.memory:
-            notes.append("{hazard} on bytes {begin}..{last} of {memory}".format(**self.memory).strip())
+            span = byte_range(self.memory["begin"], self.memory["last"] + 1)
+            notes.append(f"{self.memory['hazard']} on {span} of {self.memory['memory']}".strip())
         if rule := _rule(self.witness.finding):
             notes.append(rule)
         inputs = inputs_text(self.witness.run)

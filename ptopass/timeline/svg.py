@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from math import floor, log10
 
+from ptopass.diagnostics import byte_range
 from ptopass.report.bottleneck import JOBS
 from ptopass.timeline.chart import Area, Bar, Chart, MemoryMap
 
@@ -132,7 +133,7 @@ def memory_maps(chart: Chart, tops: dict[object, int]) -> tuple[str, int]:
         for number, row in enumerate(rows):
             for begin, end, names, writer in row:
                 label = ", ".join(names[:8]) + ", ..." * (len(names) > 8)
-                title = f"{label}\n{memory.space} bytes {begin} to {end - 1}"
+                title = f"{label}\n{memory.space} {byte_range(begin, end)}"
                 parts.append(
                     _box(
                         "work", writer.name, begin / top, (end - begin) / top, number * _ROW, _ROW, label, title, False

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ptopass.diagnostics import byte_range
+
 Array = NDArray[Any]
 WORDS: dict[int, np.dtype[Any]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
@@ -17,7 +19,7 @@ class OutOfBounds(Exception):
 
     def __init__(self, storage: Storage, begin: int, end: int, writes: bool) -> None:
         verb, size = "writes" if writes else "reads", storage.data.size
-        super().__init__(f"{verb} bytes {begin} to {end - 1} of {storage.name}, which has {size}")
+        super().__init__(f"{verb} {byte_range(begin, end)} of {storage.name}, which has {size}")
         self.storage, self.begin, self.end, self.writes = storage, begin, end, writes
 
 
