@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ptopass.cli.failure import CommandError
 
@@ -34,17 +34,21 @@ def write_output(path: str, text: str, *, executable: bool = False) -> None:
 
 
 def write_bytes(path: str, data: bytes, *, executable: bool = False) -> None:
+    write_pieces(path, [data], executable=executable)
+
+
+def write_pieces(path: str, data: Iterable[bytes], *, executable: bool = False) -> None:
     """Replace a file in one step, so that a failure leaves what was there. Links and devices are written through."""
     with _blaming("write", "<stdout>" if path == STANDARD_STREAM else path):
         if path in (STANDARD_STREAM, "/dev/stdout"):
             if sys.stdout is None:
                 raise CommandError("cannot write <stdout>: it is closed")
             sys.stdout.flush()
-            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.writelines(data)
             sys.stdout.buffer.flush()
         elif os.path.exists(path) and (not os.path.isfile(path) or path.startswith(("/dev/fd/", "/dev/stderr"))):
             with open(path, "ab") as stream:
-                stream.write(data)
+                stream.writelines(data)
         else:
             _replace(os.path.realpath(path) if os.path.islink(path) else path, data, 0o777 if executable else 0o666)
 
@@ -61,11 +65,11 @@ def refuse_to_overwrite(source: str, output: str) -> None:
         raise CommandError(f"the output {output} is the input file")
 
 
-def _replace(path: str, data: bytes, mode: int) -> None:
+def _replace(path: str, data: Iterable[bytes], mode: int) -> None:
     draft = os.path.join(os.path.dirname(path), f".ptopass-{os.urandom(6).hex()}")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(data)
+            file.writelines(data)
         with contextlib.suppress(FileNotFoundError):
             os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode) | (os.stat(draft).st_mode & 0o111))
         os.replace(draft, path)

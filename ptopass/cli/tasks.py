@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ptopass.cli.arguments import Parser
 from ptopass.cli.failure import CommandError
-from ptopass.cli.files import STANDARD_STREAM, name_of, refuse_to_overwrite, write_output
+from ptopass.cli.files import STANDARD_STREAM, name_of, refuse_to_overwrite, write_output, write_pieces
 from ptopass.tasks.audit import DEFAULT_MAX_PAIRS, audit
 from ptopass.tasks.dump import read_dump
 from ptopass.tasks.report import AuditReport
@@ -49,7 +49,7 @@ def _check(args: Namespace) -> int:
     report = AuditReport(dump, findings, names)
     text = report.as_json() if args.format == "json" else report.as_text(name_of(args.input), everything=args.all)
     if args.output is not None:
-        write_output(args.output, dump.with_edges(findings.missing_edges))
+        write_pieces(args.output, map(str.encode, dump.with_edges(findings.missing_edges)))
     if args.output in (STANDARD_STREAM, "/dev/stdout"):
         sys.stderr.write(text)
     else:

@@ -3,7 +3,7 @@
 Tasks 0, 1 and 2 each write x, and the dump has no edge. All three pairs conflict, and 0 -> 1 and 1 -> 2 order them.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from ptopass.tasks.graph import TaskGraph
 from ptopass.tasks.history import ConflictSearch, TaskAccess, TaskHistory
 from ptopass.tasks.lifetimes import Use, resolve_uses
 from ptopass.tasks.order import HappensBefore
+from ptopass.tasks.reduction import unimplied
+from ptopass.tasks.whole_buffers import split_whole_buffers
 
 # One edge missing from a loop of n iterations leaves n * n / 2 pairs unordered.
 DEFAULT_MAX_PAIRS = 10_000
@@ -27,6 +29,7 @@ class TaskConflict(NamedTuple):
     earlier_use: Use
     later: int
     later_use: Use
+    needs_edge: bool  # An edge between the two is among the missing ones.
 
     @property
     def kind(self) -> str:
@@ -77,12 +80,11 @@ def audit(dump: Dump, *, strict: bool = False, max_pairs: int | None = DEFAULT_M
         for later in range(len(uses)):
             # Past the limit, the pairs that need an edge are enough.
             found = errors.take(next(searches)) if errors.complete else ()
-            for earlier in sorted({*found, *missing.get(later, ())}, reverse=True):
-                errors.conflicts += _conflicts(earlier, later, uses, tracked=True)
+            needed = missing.get(later, ())
+            errors.conflicts += _conflicts(sorted({*found, *needed}, reverse=True), later, uses, True, set(needed))
     if not all(use.tracked for task in uses for use in task):
         for later, search in enumerate(_unordered_tasks(waits, uses, tracked=False)):
-            for earlier in exempt.take(search):
-                exempt.conflicts += _conflicts(earlier, later, uses, tracked=False)
+            exempt.conflicts += _conflicts(exempt.take(search), later, uses, False)
     return findings
 
 
@@ -91,11 +93,13 @@ def _accesses(uses: list[Use], *, tracked: bool) -> list[TaskAccess]:
 
 
 def _missing_predecessors(waits: list[list[int]], uses: list[list[Use]]) -> dict[int, tuple[int, ...]]:
+    follows, accesses = split_whole_buffers([_accesses(own, tracked=True) for own in uses])
+    expired = expiring([known + after for known, after in zip(waits, follows, strict=True)], accesses)
+    if not any(accesses):
+        return {task: needed for task, needed in enumerate(unimplied(waits, follows, expired)) if needed}
     graph, missing = TaskGraph(), {}
-    accesses = [_accesses(own, tracked=True) for own in uses]
-    expired = expiring(waits, accesses)
     for number, known in enumerate(waits):
-        if predecessors := graph.submit_accesses(accesses[number], known=known).predecessors:
+        if predecessors := graph.submit_accesses(accesses[number], follows[number], known).predecessors:
             missing[number] = predecessors
         for task in expired.pop(number, ()):
             graph.forget(task, accesses[task])
@@ -125,14 +129,19 @@ def _unordered_tasks(waits: list[list[int]], uses: list[list[Use]], *, tracked: 
             order.forget(task)
 
 
-def _conflicts(earlier: int, later: int, uses: list[list[Use]], *, tracked: bool) -> Iterable[TaskConflict]:
+def _conflicts(
+    tasks: list[int], later: int, uses: list[list[Use]], tracked: bool, needed: Container[int] = ()
+) -> Iterable[TaskConflict]:
     """Each pair of arguments once, though it may overlap in several of the buffers that it could lie in."""
+    by_buffer: dict[Hashable, list[Use]] = {}
+    for use in uses[later] if tasks else ():
+        by_buffer.setdefault(use.access.buffer, []).append(use)
     return {
-        (first.idx, first.address, second.idx): TaskConflict(earlier, first, later, second)
+        (earlier, first.idx, first.address, second.idx): TaskConflict(earlier, first, later, second, earlier in needed)
+        for earlier in tasks
         for first in uses[earlier]
-        for second in uses[later]
-        if first.access.buffer == second.access.buffer
-        and (first.access.writes or second.access.writes)
+        for second in by_buffer.get(first.access.buffer, ())
+        if (first.access.writes or second.access.writes)
         and (first.tracked and second.tracked) == tracked
         and overlaps(first.access.region, second.access.region)
     }.values()

@@ -1,7 +1,8 @@
 """Reads simpler's deps.json, and adds edges to it."""
 
 import json
-from collections.abc import Callable, Collection, Iterable
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from ptopass.tasks.tensor import ELEMENT_SIZES, region_of
 MAX_RANK = 8
 MAX_ARGUMENTS = 256
 _LIMIT = 1 << 64
+_PIECE = 1 << 16
 
 
 class Direction(StrEnum):
@@ -73,18 +75,26 @@ class Dump:
         numbers = self.numbers
         return sorted({numbers[edge.pred] for edge in task.edges if edge.waits and edge.pred in numbers}, reverse=True)
 
-    def with_edges(self, edges: Iterable[tuple[int, int]]) -> str:
-        """The text with an edge more for each (predecessor, successor) of task numbers, and nothing else changed."""
+    def with_edges(self, edges: Iterable[tuple[int, int]]) -> Iterator[str]:
+        """The text, in pieces, with an edge more for each (predecessor, successor) and nothing else changed."""
         # No `retain`: ordering does not need it, and on reading it marks a task that may have created a buffer.
-        record = '\n{"pred":"%d","succ":"%d","arg":-1,"source":"explicit","flags":["wait"]}'
-        added = ",".join(record % (self.tasks[pred].id, self.tasks[succ].id) for pred, succ in edges)
-        if self.edges_end is None:
-            end, added = self.text.rindex("}"), f',"edges":[{added}]'
-        else:
-            end, added = self.text.rindex("]", 0, self.edges_end), "," * bool(added and self.has_edges) + added
+        record = '%s\n{"pred":"%d","succ":"%d","arg":-1,"source":"explicit","flags":["wait"]}'
+        listed = self.edges_end is not None
+        end = self.text.rindex("]", 0, self.edges_end) if listed else self.text.rindex("}")
         while self.text[end - 1].isspace():
             end -= 1
-        return "".join([self.text[:end], added, self.text[end:]])
+        yield from _pieces(self.text, 0, end)
+        yield "" if listed else ',"edges":['
+        ids, comma = array("Q", [task.id for task in self.tasks]), "," * self.has_edges
+        for pred, succ in edges:
+            yield record % (comma, ids[pred], ids[succ])
+            comma = ","
+        yield "" if listed else "]"
+        yield from _pieces(self.text, end, len(self.text))
+
+
+def _pieces(text: str, start: int, end: int) -> Iterator[str]:
+    return (text[first : min(first + _PIECE, end)] for first in range(start, end, _PIECE))
 
 
 def read_dump(text: str, filename: str = "<input>") -> Dump:

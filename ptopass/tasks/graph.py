@@ -56,8 +56,8 @@ class TaskGraph:
         for task in known:
             self._order.add_edge(task, ancestors)
         # Latest first: no task can then be implied by one that is added after it.
-        candidates: Iterable[int] = self._search.unordered(suspects, ancestors)
-        if after:
+        candidates: Iterable[int] = self._search.unordered(suspects, ancestors) if suspects else after
+        if suspects and after:
             candidates = merge(candidates, after, reverse=True)
         predecessors = [task for task in candidates if self._order.add_edge(task, ancestors)]
         self._history.record(ancestors.task, accesses)

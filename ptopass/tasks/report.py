@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ptopass.tasks.audit import Findings, Listing, TaskConflict
@@ -26,7 +28,12 @@ class _Group:
     earlier: _Role
     later: _Role
     conflicts: list[TaskConflict] = field(default_factory=list)
-    edges: dict[tuple[int, int], None] = field(default_factory=dict)  # The missing edges among them.
+    successors: list[int] = field(default_factory=list)  # The tasks into which one of `edges` leads.
+
+    def edges(self) -> Iterator[tuple[int, int]]:
+        """The missing edges among the conflicts, in the order of their later task."""
+        pairs = ((conflict.earlier, conflict.later) for conflict in self.conflicts if conflict.needs_edge)
+        return (pair for pair, _ in groupby(pairs))
 
 
 class AuditReport:
@@ -34,9 +41,9 @@ class AuditReport:
         self._dump = dump
         self._findings = findings
         self._kernel_names = kernel_names
-        self._errors = self._grouped(findings.errors, set(findings.missing_edges))
+        self._errors = self._grouped(findings.errors)
         # Writers that share bytes are mostly atomic adds or fill different parts, so they come last.
-        self._exempt = sorted(self._grouped(findings.exempt, set()), key=lambda group: _KINDS.index(group.kind))
+        self._exempt = sorted(self._grouped(findings.exempt), key=lambda group: _KINDS.index(group.kind))
 
     def as_text(self, filename: str, *, everything: bool = False) -> str:
         findings, lines = self._findings, []
@@ -72,20 +79,18 @@ class AuditReport:
         }
         return json.dumps(report) + "\n"
 
-    def _grouped(self, listing: Listing, missing: set[tuple[int, int]]) -> list[_Group]:
-        tasks = self._dump.tasks
-        groups: dict[tuple[_Role, _Role], _Group] = {}
+    def _grouped(self, listing: Listing) -> list[_Group]:
+        kernels = [task.kernels for task in self._dump.tasks]
+        groups: dict[tuple[Any, ...], _Group] = {}
         for conflict in listing.conflicts:
-            earlier, first, later, second = conflict
-            roles = (
-                _Role(tasks[earlier].kernels, first.idx, first.direction),
-                _Role(tasks[later].kernels, second.idx, second.direction),
-            )
-            group = groups.get(roles) or groups.setdefault(roles, _Group(conflict.kind, *roles))
+            earlier, first, later, second, needs_edge = conflict
+            roles = kernels[earlier], first.idx, first.direction, kernels[later], second.idx, second.direction
+            if not (group := groups.get(roles)):
+                group = groups[roles] = _Group(conflict.kind, _Role(*roles[:3]), _Role(*roles[3:]))
             group.conflicts.append(conflict)
-            if (earlier, later) in missing:
-                group.edges[earlier, later] = None
-        return sorted(groups.values(), key=lambda group: not group.edges)
+            if needs_edge and (not group.successors or group.successors[-1] != later):
+                group.successors.append(later)
+        return sorted(groups.values(), key=lambda group: not group.successors)
 
     def _notes(self) -> Iterator[str]:
         if not (self._findings.errors.complete and self._findings.exempt.complete):
@@ -113,24 +118,22 @@ class AuditReport:
     def _group_lines(self, group: _Group, listing: Listing, everything: bool) -> Iterator[str]:
         pairs = _amount(len(group.conflicts), "pair", listing.complete)
         yield f"{group.kind}: {self._role_text(group.earlier)} -> {self._role_text(group.later)}: {pairs}"
-        for earlier, first, later, second in group.conflicts if everything else group.conflicts[:1]:
+        for earlier, first, later, second, _ in group.conflicts if everything else group.conflicts[:1]:
             yield f"  {self._use_text(earlier, first)}, {self._use_text(later, second)}"
 
     def _advice(self, group: _Group, everything: bool) -> Iterator[str]:
-        if not group.edges:
+        if not group.successors:
             yield "  ordered once the edges above are added"
-        predecessors: dict[int, list[int]] = {}
-        for earlier, later in sorted(group.edges, key=lambda edge: edge[::-1]):
-            predecessors.setdefault(later, []).append(earlier)
-        shown = list(predecessors)[: None if everything else _SHOWN]
-        for later in shown:
-            labels = [self._label(task) for task in predecessors[later][: None if everything else 2 * _SHOWN]]
+        shown = len(group.successors[: None if everything else _SHOWN])
+        for later, edges in islice(groupby(group.edges(), itemgetter(1)), shown):
+            predecessors = sorted(earlier for earlier, _ in edges)
+            labels = [self._label(task) for task in predecessors[: None if everything else 2 * _SHOWN]]
             calls = " ".join(f"add_dep({label}.task_id());" for label in labels)
-            if left := len(predecessors[later]) - len(labels):
+            if left := len(predecessors) - len(labels):
                 labels.append(f"... {left:,} more")
                 calls += " ..."
             yield f"  add to {self._label(later)}: deps=[{', '.join(labels)}]  or  {calls}"
-        if left := len(predecessors) - len(shown):
+        if left := len(group.successors) - shown:
             yield f"  and likewise to {_amount(left, 'more task')} (--all lists them)"
 
     def _pair_json(self, earlier: int, later: int) -> dict[str, str]:
@@ -146,7 +149,7 @@ class AuditReport:
             "pred": self._role_json(group.earlier),
             "succ": self._role_json(group.later),
             "pairs": [self._pair_json(conflict.earlier, conflict.later) for conflict in group.conflicts],
-            "missing_edges": [self._pair_json(*edge) for edge in group.edges],
+            "missing_edges": [self._pair_json(*edge) for edge in group.edges()],
         }
 
 

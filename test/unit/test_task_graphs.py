@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ptopass.tasks import TaskGraph, Tensor, grid, history, order, tree
+from ptopass.tasks import reduction as reduction_module
 from ptopass.tasks.audit import audit
 from ptopass.tasks.dump import read_dump
 
@@ -18,6 +19,7 @@ BUFFER_BYTES = 192
 
 
 TINY = [(order, "BLOCK", 4), (order, "_FULL", 15), (tree, "_FAN_OUT", 3), (history, "_MAX_GROUPS", 3)]
+TINY += [(reduction_module, "_LEAST_BATCH", 1)]
 STRUCTURES = {
     "real": [],
     "grids": [*TINY, (history, "_FIRST_GRID", 2), (grid, "_MAX_CELLS", 6)],
@@ -110,7 +112,7 @@ class RandomDump:
         self.tasks, self.edges, self.waits, self.accesses, self.exempt = [], [], set(), [], set()
         self.addresses = [0x1000, 0x1000, 0x1040, 0x2000, 0x80000, 0x90000]
         self.ids = []
-        creators = {}
+        creators, whole = {}, rng.choice([(), (3, 4), range(6)])  # The tensors that are always used whole.
         count, density = rng.randint(1, 50), rng.choice([0, 0.5, 2])
         for number in range(count):
             self.ids.append(rng.randrange(3) << 32 | number)
@@ -120,6 +122,8 @@ class RandomDump:
                 tensor = rng.randrange(4 if manual else 6)
                 kind = rng.choice(["INPUT"] * 4 + ["INOUT", "INOUT", "OUTPUT_EXISTING", "UNKNOWN"])
                 view, lifetime = random_view(rng, tensor), 0
+                if tensor in whole:
+                    view = Tensor(tensor, (4,), (1,))
                 if tensor >= 4:
                     if tensor not in creators or rng.random() < 0.2:
                         creators[tensor] = (3 << 32) + number * 10 + idx
@@ -167,7 +171,7 @@ def test_a_dump_gets_every_pair_reported_and_no_edge_to_spare(seed):
     missing = reduction(made.waits | {(a, b) for a, _, b, _ in unordered - exempt}, count) - made.waits
     assert sorted(findings.missing_edges) == sorted(missing)
 
-    fixed_text = dump.with_edges(findings.missing_edges)
+    fixed_text = "".join(dump.with_edges(findings.missing_edges))
     fixed = json.loads(fixed_text)
     added = fixed["edges"][len(made.edges) :]
     assert {**fixed, "edges": fixed["edges"][: len(made.edges)]} == document

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ptopass.analysis.regions import Region, overlaps
-from ptopass.tasks import TaskGraph, Tensor, history
+from ptopass.tasks import TaskGraph, Tensor, history, reduction
 from ptopass.tasks.expiry import expiring
 from ptopass.tasks.history import TaskAccess
 
@@ -68,3 +68,13 @@ def test_large_views_beside_many_small_ones_are_not_compared_with_them_all(compa
         graph.submit(outputs=[vector[element]])
     assert {graph.submit(inputs=[vector[999:]]).predecessors for _ in range(500)} == {(999,)}
     assert len(comparisons) < 30 * 500
+
+
+def test_independent_chains_reuse_the_bits_of_their_expired_tasks(monkeypatch):
+    monkeypatch.setattr(reduction, "_LEAST_BATCH", 8)
+    taken, take = [], reduction._Bits.take
+    monkeypatch.setattr(reduction._Bits, "take", lambda bits: taken.append(take(bits)) or taken[-1])
+    wanted = [[earlier for earlier in (task - 10, task - 20) if earlier >= 0] for task in range(2000)]
+    edges = list(reduction.unimplied([[]] * 2000, wanted, expiring(wanted)))
+    assert edges == [tuple(earlier[:1]) for earlier in wanted]
+    assert max(taken) < 40

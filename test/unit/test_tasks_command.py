@@ -171,7 +171,7 @@ def test_any_damage_gives_a_result_or_a_located_error():
             continue
         findings = audit(dump)
         outcomes.add(AuditReport(dump, findings, {}).as_text("x")[-1])
-        assert not audit(read_dump(dump.with_edges(findings.missing_edges))).missing_edges
+        assert not audit(read_dump("".join(dump.with_edges(findings.missing_edges)))).missing_edges
     assert outcomes == {1, "\n"}
 
 
