@@ -7,8 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from xdsl.dialects.arith import SignlessIntegerBinaryOperation
 from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
+from xdsl.irdl import IRDLOperation
+
+from ptopass import process
 
 if TYPE_CHECKING:
     from xdsl.parser import AttrParser
@@ -86,3 +90,16 @@ def insert_before(op: Operation, anchor: Operation) -> None:
 
 def skip_to(parser: "AttrParser", position: int) -> None:
     parser._resume_from(position)
+
+
+def speed_up_xdsl() -> None:
+    """Has C do what xDSL does in Python. Hashes change, so nothing may yet keep ops or values in a dictionary."""
+    kind: Any
+    for kind in (SSAValue, Block, Operation, IRDLOperation, SignlessIntegerBinaryOperation):
+        kind.__hash__, kind.__eq__ = object.__hash__, object.__eq__
+    for kind, name, field in ((SSAValue, "type", "_type"), (OpResult, "owner", "op")):
+        setattr(kind, name, property(attrgetter(field)))
+
+
+if process.is_own:
+    speed_up_xdsl()

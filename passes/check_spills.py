@@ -49,8 +49,8 @@ def name_of(access: MemoryAccess) -> str:
 
 
 def _valid_part(program: Program, access: MemoryAccess) -> Footprint:
-    assert access.declared is not None
-    return program.footprints.of_tile(access.declared.value, Part.VALID, access.site)
+    assert access.declared and access.tile
+    return program.footprints.of_tile(access.declared.value, access.tile, Part.VALID, access.site)
 
 
 def _reader_after(program: Program, spiller: Instruction, is_hit: _Test) -> MemoryAccess | None:

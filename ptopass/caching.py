@@ -13,5 +13,6 @@ class cached_property(Generic[_Value]):
     def __get__(self, instance: Any, owner: type | None = None) -> _Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = vars(instance)[self._key] = self._compute(instance)
+        # Asking for `vars(instance)` would slow down all its attributes.
+        object.__setattr__(instance, self._key, value := self._compute(instance))
         return value

@@ -33,6 +33,7 @@ from ptopass.target import Arch, Core, Pipe
 
 SEGMENTS = "operandSegmentSizes"
 _item: Callable[[tuple[SSAValue, ...], int], SSAValue] = tuple.__getitem__
+_items: Callable[[tuple[SSAValue, ...], slice], tuple[SSAValue, ...]] = tuple.__getitem__
 """xDSL's tuples of values index through Python code."""
 
 
@@ -370,7 +371,7 @@ class PtoOp(Operation, metaclass=PlainMeta):
         return None if index is None else _item(operands_of(self), index)
 
     def group(self, name: str) -> tuple[SSAValue, ...]:
-        return tuple(operands_of(self))[self.layout.slices[name]]
+        return _items(operands_of(self), self.layout.slices[name])
 
     def type_of(self, name: str) -> Any:
         """The type of an operand, or of `result`; None if it is absent."""

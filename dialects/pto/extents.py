@@ -24,6 +24,8 @@ class Part(Enum):
     """The C++ tile. For a window whose rows are not adjacent, that has the shape of the parent."""
     NOTHING = auto()
 
+    __hash__ = object.__hash__  # that of `Enum` runs Python code
+
 
 class Dimension(NamedTuple):
     """The valid rows or columns of a tile. A view's columns are its last dimension, and its rows all the others."""

@@ -30,7 +30,8 @@ def flush_caches(dependences: Dependences) -> list[Reason]:
     """Drops the line before a scalar access that follows a DMA write, and writes it back after a scalar store."""
     flushes: dict[tuple[Instruction, bool], Instruction] = {}
     seen = set()
-    for instruction in dependences.program.instructions:
+    instructions = dependences.program.instructions
+    for instruction in instructions if any(each.effects and each.effects.cached for each in instructions) else ():
         for source, sink, *_ in dependences.of(instruction):
             if sink.space is not Space.GM or not source.writes:
                 continue

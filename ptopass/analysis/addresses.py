@@ -141,9 +141,13 @@ class Addresses(Scalars):
         return known
 
     def _describe(self, value: SSAValue) -> LocatedTile:
-        op, kind = value.owner, value.type
+        op, kind = value.owner, value_type(value)
         assert isinstance(kind, TileType)
-        layout, address = pto.physical_type_of(value), self.of(value)
+        address = self.of(value)
+        if type(op) is pto.AllocTileOp and not (self._rebinders or self.reshaped_elsewhere):  # most are
+            rows, cols = self._valid(kind.valid_rows, op, "valid_row"), self._valid(kind.valid_cols, op, "valid_col")
+            return LocatedTile(address, kind, rows, cols, *self._bounds(address, kind))
+        layout = pto.physical_type_of(value)
         declaration = op.source.owner if isinstance(op, pto.MultiTileGetOp) else op
         name, rows, cols = _named(value), None, None
         if name not in self.reshaped_elsewhere:
@@ -232,7 +236,7 @@ class Addresses(Scalars):
             if (raw := _clamped(offset)) and self.of(raw).low < 0 <= self.of(raw).high:
                 likely, clamped = self.offset(raw).if_not_negative(), (*clamped, raw)
             address = address.plus(self.multiply(exact, stride))
-            unclamped = unclamped.plus(self.multiply(likely, stride))
+            unclamped = unclamped.plus(self.multiply(likely, stride)) if clamped else address
         return StridedView(address, unclamped, clamped, [self.of(size) for size in op.sizes], whole.strides)
 
     def offset_in(self, layout: TileType, row: Linear, col: Linear, of_box: bool = False) -> Linear:
@@ -265,7 +269,7 @@ class Addresses(Scalars):
             return address
         if type(op) is scf.ForOp:
             return self._other(value)
-        if (rebinders := self._rebinders.get(value)) and len(rebinders) == 1:
+        if self._rebinders and (rebinders := self._rebinders.get(value)) and len(rebinders) == 1:
             return self._rebound(rebinders[0])
         return super()._compute(value, inputs)
 
@@ -379,13 +383,14 @@ class Addresses(Scalars):
 
 _LOCAL = (TileType, MultiTileType)
 _CHANGING = (pto.SubviewOp, pto.SetValidShapeOp, pto.AssignOp, pto.PopOp)
-_DERIVED = (pto.MultiTileGetOp, pto.SubviewOp, pto.AliasOp, pto.PointerCastOp, pto.AddPtrOp)
+_PARTS = (pto.MultiTileGetOp, pto.SubviewOp, pto.AliasOp)
+_DERIVED = (*_PARTS, pto.PointerCastOp, pto.AddPtrOp)
 
 
 def declaration_of(tile: SSAValue) -> SSAValue:
     """What a chain of windows, aliases and slots starts from."""
-    while isinstance(op := tile.owner, (pto.SubviewOp, pto.AliasOp, pto.MultiTileGetOp)):
-        tile = op.operands[0]
+    while isinstance(op := tile.owner, _PARTS):
+        tile, *_ = operands_of(op)
     return tile
 
 

@@ -10,7 +10,7 @@ those that never overlap and to find the nearest iteration on which the others d
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from ptopass.analysis.memory_ssa import MemoryDefinition, MemorySSA, Purpose, Reaching, shared_depth
@@ -18,13 +18,15 @@ from ptopass.analysis.overlap import Distance, Footprint, Pair
 from ptopass.analysis.program import Instruction, Loop, MemoryAccess, Program
 from ptopass.analysis.regions import covers
 
+_SAME_ITERATION, _NEXT_ITERATION = Distance(0), Distance(1)
+
 
 class Dependence(NamedTuple):
     source: MemoryDefinition
     sink: MemoryAccess
     loop: Loop | None = None
     """The loop whose back edge lies between them."""
-    distance: Distance = Distance(0)
+    distance: Distance = _SAME_ITERATION
     only_if_clamped: bool = False
     """They overlap only if a negative offset was clamped to 0."""
 
@@ -42,25 +44,30 @@ class Dependences:
 
     def of(self, instruction: Instruction) -> list[Dependence]:
         """Those whose sink it is."""
-        return [each for access in self.ssa.accesses_of(instruction) for each in self.of_access(access)]
+        found: list[Dependence] = []
+        for access in self.ssa.accesses_of(instruction):
+            found += self.of_access(access)
+        return found
 
-    def of_access(self, access: MemoryAccess) -> Iterator[Dependence]:
+    def of_access(self, access: MemoryAccess) -> list[Dependence]:
+        found = []
         for reaching in self.ssa.conflicts.get(access, ()):
             source, loop, footprint = reaching.definition, reaching.loop, access.footprint
             if footprint.fixed and source.footprint.fixed:
                 if not loop or loop.max_trip_count > 1:
-                    yield Dependence(source, access, loop, Distance(int(bool(loop))))
+                    found.append(Dependence(source, access, loop, _NEXT_ITERATION if loop else _SAME_ITERATION))
             elif strict := self._varying(reaching, access, unclamped=False):
                 clamps = footprint.clamped or source.footprint.clamped
                 likely = self._varying(reaching, access, unclamped=True) if clamps else strict
                 if likely:
-                    yield likely
-                if likely != strict:
-                    yield strict._replace(only_if_clamped=True)
+                    found.append(likely)
+                if clamps and likely != strict:
+                    found.append(strict._replace(only_if_clamped=True))
+        return found
 
     def writes_seen_by(self, read: MemoryAccess) -> list[Dependence]:
         """For `Purpose.VALUES`: the writes whose bytes it may see."""
-        found = list(self.of_access(read))
+        found = self.of_access(read)
         for cover in reversed(found):
             # A write with a run-time shape replaces nothing for sure, but for a read of that very shape.
             write = cover.source.access

@@ -10,7 +10,7 @@ What cannot be analysed touches all its candidates.
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 from xdsl.dialects import arith, func, scf
@@ -24,11 +24,12 @@ from ptopass.dialects import pto
 from ptopass.dialects.integers import OPERATIONS, meaning_of
 from ptopass.dialects.pto import Access, Compact, Part, TileType, ViewType
 from ptopass.dialects.pto.extents import Dimension, Element, Extent, Size, Window
-from ptopass.dialects.xdsl_internals import operands_of
+from ptopass.dialects.xdsl_internals import operands_of, value_type
 from ptopass.target import LIBRARY_SCRATCH, Space, capacity
 from ptopass.target.costs import CACHE_LINE_BYTES
 
 _EVERYWHERE = Region(-FAR, 2 * FAR)
+_INTO_GLOBAL = (pto.PartitionViewOp, pto.MakeTensorViewOp, pto.AddPtrOp)
 
 
 class Site(NamedTuple):
@@ -45,7 +46,6 @@ class Footprints(Addresses):
         super().__init__(function)
         self._footprints: dict[Hashable, Footprint] = {}
         self._valid_regions: dict[Hashable, Footprint] = {}
-        self._windows: dict[Hashable, Region] = {}
 
     def on_first_iteration(self, condition: SSAValue, loop: scf.ForOp) -> bool | None:
         """The value of a condition that changes with the loop alone."""
@@ -63,9 +63,9 @@ class Footprints(Addresses):
 
     def root_of(self, value: SSAValue) -> Atom | None:
         """The pointer argument behind a view or pointer, if that is known."""
-        while isinstance(op := value.owner, (pto.PartitionViewOp, pto.MakeTensorViewOp, pto.AddPtrOp)):
+        while isinstance(op := value.owner, _INTO_GLOBAL):
             value, *_ = operands_of(op)
-        roots = [(atom, factor) for atom, factor in self.of(value).terms if atom in self.roots]
+        roots = [term for term in self.of(value).terms if term[0] in self.roots]
         return roots[0][0] if len(roots) == 1 and roots[0][1] == 1 else None
 
     def hull(self, parts: Sequence[Footprint]) -> Footprint:
@@ -81,12 +81,10 @@ class Footprints(Addresses):
         return tile._replace(rows=self.of(shape.valid_row), cols=self.of(shape.valid_col)) if shape else tile
 
     def of_access(self, access: Access | None, site: Site, cached: bool) -> Footprint:
-        """What it may touch. None stands for the library's own scratch memory."""
+        """What it may touch, if it is not to a tile. None stands for the library's own scratch memory."""
         if access is None:
             return self._within(Space.VEC, *LIBRARY_SCRATCH)
-        kind: Any = access.value.type
-        if isinstance(kind, TileType):
-            return self.of_tile(access.value, access.may, site)
+        kind: Any = value_type(access.value)
         if kind.space is Space.GM:
             return self._of_global(access, cached, site.guards)
         return self._within(kind.space, 0, capacity(self.arch, kind.space))
@@ -106,10 +104,8 @@ class Footprints(Addresses):
         return self.extreme(size.operator, left, right)
 
     def _dimension(self, size: Dimension, site: Site) -> Linear:
-        value, kind = size.of, size.of.type
-        if isinstance(kind, TileType):
-            tile = self.tile_at(value, site)
-            return self._valid_size(tile, size.axis, site, value)
+        if type(kind := value_type(value := size.of)) is TileType:
+            return self._valid_size(self.tile_at(value, site), size.axis, site, value)
         assert isinstance(kind, ViewType)
         op = value.owner
         if None not in kind.shape:
@@ -127,8 +123,7 @@ class Footprints(Addresses):
         limit = tile.layout.cols if axis else tile.layout.rows
         return Linear.of(self._atom((site.op, value, axis), "a valid extent", self.depth(site.op.parent), 0, limit))
 
-    def of_tile(self, value: SSAValue, extent: Extent, site: Site) -> Footprint:
-        tile = self.tile_at(value, site)
+    def of_tile(self, value: SSAValue, tile: LocatedTile, extent: Extent, site: Site) -> Footprint:
         if extent is not Part.VALID or not (tile.address and tile.rows and tile.cols) or self.cut_at_run_time:
             return self._of_tile(value, tile, extent, site)
         # Most accesses are of this kind, and frontends declare the same bytes anew for each result.
@@ -146,7 +141,7 @@ class Footprints(Addresses):
             base, region = base.plus(self.offset(extent.offset).if_not_negative(), size), Region(0, size)
         elif extent is Part.WHOLE or extent is Part.SHAPE:
             own: Any = layout if extent is Part.WHOLE else value.type
-            region = self._window(layout, 0, 0, own.rows, own.cols)
+            region = _window(layout, 0, 0, own.rows, own.cols)[0]
             if extent is Part.WHOLE and isinstance(value.owner, pto.SubviewOp):
                 limit += layout.nbytes  # it has its parent's shape, from wherever it starts
         else:
@@ -174,17 +169,17 @@ class Footprints(Addresses):
                 base = base.plus(self.offset_in(layout, row, col, of_box=True))
                 splits = self.splits_boxes(layout, row, col)
                 spill = [(box - 1) * split for box, split in zip(layout.box, splits, strict=True)]
-                region = self._window(layout, 0, 0, rows + spill[0], cols + spill[1])
+                region = _window(layout, 0, 0, rows + spill[0], cols + spill[1])[0]
                 exact &= not (any(spill) or rows % layout.box[0] or cols % layout.box[1])
             else:
-                region = self._window(layout, row.constant, col.constant, rows, cols)
-                exact &= not layout.boxed or _fills_boxes(layout, row.constant, col.constant, rows, cols)
+                region, fills_boxes = _window(layout, row.constant, col.constant, rows, cols)
+                exact &= fills_boxes
             exact &= not (sizes[0].terms or sizes[1].terms or (packed and (rows, cols) != (layout.rows, layout.cols)))
             if (by_rows or not exact) and row == ZERO == col:
                 shape = ((layout.strides, layout.box), *sizes)
         region = region.shifted(base.constant)
         low, high = region.start, region.end
-        if (base := Linear(0, base.terms)).terms:
+        if (base := Linear(0, base.terms) if base.terms else ZERO).terms:
             low, high = max(tile.low, low + base.low), min(limit, high + base.high)
         if high <= low:
             region = EMPTY
@@ -208,16 +203,6 @@ class Footprints(Addresses):
         sides = tuple((start, start.plus(size)) for start, size in zip(starts, sizes, strict=True))
         # The columns of an NZ tile are touched a box at a time.
         return Rectangle(whole.address, (layout.strides, layout.box, layout.element_bits), sides[: 2 - layout.boxed])
-
-    def _window(self, layout: TileType, row: int, col: int, rows: int, cols: int) -> Region:
-        key = (layout.data, row, col, rows, cols)
-        if (region := self._windows.get(key)) is None:
-            spans, region = layout.spans(row, col, rows, cols), EMPTY
-            if spans:
-                (begin, end), pitch = spans[0], spans[1][0] - spans[0][0] if len(spans) > 1 else 0
-                region = Region.strided(begin, (len(spans),), (pitch,), end - begin)
-            self._windows[key] = region
-        return region
 
     def _of_global(self, access: Access, cached: bool, guards: tuple[Guard, ...]) -> Footprint:
         value, root = access.value, self.root_of(access.value)
@@ -251,9 +236,15 @@ class Footprints(Addresses):
         return footprint
 
 
-def _fills_boxes(layout: TileType, row: int, col: int, rows: int, cols: int) -> bool:
+@lru_cache(maxsize=4096)
+def _window(layout: TileType, row: int, col: int, rows: int, cols: int) -> tuple[Region, bool]:
+    """The bytes of the boxes that it touches, and whether it fills them."""
+    spans, region = layout.spans(row, col, rows, cols), EMPTY
+    if spans:
+        (begin, end), pitch = spans[0], spans[1][0] - spans[0][0] if len(spans) > 1 else 0
+        region = Region.strided(begin, (len(spans),), (pitch,), end - begin)
     sides = zip((row, col), (row + rows, col + cols), layout.box, (layout.rows, layout.cols), strict=True)
-    return all(not start % box and (end >= size or not end % box) for start, end, box, size in sides)
+    return region, all(not start % box and (end >= size or not end % box) for start, end, box, size in sides)
 
 
 def _at_most(extent: Linear, limit: int) -> int:

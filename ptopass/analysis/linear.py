@@ -77,7 +77,7 @@ class Linear(NamedTuple):
         """self + factor * other"""
         constant = self.constant + factor * other.constant
         if not (other.terms and factor):
-            return Linear(constant, self.terms)
+            return self if constant == self.constant else Linear(constant, self.terms)
         if not self.terms:
             return Linear(constant, tuple([(atom, factor * coefficient) for atom, coefficient in other.terms]))
         terms = dict(self.terms)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
+from operator import attrgetter
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
@@ -33,12 +34,13 @@ FOREVER = (0, 1 << 40)
 LIVE_IN = "pto.live_in"
 """On a declaration whose tile may be read where nothing has written it. No earlier tile takes its bytes."""
 
+_order = attrgetter("order")
 _OUTLIVING = ("pto.comm.build_async_session", "pto.set_quant_vector", "pto.tget_scale_addr")
 """The ops whose tiles go on being used, by ops that do not name them."""
 
 
 def extent_of(op: pto.AllocOp | pto.ReserveBufferOp) -> tuple[Space, int]:
-    return (op.result.type.space, op.result.type.nbytes) if isinstance(op, pto.AllocOp) else (op.space, op.size)
+    return ((kind := op.result.type).space, kind.nbytes) if isinstance(op, pto.AllocOp) else (op.space, op.size)
 
 
 class Buffer:
@@ -99,8 +101,9 @@ class Buffer:
     @cached_property
     def _span(self) -> Span:
         # What is used both in and outside a loop lives through all its iterations.
-        nodes = [outside_loops(access.instruction, self.body) for access in self.origins]
-        return min(node.order for node in nodes), max(node.last_order for node in nodes) + 1
+        instructions = [access.instruction for access in self.origins]
+        first, last = (outside_loops(pick(instructions, key=_order), self.body) for pick in (min, max))
+        return first.order, last.last_order + 1
 
     @property
     def lifetime(self) -> Span:
@@ -143,10 +146,17 @@ class Liveness:
         self.buffer_of: dict[MemoryAccess, Buffer] = {}
         """For the accesses that go straight to one buffer, and not through a branch, a loop or a select."""
         self._behind: dict[SSAValue, list[Buffer]] = {}
-        for instruction in program.instructions:
-            for access in instruction.accesses:
-                if access.tile and access.declared:
-                    self._add(access, access.declared.value)
+        tiles: dict[SSAValue, list[tuple[Buffer, int, bool]]] = {}
+        for access in (access for instruction in program.instructions for access in instruction.accesses):
+            if access.tile and access.declared:
+                if (places := tiles.get(tile := access.declared.value)) is None:
+                    places = tiles[tile] = self._places(tile)
+                for buffer, origin, is_straight in places:
+                    buffer.origins[access] = origin
+                    if is_straight:
+                        self.buffer_of[access] = buffer
+                    else:
+                        buffer.is_plain = False
         for instruction in (*program.instructions, *program.other_instructions):
             if not instruction.effects or Permit.RELOCATE not in instruction.effects.permits:
                 for value in instruction.op.operands:
@@ -154,18 +164,19 @@ class Liveness:
                         buffer.is_plain = False
                         buffer.lives_forever |= instruction.op.name in _OUTLIVING
 
-    def _add(self, access: MemoryAccess, tile: SSAValue) -> None:
-        for buffer in self.behind(tile):
-            buffer.origins[access] = self.program.footprints.of(buffer.declaration.result).constant
-            if declaration_of(tile).owner is buffer.declaration:
-                self.buffer_of[access] = buffer
-            else:
-                buffer.is_plain = False
+    def _places(self, tile: SSAValue) -> list[tuple[Buffer, int, bool]]:
+        """Each buffer behind the tile, with its origin and whether the tile is cut straight from it."""
+        declaration, address_of = declaration_of(tile).owner, self.program.footprints.of
+        return [
+            (each, address_of(each.declaration.result).constant, each.declaration is declaration)
+            for each in self.behind(tile)
+        ]
 
     def behind(self, tile: SSAValue) -> list[Buffer]:
         """The buffers that a tile may be a part of."""
         if (buffers := self._behind.get(tile)) is None:
-            unplaced = (op for op in declarations_behind(tile) if isinstance(op, pto.AllocOp) and op.addr is None)
+            found = (owner,) if isinstance(owner := tile.owner, pto.AllocOp) else declarations_behind(tile)
+            unplaced = [op for op in found if isinstance(op, pto.AllocOp) and op.addr is None]
             buffers = self._behind[tile] = [self.declared.get(op) or self._declare(op) for op in unplaced]
         return buffers
 

@@ -69,24 +69,19 @@ class Footprint:
     rectangle: Rectangle | None = None
     """It holds all the bytes that are really touched."""
 
-    @cached_property
-    def fixed(self) -> bool:
+    def __post_init__(self) -> None:
+        self.values = [self.base]
+        self.fixed = True
         """Whether its region says all that is known of its bytes."""
-        return not (self.base.terms or self.guards or (self.rectangle and any(v.terms for v in self.rectangle.values)))
-
-    @cached_property
-    def values(self) -> list[Linear]:
-        return [self.base, *(condition for condition, _ in self.guards)]
-
-    @cached_property
-    def depth(self) -> int:
+        self.depth = 0
         """How many loops lie around the innermost place where it changes."""
-        sizes = *(self.extent[1:] if self.extent else ()), *(self.rectangle.values if self.rectangle else ())
-        return max(value.depth for value in (*self.values, *sizes))
-
-    @cached_property
-    def rotates(self) -> bool:
-        return any(value.cyclic for value in self.values)
+        self.rotates = False
+        if self.base.terms or self.guards or self.extent or self.rectangle:
+            self.values += [condition for condition, _ in self.guards]
+            edges = self.rectangle.values if self.rectangle else []
+            self.fixed = not (self.base.terms or self.guards or any(edge.terms for edge in edges))
+            self.depth = max([value.depth for value in (*self.values, *edges, *(self.extent or ())[1:])])
+            self.rotates = any(value.cyclic for value in self.values)
 
     @cached_property
     def unanalysed(self) -> list[str]:

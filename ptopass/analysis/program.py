@@ -88,6 +88,8 @@ class MemoryAccess:
     @cached_property
     def footprint(self) -> Footprint:
         """What it may touch. Worked out on demand, since nothing asks about most of what is only ever read."""
+        if self.tile and self.declared:
+            return self._footprints.of_tile(self.declared.value, self.tile, self.declared.may, self.site)
         return self._footprints.of_access(self.declared, self.site, self.effects.cached)
 
     @cached_property
@@ -96,7 +98,7 @@ class MemoryAccess:
         if not (self.tile and self.declared) or self.declared.must is Part.NOTHING:
             return None
         value, _, may, must = self.declared
-        footprint = self.footprint if must == may else self._footprints.of_tile(value, must, self.site)
+        footprint = self.footprint if must == may else self._footprints.of_tile(value, self.tile, must, self.site)
         return footprint if footprint.exact or footprint.extent else None
 
     @property
@@ -132,6 +134,14 @@ class Body:
             yield (node := pending.pop())
             for body in reversed(node.bodies):
                 pending += reversed(body.nodes)
+
+    def number(self, order: int) -> int:
+        """Gives its nodes their `order`, from that one on. Returns the next."""
+        for node in self.nodes:
+            node.order, order = order, order + 2
+            for body in node.bodies:
+                order = body.number(order)
+        return order
 
     @property
     def idle(self) -> bool:
@@ -222,8 +232,7 @@ class Program:
         self.renumber()
 
     def renumber(self) -> None:
-        for order, node in enumerate(self.body.walk()):
-            node.order = 2 * order
+        self.body.number(0)
 
     def _body(self, block: Block | None, owner: Branch | Loop | None, guards: tuple[Guard, ...]) -> Body:
         body = Body(block, owner)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from ptopass import process
 from ptopass.diagnostics import CompileError
 
 INTERRUPTED = 130
@@ -56,6 +57,7 @@ def status_of(command: Callable[[list[str]], int], argv: list[str]) -> int:
 
 def prepare_process() -> None:
     """A process that runs one command has no use for frequent collection."""
+    process.is_own = True
     gc.set_threshold(3_000_000, 20, 20)
     sys.stderr = sys.stderr or io.StringIO()  # None if the caller closed it
 

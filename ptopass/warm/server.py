@@ -17,6 +17,7 @@ from ptopass.cli.main import run
 from ptopass.dialects import pto
 from ptopass.dialects.pto.forms import expand
 from ptopass.dialects.pto.verification import rules_of
+from ptopass.dialects.xdsl_internals import speed_up_xdsl
 from ptopass.warm.client import ACCEPTED, identity
 
 IDLE_SECONDS = 60
@@ -122,6 +123,7 @@ def main() -> None:
     os.closerange(3, _MOST_DESCRIPTORS)
     os.chdir("/")
     prepare_process()
+    speed_up_xdsl()
     listener = socket.socket(fileno=os.dup(0))
     os.dup2(2, 0)
     serve(listener, IDLE_SECONDS)
