@@ -10,7 +10,7 @@ from ptopass.passes.optimize.occupancy import Occupancy
 from ptopass.target import Space
 
 _SHARE = 0.75
-"""Of the spare memory; the rest makes up for what placement loses to gaps."""
+"""Of the spare vec memory; the rest makes up for what placement loses to gaps. The cube's tiles are of few sizes."""
 
 
 class MemoryPressure:
@@ -30,10 +30,12 @@ class MemoryPressure:
             self.born[buffer], self.users[buffer] = min((index[node] for node in users), default=0), len(users)
             for node in users:
                 self.touched[node].append(buffer)
-        self.spare: dict[Space, list[int]] = {}
+        self.spare: dict[Space, list[float]] = {}
+        """While each node runs, in the original order."""
         for space in {buffer.space for buffer in local}:
-            peaks = [max(occupancy.used[space][node.order : node.last_order + 1]) for node in index]
-            self.spare[space] = [occupancy.room[space] - peak for peak in accumulate(reversed(peaks), max)][::-1]
+            used, room, share = occupancy.used[space], occupancy.room[space], _SHARE if space is Space.VEC else 1
+            self.spare[space] = [(room - max(used[node.order : node.last_order + 1])) * share for node in index]
+        self._least = {space: min(spare) for space, spare in self.spare.items()}
         self.restart()
 
     def restart(self) -> None:
@@ -44,14 +46,22 @@ class MemoryPressure:
 
     def allows(self, node: Node, first: int) -> bool:
         """`first` is the index of the first node that is not placed yet."""
-        self.early = {buffer for buffer in self.early if self.born[buffer] >= first}
+        self.early = {buffer for buffer in self.early if self.born[buffer] > first}
         new = [buffer for buffer in self.touched[node] if buffer not in self.open]
         for space in {buffer.space for buffer in new}:
-            wanted = sum(buffer.size for buffer in (*self.early, *new) if buffer.space is space)
-            if wanted > self.spare[space][first] * _SHARE:
+            early = [(self.born[buffer], buffer.size) for buffer in (*self.early, *new) if buffer.space is space]
+            wanted = sum(size for _, size in early)
+            if wanted > self._least[space] and not self._fit(early, self.spare[space], first):
                 return False
             self.spent[space] = max(self.spent[space], wanted)
         return True
+
+    @staticmethod
+    def _fit(early: list[tuple[int, int]], spare: list[float], first: int) -> bool:
+        """A buffer that is born early takes more room only until it would have been born."""
+        births, sizes = zip(*sorted(early, reverse=True), strict=True)
+        needs = zip(births, accumulate(sizes), strict=True)
+        return all(born <= first or nbytes <= min(spare[first:born]) for born, nbytes in needs)
 
     def place(self, node: Node) -> None:
         for buffer in self.touched[node]:
@@ -65,7 +75,7 @@ class MemoryPressure:
     def may_linger(self, node: Node) -> bool:
         for buffer in self.touched[node]:
             self.spent[buffer.space] += buffer.size
-            if self.spent[buffer.space] > self.spare[buffer.space][0] * _SHARE:
+            if self.spent[buffer.space] > self._least[buffer.space]:
                 return False
         return True
 
