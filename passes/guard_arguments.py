@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, product
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from xdsl.dialects import arith, func, scf
 from xdsl.dialects.builtin import UnitAttr, i32, i64
@@ -47,16 +47,32 @@ class GuardArguments(OptimisingPass):
     takes_own_sync: ClassVar[bool] = True
 
     def run(self, analyses: Analyses) -> None:
+        guard(analyses, tests_for(analyses))
+
+
+class Tests(NamedTuple):
+    """By the numbers of the arguments."""
+
+    pairs: list[tuple[int, int]]
+    indices: list[int]
+
+
+def tests_for(analyses: Analyses) -> Tests:
+    """Of cores that share the block to be guarded, the first gets the tests of all."""
+    block = block_to_guard(analyses.function, analyses.core)
+    cores = [each for each in analyses.all_cores if block_to_guard(each.function, each.core) is block]
+    if cores[0] is not analyses or any(SAME_TENSORS in op.attributes for op in block.ops):
+        return Tests([], [])
+    pairs = sorted({pair for each in cores for pair in _pairs_to_test(each)})
+    return Tests(pairs, sorted({index for each in cores if not _is_skewed(each) for index in _clamped_arguments(each)}))
+
+
+def guard(analyses: Analyses, tests: Tests) -> None:
+    if any(tests):
         block, arguments = block_to_guard(analyses.function, analyses.core), analyses.function.args
-        if any(SAME_TENSORS in op.attributes for op in block.ops):
-            return
-        cores = [each for each in analyses.all_cores if block_to_guard(each.function, each.core) is block]
-        numbers = sorted({pair for each in cores for pair in _pairs_to_test(each)})
-        indices = sorted({index for each in cores if not _is_skewed(each) for index in _clamped_arguments(each)})
-        if numbers or indices:
-            pairs = [(arguments[first], arguments[second]) for first, second in numbers]
-            _guard(block, pairs, [arguments[index] for index in indices], analyses.constant)
-            analyses.changed("arguments tested", len({*indices, *chain(*numbers)}), Edit.LOOPS)
+        pairs = [(arguments[first], arguments[second]) for first, second in tests.pairs]
+        _guard(block, pairs, [arguments[index] for index in tests.indices], analyses.constant)
+        analyses.changed("arguments tested", len({*tests.indices, *chain(*tests.pairs)}), Edit.LOOPS)
 
 
 def _is_skewed(analyses: Analyses) -> bool:

@@ -51,15 +51,25 @@ class PipelineLoops(OptimisingPass):
                 plans[loop] = stages
         for loop in reversed(analyses.program.loops) if Setting.PIPELINE in analyses.settings else ():
             if not any(loop.inner.holds(other.inner) or other.inner.holds(loop.inner) for other in plans):
-                found = (_stages(analyses, loop, sources, [stalled]) for stalled, sources in _stalls(analyses, loop))
-                plans.update((loop, stages) for stages in filter(None, found) if loop not in plans)
+                plans.update({loop: stages} if (stages := _stages_without_stall(analyses, loop)) else {})
         for loop, stages in plans.items():
             assert isinstance(loop.op, scf.ForOp)
             _expand(analyses, loop.op, stages)
         analyses.changed("loops pipelined", len(plans), Edit.LOOPS)
 
 
-def may_stall(program: Program) -> bool:
+def can_pipeline(analyses: Analyses) -> bool:
+    """Whether a loop stalls, and need not."""
+    program = analyses.program
+    return _may_stall(program) and any(_stages_without_stall(analyses, loop) for loop in program.loops)
+
+
+def _stages_without_stall(analyses: Analyses, loop: Loop) -> _Stages | None:
+    found = (_stages(analyses, loop, sources, [stalled]) for stalled, sources in _stalls(analyses, loop))
+    return next(filter(None, found), None)
+
+
+def _may_stall(program: Program) -> bool:
     """A quick test for whether `_stalls` could find any."""
     stored: set[object] = set()
     for each in (each for each in program.instructions if each.body.loop):

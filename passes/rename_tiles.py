@@ -33,7 +33,7 @@ from ptopass.dialects.pto.tiles import BLOCK_BYTES
 from ptopass.passes.editing import common_block, copy_of, erase, is_unused
 from ptopass.passes.legalise import supply_scratch
 from ptopass.passes.memory.in_place import can_overwrite
-from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
+from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass
 from ptopass.passes.optimize.report import HeldBack
 from ptopass.passes.optimize.sharing import can_float, declare_in, tile_in
 from ptopass.passes.supply_scratch import optional_scratch
@@ -55,8 +55,8 @@ class RenameTiles(OptimisingPass):
             renamer.rename(instruction)
         renamer.tidy()
         analyses.note(HeldBack.PINNED, renamer.leaves_some)
-        arch, spends = analyses.program.arch, Setting.SPEND in analyses.settings
-        for op in (each.op for each in analyses.program.instructions if spends and optional_scratch(each.op, arch)):
+        arch = analyses.program.arch
+        for op in (each.op for each in analyses.program.instructions if optional_scratch(each.op, arch)):
             supply_scratch(op, arch)
             analyses.note("scratch tiles supplied", 1)
         analyses.changed("", edit=Edit.TILES)

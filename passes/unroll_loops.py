@@ -46,7 +46,9 @@ class UnrollLoops(OptimisingPass):
     name = "unroll-loops"
 
     def run(self, analyses: Analyses) -> None:
-        factors = unroll_factors(analyses.program, analyses.settings) if Setting.UNROLL in analyses.settings else {}
+        if Setting.UNROLL not in analyses.settings:
+            return
+        factors = unroll_factors(analyses.program, analyses.settings)
         unroller, form = _Unroller(analyses.constant), analyses.program.footprints.of
         ops = [loop.op for loop in factors if isinstance(loop.op, scf.ForOp)]
         wrapping = {op for op in ops if form(op.ub).low - form(op.lb).high < INT64.low}
@@ -86,6 +88,16 @@ def unroll_factors(program: Program, settings: Setting) -> dict[Loop, int]:
         ):
             factors[loop] = factor
     return factors
+
+
+def unrolled_length(factors: dict[Loop, int]) -> int:
+    """How many ops that touch memory those loops then hold."""
+
+    def copies(loop: Loop | None) -> int:
+        return (factors[loop] or loop.min_trip_count) * copies(loop.body.loop) if loop in factors and loop else 1
+
+    outermost = (loop for loop in factors if loop.body.loop not in factors)
+    return sum(copies(node.body.loop) for loop in outermost for node in loop.inner.walk() if node.effects)
 
 
 def _iteration(program: Program, loop: Loop) -> _Iteration:

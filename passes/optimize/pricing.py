@@ -41,6 +41,8 @@ class Price(NamedTuple):
     """Under each `Case`."""
     bounds: tuple[tuple[str, ...], ...]
     """What limits each core, under each `Case`."""
+    issuing: float
+    """On a busy chip, the share of the time for which the scalar pipe still has ops to issue."""
 
 
 def planned(program: Program) -> Plan:
@@ -51,7 +53,8 @@ def price(plans: Sequence[Plan]) -> Price:
     """Of cores that run together."""
     runs = [_rehearse(plans, case, USUAL_TRIP_COUNT) for case in Case]
     cycles = tuple(max(1.0, *(timer.cycles for timer in timers)) for timers in runs)
-    return Price(cycles, tuple(tuple(map(_bound, timers)) for timers in zip(*runs, strict=True)))
+    issuing = max((timer.free[Pipe.S] / max(1.0, timer.now, timer.traffic) for timer in runs[Case.BUSY]), default=0)
+    return Price(cycles, tuple(tuple(map(_bound, timers)) for timers in zip(*runs, strict=True)), issuing)
 
 
 def shortest_run(plans: Sequence[Plan]) -> float:

@@ -91,7 +91,7 @@ def _why_not(function: func.FuncOp, keep_sync: bool) -> str:
 
 def _tune_together(group: list[func.FuncOp], reasons: list[str]) -> list[Tuned]:
     marks = {loop: loop.attributes[EARLY_TRANSFERS] for function in group for loop in skewed_loops(function)}
-    skewed = _Choice(group, reasons) if marks else None
+    skewed = _Choice(group, reasons) if marks and not all(reasons) else None
     for loop in marks:
         del loop.attributes[EARLY_TRANSFERS]
     if all(reasons):
@@ -109,13 +109,14 @@ class _Choice:
         self.group, self.reasons = group, reasons
         self.versions = [Versions(function, not reason) for function, reason in zip(group, reasons, strict=True)]
         self.chosen: Sequence[Version] = [each.as_written for each in self.versions]
-        self.before = self.after = price(written := _plans(self.chosen))
+        self.before = self.after = _price(self.chosen)
+        written = _plans(self.chosen)
         # A function whose peer counts on its new order cannot stay as written.
         options = [
             [*[each.as_written] * (not skewed_loops(function)), *each.others]
             for function, each in zip(group, self.versions, strict=True)
         ]
-        priced = [(price(_plans(each)), each) for each in product(*options) if any(v.function for v in each)]
+        priced = [(_price(each), each) for each in product(*options) if any(v.function for v in each)]
         has_open_loops = any(
             loop.min_trip_count != loop.max_trip_count for each in written for loop in each.program.loops
         )
@@ -146,6 +147,10 @@ class _Choice:
                 )
             else:
                 yield Tuned(Outcome(name, why_not="its tiles fit in memory in no other way that was tried", bounds=own))
+
+
+def _price(versions: Sequence[Version]) -> Price:
+    return versions[0].price if len(versions) == 1 else price(_plans(versions))
 
 
 def _plans(versions: Sequence[Version]) -> list[Plan]:
