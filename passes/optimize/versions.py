@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from xdsl.dialects import func
@@ -61,6 +61,9 @@ _UNSET = 3
 _THOROUGH_INSTRUCTIONS = 600
 """Of a function with more ops than this that touch memory, just one new version is made."""
 
+
+_LONG_INSTRUCTIONS = 96
+"""Loops with branches that unroll to more ops than this do better when they are unrolled less, and split."""
 
 _MOST_ISSUING = 0.5
 """An unrolled version that spends this share of its time on a busy chip in issuing ops may lose to a shorter one."""
@@ -178,7 +181,8 @@ def _ways_to_unroll(programs: list[Program]) -> tuple[list[Setting], Setting | N
     for way, program in product(ways, programs):
         factors[way] |= unroll_factors(program, way)
     found = [split] * any(map(has_guarded_loads, factors[split]))
-    if factors[usual] and not (found and unrolled_length(factors[usual]) > 2 * unrolled_length(factors[split])):
+    longest = max(2 * unrolled_length(factors[split]), _LONG_INSTRUCTIONS) if found else inf
+    if factors[usual] and unrolled_length(factors[usual]) <= longest:
         found.append(usual)
     return found, compact if factors[compact] not in ({}, factors[usual]) else None
 
