@@ -58,7 +58,7 @@ def main(argv: list[str]) -> int:
         )
     if len(args.inputs) > 1 or os.path.isdir(source):
         parser.error("several kernels or a folder need --out-dir DIR")
-    sys.stderr.writelines(job.run(source, STANDARD_STREAM if args.output is None else args.output))
+    sys.stderr.writelines(filter(None, job.run(source, STANDARD_STREAM if args.output is None else args.output)))
     return 0
 
 

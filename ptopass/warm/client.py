@@ -7,35 +7,44 @@ import _socket
 import fcntl
 import marshal
 import os
+import resource
 import stat
 import sys
 from zlib import crc32
 
 TURN_OFF = "PTOPASS_NO_WARM"
-ACCEPTED = b"+"
-_PATIENCE_SECONDS = 30
-"""For the warm process to take the job. PyPTO gives up after twice that."""
+READY = b"+"
+_PATIENCE_SECONDS = 20
+"""For the warm process to be ready for the job. PyPTO gives up after a minute."""
 _BACKLOG = 4096
 
 
 def identity() -> bytes:
-    """All that a process cannot change once it has started. Callers that differ in it do not share one."""
+    """All that a job inherits from the warm process. Callers that differ in it do not share one."""
     settings = sorted(each for each in os.environb.items() if each[0].startswith((b"PYTHON", b"LC_", b"LANG")))
-    root = os.stat("/")
-    return repr((sys.executable, __file__, settings, root.st_dev, root.st_ino, os.getgid(), os.getgroups())).encode()
+    places = [os.stat(path)[1:3] for path in ("/", "/proc/self/ns/mnt") if os.path.exists(path)]
+    limits = [resource.getrlimit(getattr(resource, name)) for name in dir(resource) if name.startswith("RLIMIT_")]
+    share = os.getpriority(os.PRIO_PROCESS, 0), sys.platform == "linux" and sorted(os.sched_getaffinity(0))
+    return repr((sys.executable, __file__, settings, places, limits, share, os.getgid(), os.getgroups())).encode()
 
 
 def _suits(argv: list[str]) -> bool:
     """Only a job from file to file can be done again if it dies, and needs no other descriptor of the caller's."""
     words = [*argv, *os.environ.get("PTOPASS_FLAGS", "").split()]
-    is_stream = any(word == "-" or word.endswith("=-") or "/dev/" in word or "/proc/" in word for word in words)
-    return "-o" in argv and any(word.endswith(".pto") for word in argv) and not (is_stream or os.environ.get(TURN_OFF))
+    has_input = any(word.endswith(".pto") and words[place - 1] != "-o" for place, word in enumerate(words))
+    return "-o" in argv and has_input and not (any(map(_is_stream, words)) or os.environ.get(TURN_OFF))
+
+
+def _is_stream(word: str) -> bool:
+    path = word.partition("=")[2] if word.startswith("-") and "=" in word else word
+    return path == "-" or (path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/"))
 
 
 def _private_folder() -> str:
     parent = os.environ.get("XDG_RUNTIME_DIR") or os.environ.get("TMPDIR") or "/tmp"
     folder = os.path.abspath(os.path.join(parent, f"ptopass-{os.geteuid()}"))
-    os.makedirs(folder, 0o700, exist_ok=True)
+    if os.path.isdir(parent):
+        os.makedirs(folder, 0o700, exist_ok=True)
     found = os.lstat(folder)
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
         raise PermissionError(folder)
@@ -64,7 +73,7 @@ def _start(path: str) -> _socket.socket | None:
         silence = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
         actions = [(os.POSIX_SPAWN_DUP2, listener.fileno(), 0), *silence]
         command = [sys.executable, "-P", "-m", "ptopass.warm.server", path]  # the path is for `ps`
-        os.posix_spawn(sys.executable, command, os.environ, file_actions=actions, setsid=True)
+        os.posix_spawn(sys.executable, command, os.environ, file_actions=actions, setsid=True, setsigmask=())
         listener.close()
         return _connect(path)
 
@@ -81,12 +90,16 @@ def _hand_over(argv: list[str]) -> int | None:
         request = marshal.dumps((key, list(map(os.fsencode, argv)), dict(os.environb), mask))
         rights = b"".join(each.to_bytes(4, sys.byteorder) for each in descriptors)
         connection.settimeout(_PATIENCE_SECONDS)
-        connection.sendmsg([len(request).to_bytes(4, "big")], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
-        connection.sendall(request)
-        if connection.recv(1) != ACCEPTED:
+        # Streams that were sent to a stopped process would stay open, and whoever reads them would wait for ever.
+        if connection.recv(1) != READY:
             return None
         connection.settimeout(None)
+        connection.sendmsg([len(request).to_bytes(4, "big")], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+        connection.sendall(request)
         return next(iter(connection.recv(1)), None)
+    except TimeoutError:
+        os.unlink(path)  # So the next call starts another, and does not wait too.
+        return None
     finally:
         connection.close()
 

@@ -2,7 +2,7 @@
 
 import fcntl
 import gc
-import importlib
+import importlib.util
 import marshal
 import os
 import signal
@@ -14,14 +14,11 @@ from typing import NoReturn
 import ptopass
 from ptopass.cli.failure import prepare_process, status_of
 from ptopass.cli.main import run
-from ptopass.dialects import pto
-from ptopass.dialects.pto.forms import expand
-from ptopass.dialects.pto.verification import rules_of
-from ptopass.dialects.xdsl_internals import speed_up_xdsl
-from ptopass.warm.client import ACCEPTED, identity
+from ptopass.warm.client import READY, identity
 
 IDLE_SECONDS = 60
 _MOST_DESCRIPTORS = 1 << 16
+_SOURCES = (".py", ".lark")
 _KERNEL = """
 func.func @warm(%x: !pto.ptr<f32>, %n: index) attributes {pto.kernel_kind = #pto.kernel_kind<vector>} {
   %c0 = arith.constant 0 : index
@@ -40,9 +37,9 @@ func.func @warm(%x: !pto.ptr<f32>, %n: index) attributes {pto.kernel_kind = #pto
 
 def serve(listener: socket.socket, idle_seconds: float) -> None:
     """Until no job has come for that long, or the installation has changed."""
+    key, files = identity(), _installation()
+    stamps = _stamps(files)  # Before the compiler is imported, so that no change goes unseen.
     _warm_up()
-    key, files = identity(), _files_in_use()
-    stamps = _stamps(files)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that finished jobs need not be waited for
     listener.settimeout(idle_seconds)
     gc.freeze()
@@ -59,6 +56,12 @@ def serve(listener: socket.socket, idle_seconds: float) -> None:
 
 def _warm_up() -> None:
     """Imports and builds what the compiler leaves until it is needed."""
+    from ptopass.dialects import pto
+    from ptopass.dialects.pto.forms import expand
+    from ptopass.dialects.pto.verification import rules_of
+    from ptopass.dialects.xdsl_internals import speed_up_xdsl
+
+    speed_up_xdsl()
     for op in pto.OPS.values():
         rules_of(op.definition)
         expand(op.definition.forms)
@@ -66,10 +69,12 @@ def _warm_up() -> None:
     importlib.import_module("ptopass.cli.compile")
 
 
-def _files_in_use() -> list[str]:
-    """All of ptopass that is loaded, and the first file of each library, which an upgrade replaces."""
-    modules = (module for name, module in sys.modules.items() if name.startswith("ptopass") or name in ("xdsl", "lark"))
-    return [sys.executable, *filter(None, (getattr(module, "__file__", None) for module in modules))]
+def _installation() -> list[str]:
+    """Python, the sources of ptopass, and the folders of its libraries, in which an upgrade replaces entries."""
+    walk = (each for root in ptopass.__path__ for each in os.walk(root, followlinks=True))
+    sources = [os.path.join(folder, name) for folder, _, names in walk for name in names if name.endswith(_SOURCES)]
+    libraries = [spec.origin for spec in map(importlib.util.find_spec, ("xdsl", "lark")) if spec and spec.origin]
+    return [sys.executable, *sources, *libraries, *{os.path.dirname(os.path.dirname(file)) for file in libraries}]
 
 
 def _stamps(files: list[str]) -> list[int]:
@@ -78,6 +83,7 @@ def _stamps(files: list[str]) -> list[int]:
 
 def _do_job(connection: socket.socket, key: bytes) -> NoReturn:
     try:
+        connection.sendall(READY)
         length, descriptors, _, _ = socket.recv_fds(connection, 4, 4)
         request = connection.recv(int.from_bytes(length, "big"), socket.MSG_WAITALL)
         their_key, argv, environment, mask = marshal.loads(request)
@@ -104,7 +110,6 @@ def _become_caller(descriptors: list[int], environment: dict[bytes, bytes], mask
 
 def _end_with(connection: socket.socket) -> None:
     """The caller sends nothing more, so anything that happens on the socket is its death."""
-    connection.sendall(ACCEPTED)
     signal.signal(signal.SIGIO, lambda *_: _has_ended(connection) and signal.default_int_handler(signal.SIGINT, None))
     fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(connection, fcntl.F_SETFL, os.O_ASYNC)
@@ -123,7 +128,6 @@ def main() -> None:
     os.closerange(3, _MOST_DESCRIPTORS)
     os.chdir("/")
     prepare_process()
-    speed_up_xdsl()
     listener = socket.socket(fileno=os.dup(0))
     os.dup2(2, 0)
     serve(listener, IDLE_SECONDS)

@@ -1,6 +1,7 @@
 """The shim hands its job to a warm process, and is none the worse if that fails."""
 
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -88,10 +89,50 @@ def test_a_job_ends_with_its_caller(runtime):
     assert not Path("out.cpp").exists()
 
 
-@pytest.mark.parametrize("why", ["turned off", "standard output", "a folder that others can open"])
+def test_a_job_does_not_inherit_the_limits_of_an_earlier_caller(runtime):
+    limited = shim("add.pto", "-o", "out.cpp", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9)))
+    assert "File too large" in limited.stderr
+    assert shim("add.pto", "-o", "out.cpp").returncode == 0
+
+
+def test_a_job_ends_with_its_caller_though_the_first_caller_blocked_signals(runtime):
+    shim("add.pto", "-o", "first.cpp", preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO]))
+    until(lambda: len(warm_processes(runtime)) == 1)
+    test_a_job_ends_with_its_caller(runtime)
+
+
+def test_a_folder_named_dev_is_no_device(runtime):
+    Path("dev").mkdir()
+    assert shim("add.pto", "-o", str(Path("dev/out.cpp").absolute())).returncode == 0
+    assert warm_processes(runtime)
+
+
+def test_a_stopped_process_gets_no_stream_and_is_waited_for_once(runtime):
+    shim("add.pto", "-o", "first.cpp")
+    until(lambda: len(warm_processes(runtime)) == 1)
+    (stopped,) = warm_processes(runtime)
+    os.kill(stopped, signal.SIGSTOP)
+    impatient = "from ptopass.warm import client; client._PATIENCE_SECONDS = 0.05; client.main(%r)"
+    command = [sys.executable, "-P", "-c", impatient % ["add.pto", "-o", "second.cpp"]]
+    subprocess.run(command, capture_output=True, timeout=30, check=True)
+    assert warm_processes(runtime) == [stopped]
+    assert shim("add.pto", "-o", "third.cpp", timeout=15).returncode == 0
+    assert set(warm_processes(runtime)) > {stopped}
+    assert Path("second.cpp").read_text() == Path("third.cpp").read_text() == Path("first.cpp").read_text()
+
+
+def test_standard_input_is_not_handed_over_since_it_cannot_be_read_twice(runtime):
+    assert shim("--emit-pto-ir", "-o", "out.pto", input=Path("add.pto").read_text()).returncode == 0
+    assert "pto.tadd" in Path("out.pto").read_text()
+    assert not warm_processes(runtime)
+
+
+@pytest.mark.parametrize("why", ["turned off", "standard output", "a folder that others can open", "no such folder"])
 def test_nothing_is_started(runtime, monkeypatch, why):
     if why == "turned off":
         monkeypatch.setenv("PTOPASS_NO_WARM", "1")
+    elif why == "no such folder":
+        monkeypatch.setenv("XDG_RUNTIME_DIR", f"{runtime}/missing")
     elif why != "standard output":
         Path(runtime, f"ptopass-{os.geteuid()}").mkdir()
         Path(runtime, f"ptopass-{os.geteuid()}").chmod(0o755)
@@ -102,25 +143,25 @@ def test_nothing_is_started(runtime, monkeypatch, why):
 
 SERVE = """
 import socket, sys
-import ptopass.probe
 from ptopass.warm.server import serve
 serve(socket.socket(fileno=0), float(sys.argv[1]))
 """
 
 
-@pytest.mark.parametrize("changes", [False, True], ids=["idle", "stale"])
+@pytest.mark.parametrize("changes", ["", "module.py", "grammar.lark"], ids=["idle", "module", "grammar"])
 def test_it_exits_when_idle_or_when_its_installation_changes(runtime, changes):
-    probe = Path("probe.py").absolute()
+    probe = Path("more", changes or "module.py").absolute()
+    probe.parent.mkdir()
     probe.touch()
     start = f"import ptopass; ptopass.__path__.append({str(probe.parent)!r})"
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(path := f"{runtime}/own")
         listener.listen()
         server = subprocess.Popen([sys.executable, "-c", start + SERVE, "600" if changes else "0.1"], stdin=listener)
-    for _ in range(2 * changes):
+    for greeting in [b"+", b""] * bool(changes):
         with socket.socket(socket.AF_UNIX) as caller:
             caller.connect(path)
             caller.shutdown(socket.SHUT_WR)
-            assert caller.recv(1) == b""
+            assert caller.recv(1) == greeting
         probe.write_text("upgraded = True")
     assert server.wait(60) == 0
