@@ -1,6 +1,6 @@
 """Matches what a caller gives for a launch with a kernel's arguments."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -23,26 +23,54 @@ def arguments_of(module: ModuleOp) -> dict[str, BlockArgument[Any]]:
 def bind(
     module: ModuleOp, args: Mapping[str, Any], blocks: int | None
 ) -> tuple[dict[str, int | float], dict[str, Any]]:
-    """The scalars to pin, with the launch's size, and the arrays."""
+    """What to pin, with the launch's size, and the arrays. `"%x"` in place of an array stands for that of `x`."""
     known, pinned, arrays = arguments_of(module), dict[str, int | float](), {}
     if blocks is not None:
         if not isinstance(blocks, Integral) or blocks < 1:
             raise CompileError(f"blocks must be a positive integer, not {blocks!r}")
         pinned[BLOCKS] = int(blocks)
+    tensors: dict[object, set[str]] = {}
     for given, value in args.items():
-        name = str(given).removeprefix("%")
-        if name not in known:
-            others = f"; it has {listed(known, 'and')}" if known else ""
-            raise CompileError(f"the kernel has no argument '{name}'{suggestion(name, known) or others}")
+        name = argument_called(str(given), known)
         if scalar_of(known[name].type):
             pinned[name] = _scalar(name, known[name], value)
+        elif isinstance(value, str) and value.startswith("%"):
+            if scalar_of(known[other := argument_called(value, known)].type):
+                raise CompileError(f"the argument '{name}' is an array, so it cannot be the scalar '{other}'")
+            tensors[name] = {name, other}
         elif hasattr(value, "flat"):
             arrays[name] = value
+            tensors.setdefault(_identity(value), set()).add(name)
         else:
             raise CompileError(
                 f"the argument '{name}' is an array, so it needs a numpy array, not {type(value).__name__}"
             )
+    for number, names in enumerate(_joined(tensors.values())):
+        pinned.update(dict.fromkeys(names, number))
+        if shared := [arrays[name] for name in known if name in names and name in arrays]:
+            arrays.update({name: shared[0] for name in names if name not in arrays})
     return pinned, arrays
+
+
+def argument_called(given: str, known: Collection[str]) -> str:
+    if (name := given.removeprefix("%")) not in known:
+        others = f"; it has {listed(known, 'and')}" if known else ""
+        raise CompileError(f"the kernel has no argument '{name}'{suggestion(name, known) or others}")
+    return name
+
+
+def _identity(array: Any) -> object:
+    """An array and its reshaped views are one tensor."""
+    return (array.ctypes.data, array.nbytes) if array.ndim and array.size and array.flags.c_contiguous else id(array)
+
+
+def _joined(sets: Iterable[set[str]]) -> list[set[str]]:
+    """Those that have a name in common become one."""
+    found: list[set[str]] = []
+    for names in sets:
+        joined = names.union(*(other for other in found if other & names))
+        found = [*(other for other in found if not other & names), joined]
+    return found
 
 
 def _scalar(name: str, argument: BlockArgument[Any], given: Any) -> int | float:

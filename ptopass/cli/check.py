@@ -2,8 +2,9 @@
 
 import argparse
 import json
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument
@@ -13,9 +14,9 @@ from ptopass.checking import faults_between_cores
 from ptopass.cli.arguments import Parser, add_compile_options, options_from
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import name_of, read_kernel, write_output
-from ptopass.diagnostics import suggestion
+from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import scalar_of
-from ptopass.launch import arguments_of, bind
+from ptopass.launch import argument_called, arguments_of, bind
 from ptopass.machine.explore import check, check_against
 from ptopass.machine.scalars import is_float
 from ptopass.options import Options, Sync
@@ -31,32 +32,43 @@ examples:
   ptopass check kernel.pto
   ptopass check kernel.pto --arg n=100 --format json
   ptopass check kernel.pto -O2"""
+_PINS = "pin a scalar argument, or with NAME=%%OTHER pass one tensor as both"
 _NO_SYNC = "note: {name} has no sync of its own. Compiling inserts it; to check the result, add --enable-insert-sync\n"
 
 
-def add_pins(parser: argparse.ArgumentParser, purpose: str = "pin a scalar argument") -> None:
+def add_pins(
+    parser: argparse.ArgumentParser,
+    purpose: str = _PINS,
+) -> None:
     parser.add_argument("--arg", action="append", default=[], metavar="NAME=VALUE", help=purpose)
     parser.add_argument("--blocks", type=int, metavar="N", help="the number of blocks in the launch")
 
 
 def pins_from(args: argparse.Namespace, module: ModuleOp) -> dict[str, int | float]:
-    scalars = {name: argument for name, argument in arguments_of(module).items() if scalar_of(argument.type)}
-    pinned: dict[str, int | float] = {}
-    for pin in args.arg:
-        name = pin.removeprefix("%").partition("=")[0]
-        if name not in scalars:
-            known = f"; it has {', '.join(scalars)}" if scalars else ""
-            raise CommandError(f"the kernel has no scalar argument '{name}'{suggestion(name, scalars) or known}")
-        pinned[name] = scalar_from(pin, scalars[name])
-    return bind(module, pinned, args.blocks)[0]
+    arguments = arguments_of(module)
+    return bind(module, dict(pin_from(pin, arguments, _refuse_file) for pin in args.arg), args.blocks)[0]
 
 
-def scalar_from(pin: str, argument: BlockArgument[Any]) -> int | float:
-    name, _, text = pin.removeprefix("%").partition("=")
+def pin_from(
+    pin: str, arguments: Mapping[str, BlockArgument[Any]], load: Callable[[str, str], object]
+) -> tuple[str, Any]:
+    """`load` takes the name of an array, and that of its file."""
+    given, _, text = pin.partition("=")
     try:
-        return float(text) if is_float(argument) else int(text, 0)
+        name = argument_called(given, arguments)
+    except CompileError as error:
+        raise CommandError(error.message) from None
+    argument = arguments[name]
+    if not scalar_of(argument.type):
+        return name, text if text.startswith("%") else load(name, text)
+    try:
+        return name, float(text) if is_float(argument) else int(text, 0)
     except ValueError:
         raise CommandError(f"--arg {pin}: expected {name}=VALUE, with a value of type {argument.type}") from None
+
+
+def _refuse_file(name: str, text: str) -> NoReturn:
+    raise CommandError(f"--arg {name}={text}: '{name}' is an array, which can only be given as {name}=%OTHER")
 
 
 def main(argv: list[str]) -> int:

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
@@ -13,11 +14,10 @@ from xdsl.ir import BlockArgument
 
 from ptopass import pipeline
 from ptopass.cli.arguments import Parser, add_compile_options, options_from
-from ptopass.cli.check import add_pins, scalar_from
+from ptopass.cli.check import add_pins, pin_from
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import STANDARD_STREAM, name_of, read_kernel, refuse_to_overwrite, write_bytes, write_output
-from ptopass.diagnostics import suggestion
-from ptopass.dialects.pto import PointerType, scalar_of
+from ptopass.dialects.pto import PointerType
 from ptopass.dialects.pto.values import DTYPES
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.execution.launcher import TileDump, run
@@ -32,13 +32,15 @@ examples:
   ptopass run kernel.pto --arg x=x.npy --arg rows=100 --blocks 4 -o out.npz
   ptopass run kernel.pto --arg rows=64 -O2 --expect out.npz --dump %sum"""
 _QUIET_SECONDS = 2
+_PART = 1 << 16
+"""So many elements are summarised at a time, while they are in the processor's cache."""
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("ptopass run", description=_DESCRIPTION, epilog=_EXAMPLES)
     add = parser.add_argument
     add("kernel", help="a .pto file, or - for standard input")
-    add_pins(parser, "give a scalar argument, or an array as a .npy file")
+    add_pins(parser, "give a scalar argument, or an array as a .npy file or as %%OTHER")
     add("-o", dest="output", metavar="FILE", help="a .npz file for all arrays as the kernel leaves them")
     add("--expect", metavar="FILE", help="a .npz file of arrays to compare with, by their names")
     add("--rtol", type=float, default=0, help="the relative tolerance of --expect (default: 0)")
@@ -56,7 +58,7 @@ def main(argv: list[str]) -> int:
     expected = _expected(args.expect, arguments) if args.expect else {}
     result = run(
         text,
-        dict(_argument(pin, arguments) for pin in args.arg),
+        dict(pin_from(pin, arguments, partial(_array, arguments)) for pin in args.arg),
         blocks=1 if args.blocks is None else args.blocks,
         function=args.function,
         seed=args.seed,
@@ -79,16 +81,10 @@ def main(argv: list[str]) -> int:
     return int(bool(errors))
 
 
-def _argument(pin: str, arguments: Mapping[str, BlockArgument[Any]]) -> tuple[str, Any]:
-    name, _, text = pin.removeprefix("%").partition("=")
-    if name not in arguments:
-        known = f"; it has {', '.join(arguments)}" if arguments else ""
-        raise CommandError(f"the kernel has no argument '{name}'{suggestion(name, arguments) or known}")
-    if scalar_of(arguments[name].type):
-        return name, scalar_from(pin, arguments[name])
-    if not isinstance(array := _load(text, f"the array '{name}'"), np.ndarray):
-        raise CommandError(f"--arg {pin}: expected a .npy file, which holds one array")
-    return name, _typed(array, arguments[name])
+def _array(arguments: Mapping[str, BlockArgument[Any]], name: str, path: str) -> Array:
+    if not isinstance(array := _load(path, f"the array '{name}'"), np.ndarray):
+        raise CommandError(f"--arg {name}={path}: expected a .npy file, which holds one array")
+    return _typed(array, arguments[name])
 
 
 def _expected(path: str, arguments: Mapping[str, BlockArgument[Any]]) -> dict[str, Array]:
@@ -128,10 +124,14 @@ def _save(path: str, arrays: Mapping[str, Array]) -> None:
 
 
 def _summary(name: str, array: Array) -> str:
-    numbers = array.astype(np.float64)
-    finite = numbers[np.isfinite(numbers)]
-    span = f", from {finite.min():g} to {finite.max():g}" if finite.size else ""
-    rest = f", {numbers.size - finite.size:,} not finite" if finite.size < numbers.size else ""
+    low, high, finite = np.inf, -np.inf, 0
+    for part in np.array_split(array.reshape(-1), array.size // _PART + 1):
+        numbers = part.astype(np.float32 if part.itemsize < 4 else part.dtype, copy=False)
+        numbers = numbers if (is_finite := np.isfinite(numbers)).all() else numbers[is_finite]
+        if numbers.size:
+            low, high, finite = min(low, numbers.min()), max(high, numbers.max()), finite + numbers.size
+    span = f", from {low:g} to {high:g}" if finite else ""
+    rest = f", {array.size - finite:,} not finite" if finite < array.size else ""
     return f"{name}: {'x'.join(map(str, array.shape))} {array.dtype}{span}{rest}"
 
 

@@ -17,11 +17,14 @@ from ptopass.dialects.pto.values.formats import is_float, is_packed
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.machine.descriptors import argument_name
 from ptopass.machine.handles import Stop
+from ptopass.machine.inputs import same_tensors
 from ptopass.machine.scalars import constant_value, function_for
 from ptopass.machine.trace import Work
 
 _CHUNK = 1 << 16
 """Made-up elements are drawn so many at a time, so that they do not depend on the array's size."""
+_PERIOD = (1 << 20) - 3
+"""After so many they repeat, which is far quicker than drawing more. No stride is likely to share a prime's factors."""
 MAX_MADE_UP_BYTES = 1 << 31
 _SMALL_INTEGERS = 4
 
@@ -53,19 +56,21 @@ class GlobalArray:
         self.element = DTYPES[self.dtype] if given is None else given.dtype
         self.shape: tuple[int, ...] = () if given is None else given.shape
         """For one that is made up, that of its largest view."""
-        wanted = DTYPES[self.dtype]
-        if self.element != wanted and not (
-            self.element.kind in "iub"
-            and wanted.kind in "iu"
-            and self.element.itemsize == wanted.itemsize
-            and self.element.isnative
-        ):
-            raise CompileError(f"the argument '{name}' needs an array of {wanted}, not of {self.element}")
+        self.require_type(name, dtype)
         data = np.zeros(0, np.uint8) if given is None else np.array(given, order="C").reshape(-1).view(np.uint8)
         self.storage = Storage(f"%{name}", data)
         self.stores: list[Store] = []
+        self._numbers = bytearray()
+        """The start of what is made up for it."""
         self.declared: Extent = (0, ())
         """That of its largest view in the kernel as written, whose size `-O2` then does not change."""
+
+    def require_type(self, name: str, dtype: str) -> None:
+        """Of an argument that it is passed as."""
+        own, wanted = self.element, DTYPES[dtype]
+        are_integers = own.kind in "iub" and wanted.kind in "iu" and own.isnative
+        if own != wanted and not (are_integers and own.itemsize == wanted.itemsize):
+            raise CompileError(f"the argument '{name}' needs an array of {wanted}, not of {own}")
 
     def reach(self, end: int, shape: tuple[int, ...] = ()) -> None:
         """Makes up its elements up to that byte."""
@@ -76,12 +81,15 @@ class GlobalArray:
             return
         if end > MAX_MADE_UP_BYTES:
             raise CompileError(f"the argument '{self.name}' would take {end:,} bytes, so it must be given")
-        first, count = have // size, -(-end // size)
-        data = np.empty(count * size, np.uint8)
-        for chunk in range(first // _CHUNK, -(-count // _CHUNK)):
-            part = data[chunk * _CHUNK * size :][: _CHUNK * size]
-            part[:] = self._made_up(chunk).view(np.uint8)[: part.size]
+        data = np.empty(-(-end // size) * size, np.uint8)
         data[:have] = self.storage.data
+        while len(self._numbers) < min(data.size, _PERIOD * size):
+            self._numbers += self._made_up(len(self._numbers) // (_CHUNK * size)).tobytes()
+        numbers = np.frombuffer(self._numbers, np.uint8)[: _PERIOD * size]
+        while have < data.size:
+            part = numbers[have % (_PERIOD * size) :][: data.size - have]
+            data[have : have + part.size] = part
+            have += part.size
         self.storage.data, self.shape = data, shape
 
     def _made_up(self, chunk: int) -> Array:
@@ -89,7 +97,8 @@ class GlobalArray:
         random = np.random.default_rng([self._seed, crc32(self.name.encode()), chunk])
         if is_float(self.dtype) and not is_packed(self.dtype):
             numbers = random.standard_normal(_CHUNK, np.float32)
-            return encode(np.abs(numbers) if self.dtype == "f8E8M0" else numbers, self.dtype, saturate=True)
+            numbers = np.abs(numbers) if self.dtype == "f8E8M0" else numbers
+            return encode(numbers, self.dtype, saturate=self.element.itemsize == 1)
         top = 2 if self.dtype == "i1" else 256 if self.element.itemsize == 1 else _SMALL_INTEGERS
         return random.integers(0, top, _CHUNK, np.dtype(f"u{self.element.itemsize}"))
 
@@ -113,24 +122,37 @@ class GlobalArray:
         marked = 0
         for store in self.stores:
             while (earlier := self.stores[marked]).block != store.block:
-                everywhere = (1 << 8 * earlier.patch.size) - 1
-                earlier.patch.put(added if earlier.is_atomic else plain, earlier.address, everywhere)
+                earlier.patch.put(added if earlier.is_atomic else plain, earlier.address, earlier.patch.all_bits)
                 marked += 1
             for marks in (plain,) if store.is_atomic else (plain, added):
                 if store.patch.get(marks, store.address).any():
                     own = np.zeros_like(marks)
-                    store.patch.put(own, store.address, (1 << 8 * store.patch.size) - 1)
+                    store.patch.put(own, store.address, store.patch.all_bits)
                     byte = int(np.argmax(own & marks))
                     return store, next(each for each in self.stores if each.covers(byte)), byte
         return None
 
 
 def arrays_for(
-    arguments: Mapping[str, BlockArgument[Any]], given: Mapping[str, Array], seed: int, declared: Mapping[str, Extent]
+    arguments: Mapping[str, BlockArgument[Any]],
+    given: Mapping[str, Array],
+    pinned: Mapping[str, int | float],
+    seed: int,
+    declared: Mapping[str, Extent],
 ) -> dict[str, GlobalArray]:
-    arrays = {name: GlobalArray(name, each.type.dtype, given.get(name), seed) for name, each in arguments.items()}
-    for name in arrays.keys() & declared.keys():
-        arrays[name].declared = declared[name]
+    """Arguments that are one tensor share their bytes."""
+    arrays: dict[str, GlobalArray] = {}
+    firsts = same_tensors(arguments, pinned)
+    for name, argument in arguments.items():
+        first = arrays[firsts[name]] if name in firsts else None
+        if first and not first.is_given:
+            first.require_type(name, argument.type.dtype)
+            arrays[name] = first
+        else:
+            arrays[name] = GlobalArray(name, argument.type.dtype, given.get(name), seed)
+            if first:  # It has a shape and a type of its own.
+                arrays[name].storage, arrays[name].stores = first.storage, first.stores
+        arrays[name].declared = max(arrays[name].declared, declared.get(name, (0, ())), key=lambda extent: extent[0])
     return arrays
 
 

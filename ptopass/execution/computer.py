@@ -19,6 +19,7 @@ from ptopass.emit.expressions import integer
 from ptopass.emit.mx_scales import dense_strides, holds_scales
 from ptopass.execution import fifos
 from ptopass.execution.arrays import GlobalArray, Store
+from ptopass.execution.garbage import GarbageWatch
 from ptopass.machine.block import BlockMachine
 from ptopass.machine.byte_sets import Memory
 from ptopass.machine.descriptors import unplaced_memory
@@ -42,17 +43,21 @@ class Computer:
         arrays: Mapping[str, GlobalArray],
         block: int,
         garbage: int,
-        observe: Observer | None,
+        observe: Observer | None = None,
+        watch: GarbageWatch | None = None,
     ) -> None:
         """Local memories start out filled with bytes like `garbage`."""
         self._machine, self._block, self._garbage, self._observe = machine, block, garbage, observe
-        self._arrays = {array.storage.name: array for array in arrays.values()}
+        self._watch = watch
+        self._arrays = {f"%{name}": array for name, array in arrays.items()}
         self._local: dict[tuple[int, str], Storage] = {}
         self._rings: dict[int, Storage] = {}
         self._slots: dict[Memory, Storage] = {}
         """The ring that each op which pops or allocates a view gives views of."""
         self._calls: dict[tuple[Frame, Operation], tuple[OpCall, list[Operand]]] = {}
+        self._stores = {array.storage: array.stores for array in arrays.values()}
         self._log: list[tuple[Touch, Storage, int, Patch]] = []
+        self._local_log: list[tuple[Touch, Storage, int, Patch]] = []
         for array in arrays.values():
             array.storage.log, array.storage.garbage = self._log, garbage
 
@@ -74,10 +79,15 @@ class Computer:
             is_atomic = any(access.role is Role.ATOMIC for access in work.accesses)
             for touch, storage, address, patch in self._log:
                 if touch is not Touch.READ:
-                    self._arrays[storage.name].stores.append(Store(work, self._block, address, patch, is_atomic))
+                    self._stores[storage].append(Store(work, self._block, address, patch, is_atomic))
+                if touch is Touch.SPOIL and self._watch:
+                    self._watch.was_read = True
             self._log.clear()
+        if self._watch:
+            self._watch.follow(self._local_log)
         if self._observe:
             self._observe(frame, work, lambda value: self._operand(frame, op, value)())
+        self._local_log.clear()
         if isinstance(result, int) and op.results:
             return wrap(result, bits_of(op.results[0]))
         return result if op.results else None
@@ -136,10 +146,16 @@ class Computer:
             size = capacity(frame.arch, space)
             if not memory.placed:  # A move to L0 may read the destination's whole shape from it.
                 size = (memory.nbytes or size) + capacity(frame.arch, Space.LEFT)
-            data = _unwritten(size, self._garbage)
-            storage = self._local[owner, memory.name] = Storage(memory.name, data, self._garbage)
+            storage = self._local[owner, memory.name] = self._unwritten(memory.name, size)
             if space is Space.VEC and owner == 1 and len(self._machine.cores) > 2:
                 storage.twin = self._memory(frame, 2, memory)
+        return storage
+
+    def _unwritten(self, name: str, size: int) -> Storage:
+        """Unless all their bits are set, the bytes vary a little, so that an argmax or a difference shows too."""
+        data = np.full(size, 0xFF, np.uint8) if self._garbage == 0xFF else _noise(size) ^ np.uint8(self._garbage)
+        storage = Storage(name, data, self._garbage)
+        storage.log = self._local_log if self._watch else None
         return storage
 
     def _transfer(self, frame: Frame, op: TransferOp) -> None:
@@ -149,8 +165,7 @@ class Computer:
         if isinstance(op, pto.FreeOp) or op.entry is None:
             return
         if fifo.in_gm and id(channel) not in self._rings:
-            data = _unwritten(fifo.slots * fifo.slot_bytes, self._garbage)
-            self._rings[id(channel)] = Storage("the FIFO's ring", data, self._garbage)
+            self._rings[id(channel)] = self._unwritten("the FIFO's ring", fifo.slots * fifo.slot_bytes)
         if not isinstance(op.entry.type, TileType):
             if op.option("split"):
                 raise fifos.unsupported(op, "a split transfer of a view")
@@ -196,11 +211,6 @@ class Computer:
 @lru_cache(maxsize=32)
 def _noise(size: int) -> Array:
     return np.random.default_rng(0).integers(0, 4, size, np.uint8)
-
-
-def _unwritten(size: int, garbage: int) -> Array:
-    """Unless all their bits are set, the bytes vary a little, so that an argmax or a difference of them shows too."""
-    return np.full(size, garbage, np.uint8) if garbage == 0xFF else _noise(size) ^ np.uint8(garbage)
 
 
 def _whole_view(value: SSAValue) -> SSAValue:

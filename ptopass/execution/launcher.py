@@ -17,13 +17,14 @@ from ptopass.dialects.pto.values import decode
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.execution.arrays import GlobalArray, Store, arrays_for, declared_extents
 from ptopass.execution.computer import Computer, Observer
+from ptopass.execution.garbage import GarbageWatch
 from ptopass.launch import bind, block_named, in_block, require_scalars
 from ptopass.machine.block import BlockMachine, BlockRun
 from ptopass.machine.descriptors import argument_name
 from ptopass.machine.explore import Witness
 from ptopass.machine.findings import FindingKind
 from ptopass.machine.frame import Frame
-from ptopass.machine.inputs import LANE, Inputs
+from ptopass.machine.inputs import LANE, Inputs, same_tensors
 from ptopass.machine.races import RaceDetector
 from ptopass.machine.trace import Work
 from ptopass.machine.wording import during, line_of, mnemonic
@@ -105,9 +106,11 @@ def run(
 ) -> RunResult:
     """Compile a kernel, and execute its launch on all its cores. The given arrays are left as they are.
 
-    `args` gives scalars and numpy arrays by their names; other arrays are made up from `seed`. `on_dump` gets the tiles
-    named in `dump` whenever they are written. `progress` is called after each op with the share of blocks that are
-    done. The other keywords are those of `compile`. A fault that ends the run is a `CompileError`.
+    `args` gives scalars and numpy arrays by their names; other arrays are made up from `seed`. One array may be given
+    for several names, also as `"%name"`. `on_dump` gets the tiles named in `dump` whenever they are written.
+    `progress` is called after each op with the share of blocks that are done, and starts again if the launch must be
+    repeated.
+    The other keywords are those of `compile`. A fault that ends the run is a `CompileError`.
     """
     if not isinstance(seed, int) or seed < 0:
         raise CompileError(f"seed must be an integer that is not negative, not {seed!r}")
@@ -122,25 +125,29 @@ def run(
         written = block_named(api.compile(kernel, **{**options, "optimize": 0}).module, function)
     declared = declared_extents((core.function for core in written.cores[:2]), pinned)
     faults: dict[object, CompileError] = {}
-    results = []
-    # Whatever differs between two runs on different garbage comes from bytes that were never written.
-    for attempt, garbage in enumerate(_GARBAGE):
-        results.append(arrays := arrays_for(pointers, given, seed, declared))
-        for name, earlier in results[0].items() if attempt else ():
-            if not (earlier.is_given or earlier.stores):  # Copying weights is far quicker than making them up again.
-                arrays[name].storage.data, arrays[name].shape = earlier.storage.data.copy(), earlier.shape
+
+    def launch(arrays: Mapping[str, GlobalArray], is_first: bool) -> bool:
+        """Whether it has read any bytes that nothing wrote."""
+        reads_garbage = False
         for block in range(blocks):
-            done = (attempt * blocks + block) / (len(_GARBAGE) * blocks)
-            observe = _observer(names if attempt == 0 else (), on_dump, block, progress, done)
+            observe = _observer(names if is_first else (), on_dump, block, progress, block / blocks)
             for lane in _lanes(machine, pinned):
-                inputs = Inputs((0,), pinned={**in_block(pinned, block), LANE: lane})
-                trace = machine.run(inputs, _MAX_OPS, Computer(machine, arrays, block, garbage, observe))
+                watch = GarbageWatch() if is_first and not reads_garbage else None
+                computer = Computer(machine, arrays, block, _GARBAGE[not is_first], observe, watch)
+                trace = machine.run(Inputs((0,), pinned={**in_block(pinned, block), LANE: lane}), _MAX_OPS, computer)
                 require_end(trace)
-                for error in _races(trace) if attempt == 0 else ():
+                reads_garbage |= bool(watch and watch.was_read)
+                for error in _races(trace) if is_first else ():
                     faults.setdefault((error.message, error.location), error)
-    first, second = results
-    found = [error for name in first for error in (_unwritten(first[name], second[name]), _clash(first[name])) if error]
-    return RunResult({name: array.values() for name, array in first.items()}, [*faults.values(), *found], first)
+        return reads_garbage
+
+    first = second = arrays_for(pointers, given, pinned, seed, declared)
+    if launch(first, is_first=True):
+        # Whatever differs on other garbage comes from bytes that were never written.
+        launch(second := arrays_for(pointers, given, pinned, seed, declared), is_first=False)
+    for name in (name for name in first if name not in same_tensors(first, pinned)):
+        faults.update((error, error) for error in (_unwritten(first[name], second[name]), _clash(first[name])) if error)
+    return RunResult({name: array.values() for name, array in first.items()}, list(faults.values()), first)
 
 
 def _pointers(machine: BlockMachine) -> dict[str, BlockArgument[Any]]:
@@ -204,7 +211,9 @@ def _races(trace: BlockRun) -> Iterator[CompileError]:
 
 
 def _unwritten(array: GlobalArray, other: GlobalArray) -> CompileError | None:
-    size = min(array.storage.data.size, other.storage.data.size) if array.stores or other.stores else 0
+    if array is other or not (array.stores or other.stores):
+        return None
+    size = min(array.storage.data.size, other.storage.data.size)
     differs = array.storage.data[:size] != other.storage.data[:size]
     if not differs.any():
         return None

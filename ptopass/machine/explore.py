@@ -56,6 +56,7 @@ class Verdict:
     instructions: int = 0
     values: dict[str, set[int | float]] = field(default_factory=dict)
     """Those that each argument took."""
+    same_tensors: Mapping[str, str] = field(default_factory=dict)
     excluded: int = 0
     """The runs that failed an assertion."""
     loads_scalars: bool = False
@@ -99,6 +100,7 @@ def explore(
             inputs_of.setdefault(key, inputs)
         verdict.witnesses = list(witnesses.values())
         verdict.runs += 1
+        verdict.same_tensors = run.same_tensors
         verdict.excluded += run.failed_assertion is not None
         verdict.instructions += len(run.instructions)
         verdict.loads_scalars |= bool(run.loaded)

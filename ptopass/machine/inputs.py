@@ -1,6 +1,6 @@
 """The values that a run gives to scalar arguments and loaded scalars."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from types import MappingProxyType
 from typing import NamedTuple
@@ -19,9 +19,7 @@ class Inputs(NamedTuple):
     choices: Sequence[int]
     seed: int = 0
     pinned: Mapping[str, int | float] = MappingProxyType({})
-    """Arguments by name."""
-    same_tensor: tuple[int, ...] = ()
-    """The numbers of pointer arguments that are given one tensor."""
+    """Arguments by name. Pointers that are pinned to the same number are given one tensor."""
     fresh_tiles: bool = False
     """Whether an `alloc_tile` without an address gives other memory each time, as it does before tiles are rotated."""
 
@@ -46,6 +44,13 @@ class Inputs(NamedTuple):
 def place_of(name: str) -> str:
     """PyPTO passes a core its place in arguments such as `__pypto_spmd_block_idx`. Empty for any other."""
     return next((place for ending, place in _PLACES.items() if name.endswith(ending)), "")
+
+
+def same_tensors(pointers: Iterable[str], pinned: Mapping[str, int | float]) -> dict[str, str]:
+    """For each pointer argument that is the same tensor as an earlier one, the first of those."""
+    firsts: dict[int | float, str] = {}
+    found = {name: firsts.setdefault(pinned[name], name) for name in pointers if name in pinned}
+    return {name: first for name, first in found.items() if name != first}
 
 
 def varied_inputs() -> Iterator[Inputs]:

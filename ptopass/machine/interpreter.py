@@ -24,7 +24,7 @@ from ptopass.machine.dataflow import Dataflow
 from ptopass.machine.descriptors import DESCRIPTOR_OPS, argument_name, argument_value
 from ptopass.machine.frame import Action, Frame, Watcher
 from ptopass.machine.handles import Stop, TileHandle
-from ptopass.machine.inputs import LANE, Inputs, place_of
+from ptopass.machine.inputs import LANE, Inputs, place_of, same_tensors
 from ptopass.machine.instructions import instruction_for
 from ptopass.machine.links import Links
 from ptopass.machine.scalars import constant_value, function_for
@@ -50,6 +50,9 @@ class Interpreter:
         self._max_trip_counts: dict[Operation, int] = {}
         self._limit = self._call_depth = 0
         self._arguments = [argument_value(self._frame, argument) for argument in function.args]
+        self._pointers = {
+            argument_name(each): each.index for each in function.args if each.index in self._frame.pointers
+        }
 
     def run(self, inputs: Inputs, limit: int, dataflow: Dataflow | None = None, watcher: Watcher | None = None) -> Run:
         """On its own: it waits for no other core."""
@@ -72,8 +75,10 @@ class Interpreter:
         arguments: list[Any] = [
             given or self._scalar(argument) for given, argument in zip(self._arguments, self.function.args, strict=True)
         ]
-        for number in inputs.same_tensor:
-            arguments[number] = arguments[number]._replace(memory=arguments[inputs.same_tensor[0]].memory)
+        run.same_tensors = same_tensors(self._pointers, inputs.pinned)
+        for name, first in run.same_tensors.items():
+            number = self._pointers[name]
+            arguments[number] = arguments[number]._replace(memory=arguments[self._pointers[first]].memory)
         try:
             self._body(self.function.body)(_passed(arguments))
         except Stop as stop:

@@ -101,6 +101,8 @@ class Run:
     """None when nothing tells."""
     arguments: dict[str, int | float] = field(default_factory=dict)
     """The scalar arguments that are used, by name."""
+    same_tensors: dict[str, str] = field(default_factory=dict)
+    """The pointer arguments that were given an earlier one's tensor, and that one."""
     loaded: list[tuple[Operation, int | float]] = field(default_factory=list)
     """The values made up for what it read from memory or asked of the chip."""
     instructions: list[Issued] = field(default_factory=list)

@@ -21,6 +21,7 @@ def inputs_text(*runs: Run) -> str:
     arguments = {name: value for run in runs for name, value in run.arguments.items()}
     loaded = [each for run in runs[:2] for each in run.loaded]
     parts = [f"{name}={value}" for name, value in arguments.items() if len(runs) == 1 or place_of(name) != LANE]
+    parts += dict.fromkeys(f"{name}=%{first}" for run in runs for name, first in run.same_tensors.items())
     parts += [f"{value:g} read at line {line_of(op)}" for op, value in loaded[:LOADS_SHOWN]]
     return ", ".join(parts + ["..."] * (len(loaded) > LOADS_SHOWN))
 

@@ -49,6 +49,7 @@ def _json(verdict: Verdict) -> dict[str, Any]:
             "runs": verdict.runs,
             "instructions": verdict.instructions,
             "arguments": {name: sorted(values) for name, values in verdict.values.items()},
+            "same_tensors": verdict.same_tensors,
             "loaded_scalars": verdict.loads_scalars,
             "stopped": dict(verdict.stopped),
             "unreached": [place_json(op) for op in verdict.unreached],
@@ -96,6 +97,7 @@ def difference_text(verdict: Verdict) -> str:
 def _explored(verdict: Verdict) -> Iterator[str]:
     for name, values in verdict.values.items():
         yield f"{name} = {_values_text(values)}"
+    yield from (f"%{name} is the same tensor as %{first}" for name, first in verdict.same_tensors.items())
     if verdict.loads_scalars:
         yield "scalars read from memory or from the chip took made-up values"
     if verdict.compared:

@@ -38,8 +38,7 @@ _INPUTS = (
 )
 _COMPARED_WITHOUT_O2 = (2, 4)
 """Placement and sync leave loops and branches alone, so a few inputs are enough for their dataflow."""
-_SAME_TENSORS = (Inputs((3,), 1, same_tensor=(0, 3)), Inputs((1, 2, 4), 1, same_tensor=(1, 2, 3)))
-"""Of the pointers a, b, work and out."""
+_SAME_TENSORS = (Inputs((3,), 1, {"a": 0, "out": 0}), Inputs((1, 2, 4), 1, {"b": 0, "work": 0, "out": 0}))
 _OPS = 4_000
 _OF_THE_INPUT = (
     FindingKind.HANG,
@@ -121,7 +120,7 @@ def _failures(text: str, options: Options, rereads: bool) -> Iterator[Failure]:
             pipeline.lower(default := pipeline.load(text), replace(options, optimize=0))
             # With its dataflow, so that it reads the same scalars.
             if not any(findings(Behaviour.of(_kernel(default), inputs, _OPS).run, by_hand)):
-                yield Failure(f"{failure.kind} in one tensor", f"as arguments {inputs.same_tensor}: {failure.text}")
+                yield Failure(f"{failure.kind} in one tensor", failure.text)
     pipeline.emit(module, options, lowered)
 
 

@@ -33,7 +33,7 @@ from ptopass.machine.block import BlockMachine, BlockRun, blocks_of
 from ptopass.machine.descriptors import argument_name
 from ptopass.machine.inputs import Inputs
 from ptopass.machine.trace import Work
-from ptopass.machine.wording import line_of, mnemonic
+from ptopass.machine.wording import inputs_text, line_of, mnemonic
 from ptopass.options import Options, Sync
 from ptopass.passes.legalise import Legalise
 from ptopass.passes.optimize import tune, versions
@@ -54,8 +54,7 @@ _GARBAGE = (0xFF, 0x00, 0x3C, 0x7B, 0xFA, 0xC1)
 _ARRAY_BYTES, _PAGE, _PERIOD = 1 << 24, 1 << 12, 100_003
 _INDICES = 8
 """Integers in memory are below this, which is the least that any drawn tile has of rows."""
-_SAME_TENSORS = ((), (), (0, 1, 2, 3), (0, 1, 2, 3), (0, 3), (1, 2))
-"""Of the pointers a, b, work and out."""
+_SAME_TENSORS = ("", "", "a b work out", "a b work out", "a out", "b work")
 
 Page = tuple[str, int]
 
@@ -99,7 +98,7 @@ def execute(machine: BlockMachine, inputs: Inputs, limit: int, garbage: int = _G
     tensors = {argument_name(each): _tensor(argument_name(each), each.type.dtype) for each in pointers}
     arrays = {name: tensor.array for name, tensor in tensors.items()}
     try:
-        require_end(trace := machine.run(inputs, limit, Computer(machine, arrays, 0, garbage, None)))
+        require_end(trace := machine.run(inputs, limit, Computer(machine, arrays, 0, garbage)))
     finally:
         stores = {name: array.stores for name, array in arrays.items()}
         pages = {(name, number): data for name, each in tensors.items() for number, data in each.undo().items()}
@@ -112,6 +111,10 @@ class Meaning(NamedTuple):
     text: str
     inputs: Inputs
     execution: Execution
+
+    @property
+    def same_tensors(self) -> Mapping[str, str]:
+        return self.execution.trace.runs[0].same_tensors
 
     def difference(self, found: Execution) -> str | None:
         expected = self.execution
@@ -172,7 +175,7 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
     for meaning in list(meanings):
         if failure := next(_on_input(machine, meaning, by_hand), None):
             # No flag is promised between two arguments, so -O2 is bound only where the default level is right.
-            if not meaning.inputs.same_tensor:
+            if not meaning.same_tensors:
                 yield failure
             meanings.remove(meaning)
     tally[COMPARED] += 1
@@ -186,7 +189,7 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
     machine = next(blocks_of(second))
     for meaning in meanings:
         for kind, problem in _on_input(machine, meaning, by_hand):
-            yield Failure(f"{kind} at -O2{' in one tensor' * bool(meaning.inputs.same_tensor)}", problem)
+            yield Failure(f"{kind} at -O2{' in one tensor' * bool(meaning.same_tensors)}", problem)
     assert report is not None
     changes = {what for each in report.functions for what, count in each.changes.items() if type(what) is str and count}
     tally.update([COMPARED_AT_O2, *filter(None, changes)])
@@ -228,9 +231,10 @@ def _meanings(text: str, module: ModuleOp, random: Random, may_alias: bool) -> I
     machine = next(blocks_of(module))
     short = [random.randint(1, 5) for _ in "nmk"]
     long = random.sample([random.choice((0, 8, 9, 17, 19)), random.choice((0, 1, 2, 11)), random.randint(0, 3)], 3)
-    same_tensor = random.choice(_SAME_TENSORS) if may_alias and len(machine.cores) == 1 else ()
-    for scalars, same in (*random.sample([(short, ()), (long, same_tensor)], 2), ([2, 1, 1], ()), ([3, 3, 0], ())):
-        inputs = Inputs((0,), pinned=dict(zip("nmk", scalars, strict=True)), same_tensor=same, fresh_tiles=True)
+    same_tensor = random.choice(_SAME_TENSORS) if may_alias and len(machine.cores) == 1 else ""
+    for scalars, same in (*random.sample([(short, ""), (long, same_tensor)], 2), ([2, 1, 1], ""), ([3, 3, 0], "")):
+        pinned = dict(zip("nmk", scalars, strict=True)) | dict.fromkeys(same.split(), 0)
+        inputs = Inputs((0,), pinned=pinned, fresh_tiles=True)
         try:
             execution = execute(machine, inputs, _OPS)
         except CompileError:
@@ -242,8 +246,7 @@ def _meanings(text: str, module: ModuleOp, random: Random, may_alias: bool) -> I
 
 def _on_input(machine: BlockMachine, meaning: Meaning, by_hand: set[int]) -> Iterator[Failure]:
     inputs = meaning.inputs
-    given = ", ".join(f"{name} = {value}" for name, value in inputs.pinned.items())
-    given += f", one tensor as arguments {inputs.same_tensor}" * bool(inputs.same_tensor)
+    given = inputs_text(*meaning.execution.trace.runs)
     try:
         execution = execute(machine, inputs, _GROWTH * _OPS)
     except CompileError as error:

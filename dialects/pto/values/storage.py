@@ -56,6 +56,10 @@ class Patch(NamedTuple):
         begin, end = (int(offsets.min()), int(offsets.max()) + size) if offsets.size else (0, 0)
         return cls(size, offsets.shape, (), begin, begin, end, offsets - begin)
 
+    @property
+    def all_bits(self) -> int:
+        return (1 << 8 * self.size) - 1
+
     def get(self, data: Array, address: int) -> Array:
         """A copy of its elements as unsigned words. `data` may be any array of bytes that mirrors the memory."""
         if self.end == self.begin:

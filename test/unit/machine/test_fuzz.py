@@ -78,8 +78,8 @@ def test_one_tensor_as_two_arguments_is_one_memory():
       return %y : f32
     }"""
     kernel = next(interpreters_of(pipeline.load(text)))
-    for same_tensor, count in (((), 2), ((0, 1), 1)):
-        run = kernel.run(Inputs((1,), same_tensor=same_tensor), 100)
+    for pinned, count in (({"a": 0, "out": 1}, 2), ({"a": 0, "out": 0}, 1)):
+        run = kernel.run(Inputs((1,), pinned=pinned), 100)
         assert len({work.touched[0] for work in run.instructions}) == count
 
 

@@ -185,3 +185,38 @@ def test_made_up_arrays_compare_equal_although_merged_stores_reach_less_of_them(
     assert merged.difference("out", plain.arrays["out"]) is None
     with pytest.raises(ptopass.CompileError, match="64 are expected"):
         plain.difference("out", plain.arrays["out"][0])
+
+
+SHIFT = "tile %x: V\ntile %y: V\nload %in0 %x\nstore %x %out8\nload %in8 %y\nstore %y %out0"
+
+
+@pytest.mark.parametrize("optimize", [0, 2])
+def test_one_array_as_two_arguments_is_one_tensor(optimize):
+    x = RANDOM.standard_normal((32, 256)).astype(np.float32)
+    for given in ({"a": x, "b": x, "out": x.reshape(-1)}, {"a": "%b", "b": "%out", "out": x}):
+        result = ptopass.run(ADD, {**given, "rows": 32}, optimize=optimize)
+        assert not result.faults
+        assert all(np.array_equal(array.reshape(x.shape), x + x) for array in result.arrays.values())
+        assert result.arrays["out"].shape == given["out"].shape
+
+
+def test_a_race_through_one_tensor_is_found_only_if_it_is_one():
+    text, given = kernel(SHIFT), arrays()
+    assert not ptopass.run(text, given).faults
+    assert ptopass.check(text, given).ok
+    (fault,) = ptopass.run(text, {"out": "%in"}).faults
+    assert "out=%in" in str(fault)
+    assert [each.kind for each in ptopass.check(text, {"in": given["in"], "out": given["in"]}).findings] == ["race"]
+
+
+def test_made_up_numbers_do_not_depend_on_the_size_of_their_array():
+    small, large = (ptopass.run(ADD, {"rows": rows}).arrays["a"].reshape(-1) for rows in (32, 4128))
+    assert np.array_equal(small, large[: small.size])
+    assert np.array_equal(small, large[(1 << 20) - 3 :][: small.size])
+
+
+def test_a_launch_is_repeated_only_if_it_reads_unwritten_bytes():
+    for body, ops in ((COPY, 2), (f"{COPY}\ntile %y: V\ntadd %x %y %x", 6)):
+        calls = []
+        assert not ptopass.run(kernel(body), progress=calls.append).faults
+        assert len(calls) == ops
