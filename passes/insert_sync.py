@@ -1,5 +1,6 @@
 """Inserts the flags and barriers that order a core's pipes. See docs/sync.md."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -8,10 +9,11 @@ from xdsl.passes import ModulePass
 
 from ptopass.analysis.dependences import Dependences
 from ptopass.analysis.memory_ssa import Purpose
-from ptopass.analysis.program import Programs, cores_of
+from ptopass.analysis.program import Programs, cores_of, roots_of
 from ptopass.dialects import pto
 from ptopass.passes.check_sync import has_own_sync
 from ptopass.passes.sync.caches import finish, flush_caches
+from ptopass.passes.sync.flags import Plan
 from ptopass.passes.sync.materialise import Materialiser
 from ptopass.passes.sync.planning import plan_sync
 from ptopass.passes.sync.reasons import Reason
@@ -39,16 +41,24 @@ class InsertSync(ModulePass):
         synchronise(op, self)
 
 
-def synchronise(module: ModuleOp, options: InsertSync, programs: Programs | None = None) -> list[Reason]:
+def synchronise(
+    module: ModuleOp, options: InsertSync, programs: Programs | None = None, planned: Sequence[Plan] = ()
+) -> list[Reason]:
+    """`planned` are plans for code of the module as it is now, made with the default options."""
     reasons: list[Reason] = []
     (programs := programs or Programs(module)).drop_if_changed()
+    settings = options.event_ids, options.chain_barriers
+    plans = {plan.program.body.block: plan for plan in planned if settings == (EVENT_IDS, True)}
     for function in pto.functions_of(module):
         if options.only_unsynchronised and has_own_sync(function):
             continue
         for core in cores_of(function):
-            program = programs.take(function, core)
-            dependences = Dependences(program, Purpose.SYNC)
-            plan = plan_sync(dependences, options.event_ids, options.chain_barriers)
-            reasons += insert_runtime_checks(plan) + Materialiser(plan, options.mutexes).run()
-            reasons += flush_caches(dependences) + finish(program)
+            done = []
+            for root in roots_of(function):
+                if not (plan := plans.get(root)):
+                    plan = plan_sync(Dependences(programs.take(function, core, root), Purpose.SYNC), *settings)
+                reasons += insert_runtime_checks(plan) + Materialiser(plan, options.mutexes).run()
+                reasons += flush_caches(plan.dependences)
+                done.append(plan.program)
+            reasons += finish(*done)
     return reasons

@@ -30,6 +30,7 @@ from ptopass.target import Arch
 if TYPE_CHECKING:
     from ptopass.passes.insert_sync import Reason
     from ptopass.passes.optimize.report import Report
+    from ptopass.passes.sync.flags import Plan
 
 Observer = Callable[[str, ModuleOp], AbstractContextManager[object]]
 """Entered around each pass, with the pass's name."""
@@ -89,6 +90,7 @@ def lower(
     from ptopass.passes.supply_scratch import SupplyScratch
 
     lowered = Lowered()
+    plans: list[Plan] = []
     if options.sync is Sync.MUTEXES and arch_of(module) is not Arch.A5:
         raise error_at(module, "--enable-bufid_sync needs --pto-arch=a5: only A5 has buffer ids")
     if options.level == 3 and options.sync is not Sync.NONE:
@@ -101,7 +103,7 @@ def lower(
 
         _apply([CheckSync(may_drain=options.sync is Sync.AUTO)], module, observe)
     if options.optimize >= 2:
-        lowered.report = _optimize(module, options.sync is Sync.NONE, observe)
+        lowered.report, plans = _optimize(module, options.sync is Sync.NONE, observe)
     if options.sync is Sync.BARRIERS:
         from ptopass.passes.inject_barriers import InjectBarriers
 
@@ -116,7 +118,7 @@ def lower(
             chain_barriers=options.strict_vector_barriers,
         )
         with observe(settings.name, module):
-            lowered.reasons = synchronise(module, settings, programs)
+            lowered.reasons = synchronise(module, settings, programs, plans)
     return lowered
 
 
@@ -129,7 +131,7 @@ def _refuse_bare_barriers(module: ModuleOp) -> None:
             raise error_at(op, "-O2 moves tiles and ops, so this barrier may no longer suffice; drop --no-insert-sync")
 
 
-def _optimize(module: ModuleOp, keep_sync: bool, observe: Observer) -> Report:
+def _optimize(module: ModuleOp, keep_sync: bool, observe: Observer) -> tuple[Report, list[Plan]]:
     from ptopass.passes.optimize.driver import optimize
     from ptopass.passes.optimize.tune import Tune
     from ptopass.passes.optimize.versions import PASSES
@@ -139,11 +141,11 @@ def _optimize(module: ModuleOp, keep_sync: bool, observe: Observer) -> Report:
     _apply([PairCores()], module, observe)
     with observe("optimize", module):
         with observe(Tune.name, module):
-            report = optimize(module, keep_best=observe is unobserved, keep_sync=keep_sync)
+            report, plans = optimize(module, keep_best=observe is unobserved, keep_sync=keep_sync)
         if observe is not unobserved:
             _apply(PASSES, module, observe)
-    _apply([PlanMemory()], module, observe)
-    return report
+    _apply([PlanMemory()] if observe is not unobserved else [], module, observe)
+    return report, plans
 
 
 def emit(module: ModuleOp, options: Options, lowered: Lowered) -> str:

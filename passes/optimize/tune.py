@@ -48,8 +48,8 @@ class Tune(ModulePass):
 
 class Tuned(NamedTuple):
     outcome: Outcome
-    best: func.FuncOp | None = None
-    """A copy that has been through the passes, unless the function is left as written."""
+    best: Version | None = None
+    """With a copy that has been through the passes, unless the function is left as written."""
 
 
 def tune(module: ModuleOp, keep_sync: bool) -> dict[func.FuncOp, Tuned]:
@@ -62,8 +62,10 @@ def tune(module: ModuleOp, keep_sync: bool) -> dict[func.FuncOp, Tuned]:
         reasons = [_why_not(function, keep_sync) for function in group]
         found.update(zip(group, _tune_together(group, reasons), strict=True))
     for function, (outcome, best) in found.items():
-        name, note = (SETTINGS, best.attributes[SETTINGS]) if best else (AS_WRITTEN, StringAttr(outcome.why_not))
-        function.attributes[name] = note
+        if best and best.function:
+            function.attributes[SETTINGS] = best.function.attributes[SETTINGS]
+        else:
+            function.attributes[AS_WRITTEN] = StringAttr(outcome.why_not)
     return {function: found[function] for function in functions}
 
 

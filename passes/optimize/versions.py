@@ -94,12 +94,12 @@ class Versions:
             with _beside(function, copy_of(function, {})) as renamed:
                 self._search(self._prepared(renamed, tests))
 
-    def completed(self, version: Version) -> func.FuncOp:
+    def completed(self, version: Version) -> Version:
         assert version.function is not None
         values = {old: version.values[new] for old, new in self._in_spare.items() if new in version.values}
-        for arm, ops in zip(_arms_as_written(version.function), self._aside, strict=True):
+        for arm, ops in zip(arms_as_written(version.function), self._aside, strict=True):
             arm.add_ops([copy_of(op, values) for op in ops] if values else ops)
-        return version.function
+        return version
 
     def _prepared(self, function: func.FuncOp, tests: list[Tests]) -> FunctionAnalyses:
         """Runs the passes that have no settings. The first version goes on from there, and the others from a spare."""
@@ -107,7 +107,7 @@ class Versions:
         self._unused: FunctionAnalyses | None = analyses
         for each, own in zip(analyses.cores, tests, strict=True):
             guard(each, own)
-        self._aside = [[arm.detach_op(op) for op in list(arm.ops)] for arm in _arms_as_written(function)]
+        self._aside = [[arm.detach_op(op) for op in list(arm.ops)] for arm in arms_as_written(function)]
         analyses.run(PASSES[1:_UNSET])
         analyses.changes[HeldBack.LENGTH] = not self._is_short
         self._function, self._changes, self._in_spare = function, analyses.changes.copy(), dict[SSAValue, SSAValue]()
@@ -199,5 +199,5 @@ def _beside(function: func.FuncOp, copy: func.FuncOp) -> Iterator[func.FuncOp]:
         module.detach_op(copy)
 
 
-def _arms_as_written(function: func.FuncOp) -> list[Block]:
+def arms_as_written(function: func.FuncOp) -> list[Block]:
     return [op.regions[0].block for op in pto.ops_in(function) if op.regions and SAME_TENSORS in op.attributes]

@@ -101,11 +101,13 @@ def _has_lines(pointer: SSAValue) -> bool:
     return not (isinstance(pointer.owner, Operation) and pointer.owner.name == "pto.inttoptr")
 
 
-def finish(program: Program) -> list[Reason]:
+def finish(*roots: Program) -> list[Reason]:
+    """Of one core, which runs one of them."""
+    program = roots[0]
     end = program.function.body.block.last_op
     assert end is not None
-    effects = [instruction.effects for instruction in program.instructions if instruction.effects]
-    last = program.body.nodes[-2].op
+    effects = [instruction.effects for each in roots for instruction in each.instructions if instruction.effects]
+    last = program.body.nodes[-2].op if len(roots) == 1 else None
     ops: dict[Operation, str] = {}
     if any(each.cached and any(access.role.writes for access in each.accesses) for each in effects):
         ops[pto.CacheInvalidOp()] = "writes scalar stores back before the kernel returns"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ptopass.analysis.dependences import Dependence
-from ptopass.analysis.program import Body, Loop, Node, Program
+from ptopass.analysis.dependences import Dependence, Dependences
+from ptopass.analysis.program import Body, Loop, Node
 from ptopass.target import Pipe
 
 Direction = tuple[Pipe, Pipe]
@@ -103,8 +103,8 @@ class IdBudget:
 
 
 class Plan:
-    def __init__(self, program: Program, budget: IdBudget) -> None:
-        self.program, self.budget = program, budget
+    def __init__(self, dependences: Dependences, budget: IdBudget) -> None:
+        self.dependences, self.program, self.budget = dependences, dependences.program, budget
         self.channels: list[Channel] = []
         self.runtime_checks: list[Cause] = []
         """The dependences whose barrier runs only if a test finds that the accesses overlap."""
@@ -112,7 +112,7 @@ class Plan:
         self._removed: set[SyncNode] = set()
         for body in list(self.bodies()):
             body.nodes = [node for node in body.nodes if not isinstance(node, SyncNode)]
-        program.renumber()
+        self.program.renumber()
 
     def bodies(self) -> Iterator[Body]:
         """Outer ones first."""

@@ -28,7 +28,7 @@ def plan_sync(dependences: Dependences, event_ids: int = EVENT_IDS, strict_vecto
     rings = {loop: event_ids if loop.countable else 1 for loop in program.loops}
     budget = IdBudget(_free_ids(program, event_ids), rings)
     while True:
-        plan = Plan(program, budget)
+        plan = Plan(dependences, budget)
         Reduction(plan, canonical.events, canonical.table).run()
         if not plan.channels or _allocate_ids(plan):
             return plan

@@ -211,8 +211,9 @@ class Program:
         as_written: bool = True,
         footprints: Footprints | None = None,
         unchanged: Mapping[Operation, Instruction] = MappingProxyType({}),
+        root: Block | None = None,
     ) -> None:
-        """Without `as_written`, a branch on `SAME_TENSORS` stands for its second arm.
+        """Without `as_written`, a branch on `SAME_TENSORS` stands for its second arm. `root` is one of `roots_of`.
 
         After an edit, it can take over the `footprints` and the `unchanged` instructions of an earlier tree.
         """
@@ -228,7 +229,7 @@ class Program:
         """Whether another kind of core runs the function too."""
         self.footprints = footprints or Footprints(function)
         self._shapes: dict[SSAValue, SetValidShapeOp] = {}
-        self.body = self._body(function.body.block, None, ())
+        self.body = self._body(root or (function.body.block if as_written else roots_of(function)[-1]), None, ())
         self.renumber()
 
     def renumber(self) -> None:
@@ -316,9 +317,9 @@ class Programs:
         if self._kept and self._as_it_was != self._snapshot():
             self._kept.clear()
 
-    def take(self, function: func.FuncOp, core: Core) -> Program:
-        kept = self._kept.pop(function, None)
-        return kept if kept and kept.core is core else Program(function, core)
+    def take(self, function: func.FuncOp, core: Core, root: Block | None = None) -> Program:
+        kept, root = self._kept.pop(function, None), root or function.body.block
+        return kept if kept and kept.core is core and kept.body.block is root else Program(function, core, root=root)
 
     def _snapshot(self) -> list[object]:
         ops = (self._module, *ops_in(self._module))
@@ -330,6 +331,15 @@ def outside_loops(node: Node, within: Body) -> Node:
     while node.body.loop and node.body.depth > within.depth:
         node = node.body.loop
     return node
+
+
+def roots_of(function: func.FuncOp) -> list[Block]:
+    """The blocks of which one does all its work: the arms of a branch on `SAME_TENSORS`, or else its body."""
+    body = function.body.block
+    work = [op for op in ops_of(body)[:-1] if not is_pure(op)]
+    if len(work) == 1 and type(work[0]) is scf.IfOp and SAME_TENSORS in work[0].attributes and core_of(function):
+        return [arm.block for arm in work[0].regions if arm.blocks]
+    return [body]
 
 
 def cores_of(function: func.FuncOp) -> list[Core]:

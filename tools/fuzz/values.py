@@ -22,7 +22,6 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ptopass import pipeline
-from ptopass.analysis.program import Program
 from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import PointerType
 from ptopass.dialects.pto.values import DTYPES
@@ -37,12 +36,12 @@ from ptopass.machine.wording import inputs_text, line_of, mnemonic
 from ptopass.options import Options, Sync
 from ptopass.passes.legalise import Legalise
 from ptopass.passes.optimize import tune, versions
-from ptopass.passes.optimize.base import Setting
+from ptopass.passes.optimize.base import FunctionAnalyses, Setting
 from ptopass.passes.optimize.pricing import Price
 from ptopass.passes.optimize.versions import Version, Versions
+from ptopass.passes.pipeline_loops import can_pipeline
 from ptopass.passes.rotate_carried_tiles import RotateCarriedTiles
 from ptopass.passes.set_target import SetTarget
-from ptopass.passes.sync.flags import Plan
 from ptopass.passes.verify import Verify
 from ptopass.report.hangs import require_end
 from ptopass.target.costs import Case
@@ -201,28 +200,23 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
 def _any_version(random: Random) -> Iterator[None]:
     """Every version that -O2 makes must be right, but the cost model seldom picks some kinds, such as a skew."""
 
-    def price(plans: Sequence[Plan]) -> Price:
-        # The versions are copies, which lie in no module. A skew is priced first, so it wins if it can be made.
+    def price(chosen: Sequence[Version]) -> Price:
+        # A skew is priced first, so it wins if it can be made.
         nonlocal floor
-        is_as_written = all(plan.program.function.parent for plan in plans)
+        is_as_written = not any(version.function for version in chosen)
         floor += is_as_written
         cycles = floor + (2 if is_as_written else random.random())
-        return Price((cycles,) * len(Case), [("",) * len(Case)] * len(plans))
+        return Price((cycles,) * len(Case), [("",) * len(Case)] * sum(len(version.plans) for version in chosen), 0)
 
-    def thrifts(self: Versions, loops: Setting) -> Iterator[Version]:
-        return filter(None, [self._made(loops | thrift)])
+    def search(self: Versions, analyses: FunctionAnalyses) -> None:
+        unrolling, compact = versions._ways_to_unroll(analyses.programs)
+        pipelining = [Setting.PIPELINE] * any(map(can_pipeline, analyses.cores))
+        ways = [Setting(0), *filter(None, [compact]), *reversed(unrolling), *pipelining]  # Few have the later ones.
+        (way,) = random.choices(ways, range(1, len(ways) + 1))
+        self.others += filter(None, [self._made(way | thrift)])
 
-    def one_way(programs: list[Program]) -> list[Setting]:
-        ways = list(loop_settings(programs))  # Few kernels have the later ones.
-        return random.choices(ways, range(1, len(ways) + 1))
-
-    loop_settings = versions._loop_settings
     floor, thrift = 0, random.choice((Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL))
-    with (
-        patch.multiple(tune, price=price, shortest_run=lambda plans: 1),
-        patch.object(Versions, "_thrifts", thrifts),
-        patch.object(versions, "_loop_settings", one_way),
-    ):
+    with patch.multiple(tune, _price=price, shortest_run=lambda plans: 1), patch.object(Versions, "_search", search):
         yield
 
 
