@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 from judge import options_for
-from kernels import draw_kernel, without_ballast
+from kernels import draw_kernel
 
 import ptopass
 from ptopass import pipeline
@@ -23,7 +23,7 @@ def sync_ops(module):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_each_inserted_flag_has_a_reason_and_the_ir_reads_back(seed):
-    text = without_ballast(draw_kernel(Random(seed)))
+    text = draw_kernel(Random(seed))
     result = ptopass.compile(text, level=options_for(text).level, sync="insert")
     explained = {reason.op for reason in result.reasons if reason.text}
     written = len(sync_ops(pipeline.load(text)))
