@@ -5,7 +5,6 @@ import gc
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -18,12 +17,13 @@ sys.path.append(str(Path(__file__).parents[2] / "test" / "unit"))  # For the sam
 from judge import INVALID, Failure, judge, options_for, refusal_of
 from kernels import draw_kernel
 from shrink import shrink
-from values import judge_values
+from values import COMPARED, judge_values
 
 from ptopass.options import Sync
 from ptopass.target import EVENT_IDS
 
 _MOST_DRAWS = 4
+_SEEDS_PER_FULL_COLLECTION = 500
 
 
 def failure_of(text: str, seed: int, args: argparse.Namespace, tally: Counter[str] | None = None) -> Failure | None:
@@ -32,32 +32,28 @@ def failure_of(text: str, seed: int, args: argparse.Namespace, tally: Counter[st
     return judge_values(text, options, seed, tally) if args.values else judge(text, options, rereads=seed % 5 == 0)
 
 
-def draws(seed: int, args: argparse.Namespace) -> Iterator[str]:
-    """A seed's kernel is the first of these that is valid. The generator does not know every rule of every op."""
-    random = Random(seed)
-    return (draw_kernel(random, args.optimize, args.values) for _ in range(_MOST_DRAWS))
-
-
-def kernel_of(seed: int, args: argparse.Namespace) -> str:
-    texts = list(draws(seed, args))
-    return next((text for text in texts if not refusal_of(text)), texts[-1])
-
-
-def try_seed(args: argparse.Namespace, seed: int) -> tuple[Failure | None, Counter[str]]:
-    tally = Counter[str]()
-    for text in draws(seed, args):
-        if not ((failure := failure_of(text, seed, args, tally)) and refusal_of(text)):
+def try_seed(args: argparse.Namespace, seed: int) -> tuple[str, Failure | None, Counter[str]]:
+    """A seed's kernel is the first that can be judged. The generator does not know every rule of every op."""
+    random, tally = Random(seed), Counter[str]()
+    for _ in range(_MOST_DRAWS):
+        text = draw_kernel(random, args.optimize, args.values)
+        if (failure := failure_of(text, seed, args, tally)) and refusal_of(text):
+            tally["drawn again, as the verifier refuses them"] += 1
+        elif not failure and args.values and not tally[COMPARED]:
+            tally["drawn again, as they store nothing to compare"] += 1
+        else:
             break
-        tally["drawn again, as the verifier refuses them"] += 1
-    return failure, tally
+    # Left to itself, the collector would walk the live IR and the caches over and over.
+    gc.collect(0 if seed % _SEEDS_PER_FULL_COLLECTION else 2)
+    return text, failure, tally
 
 
-def report(seed: int, kind: str, args: argparse.Namespace) -> None:
+def report(seed: int, text: str, kind: str, args: argparse.Namespace) -> None:
     def still_fails(smaller: str) -> bool:
         failure = failure_of(smaller, seed, args)
+        gc.collect(0)
         return failure is not None and failure.kind == kind
 
-    text = kernel_of(seed, args)
     small = text if kind == INVALID else shrink(text, still_fails)
     path = args.out_dir / f"seed_{seed}.pto"
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,7 +75,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--event-ids", type=int, default=EVENT_IDS, metavar="N", help="the flag ids that sync may use")
     add("--shrink", type=int, default=2, metavar="N", help="shrink the first N failures of each kind")
     add("--out-dir", type=Path, default=Path("build/fuzz"), help="for shrunk kernels")
-    add("--print", action="store_true", help="only print the kernels")
+    add("--print", action="store_true", help="print the kernels in place of the report")
     return parser.parse_args()
 
 
@@ -87,17 +83,17 @@ def main() -> int:
     args, start = parse_arguments(), time.monotonic()
     seeds, failures, tally = range(args.first, args.end or args.first + 1), Counter[str](), Counter[str]()
     if args.print:
-        print(*(kernel_of(seed, args) for seed in seeds), sep="\n", end="")
+        print(*(try_seed(args, seed)[0] for seed in seeds), sep="\n", end="")
         return 0
-    gc.set_threshold(100_000)
+    gc.disable()
     with Pool(args.jobs) if args.jobs > 1 else nullcontext() as pool:
         failed = (partial(pool.imap, chunksize=10) if pool else map)(partial(try_seed, args), seeds)
-        for seed, (failure, counts) in zip(seeds, failed, strict=True):
+        for seed, (text, failure, counts) in zip(seeds, failed, strict=True):
             tally += counts
             if failure:
                 failures[failure.kind] += 1
                 if failures[failure.kind] <= args.shrink:
-                    report(seed, failure.kind, args)
+                    report(seed, text, failure.kind, args)
                 else:
                     print(f"seed {seed}: {failure.summary}", flush=True)
     for what, count in tally.most_common():

@@ -121,3 +121,26 @@ def guarded_loads(generator: VectorGenerator) -> None:
             finish(tile, own)
     if outer:
         generator.store(outer)
+
+
+def stalling_loop(generator: VectorGenerator) -> None:
+    """Each iteration waits for a row number that it loads, or for rows that it or an earlier one has stored."""
+    out, pick, form = generator.out, generator.pick, generator.form._replace(rows=generator.pick(1, 2, 8))
+    total = generator.produce(generator.temporary(form=form)) if generator.chance(0.3) else None
+    live = [total] if total else []
+    with generator.loop(pick(0, 0, 1), generator.pick_index("%n", "%n", "%m", 5)) as loop:
+        own = out.arith("muli", loop.counter, form.rows)
+        if generator.chance(0.5):
+            source, row = generator.tensor(False), generator.entry_through_tile(loop.counter)
+        else:
+            _load_rows(generator, first := generator.temporary(live, form), generator.tensor(False), own)
+            generator.op("tmuls", [first, generator.scalar()], first)
+            _store_rows(generator, first, "work", out.arith("addi", own, pick(0, 0, 0, 1, form.rows)))
+            source, row = "work", own
+        _load_rows(generator, tile := generator.temporary(live, form), source, row)
+        if total:
+            generator.op("tadd", [total, tile], total)
+        generator.op("tadds", [tile, generator.scalar()], tile)
+        _store_rows(generator, tile, generator.tensor(True), pick(own, own, row))
+    if total:
+        generator.store(total)

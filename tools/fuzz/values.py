@@ -23,7 +23,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ptopass import pipeline
 from ptopass.diagnostics import CompileError
-from ptopass.dialects.pto import PointerType
+from ptopass.dialects.pto import PointerType, functions_of
 from ptopass.dialects.pto.values import DTYPES
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.execution.arrays import GlobalArray, Store
@@ -39,6 +39,7 @@ from ptopass.passes.optimize import tune, versions
 from ptopass.passes.optimize.base import FunctionAnalyses, Setting
 from ptopass.passes.optimize.pricing import Price
 from ptopass.passes.optimize.versions import Version, Versions
+from ptopass.passes.pair_cores import skewed_loops
 from ptopass.passes.pipeline_loops import can_pipeline
 from ptopass.passes.rotate_carried_tiles import RotateCarriedTiles
 from ptopass.passes.set_target import SetTarget
@@ -47,6 +48,7 @@ from ptopass.report.hangs import require_end
 from ptopass.target.costs import Case
 
 COMPARED, COMPARED_AT_O2 = "compared at the default level", "compared at -O2"
+SKEWED = "skewed across cores"
 _OPS, _GROWTH = 2_000, 50
 _GARBAGE = (0xFF, 0x00, 0x3C, 0x7B, 0xFA, 0xC1)
 """What local memory starts with. All but the first only tell which elements are undefined, once some differ."""
@@ -177,12 +179,17 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
             if not meaning.same_tensors:
                 yield failure
             meanings.remove(meaning)
-    tally[COMPARED] += 1
+    if not meanings:
+        return
+    is_mixed = len(machine.cores) > 1
+    kinds = {"mixed": is_mixed, "with some flags of their own": bool(by_hand)}
+    tally.update([COMPARED, *(kind for kind, holds in kinds.items() if holds)])
     if not optimized:
         return
     if is_synchronised:
         options, by_hand = replace(options, sync=Sync.AUTO), lines_of_flags(second)
-    is_mixed = len(machine.cores) > 1
+    # -O2 puts copies in their place, and leaves on these its notes of where it has cut their loops.
+    functions = list(functions_of(second))
     with _any_version(random) if random.random() < (0.8 if is_mixed else 0.5) else nullcontext():
         report = pipeline.lower(second, options).report
     machine = next(blocks_of(second))
@@ -191,9 +198,13 @@ def _failures(text: str, options: Options, random: Random, tally: Counter[str]) 
             yield Failure(f"{kind} at -O2{' in one tensor' * bool(meaning.same_tensors)}", problem)
     assert report is not None
     changes = {what for each in report.functions for what, count in each.changes.items() if type(what) is str and count}
-    tally.update([COMPARED_AT_O2, *filter(None, changes)])
-    tally["mixed, with loops pipelined"] += is_mixed and "loops pipelined" in changes
-    tally["changed by -O2"] += any(not each.why_not for each in report.functions)
+    kinds = {
+        "changed by -O2": any(not each.why_not for each in report.functions),
+        "hand-synchronised": is_synchronised,
+        SKEWED: "loops pipelined" in changes and any(map(skewed_loops, functions)),
+        "with one tensor as several arguments": any(meaning.same_tensors for meaning in meanings),
+    }
+    tally.update([COMPARED_AT_O2, *filter(None, changes), *(kind for kind, holds in kinds.items() if holds)])
 
 
 @contextmanager
@@ -216,7 +227,11 @@ def _any_version(random: Random) -> Iterator[None]:
         self.others += filter(None, [self._made(way | thrift)])
 
     floor, thrift = 0, random.choice((Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL))
-    with patch.multiple(tune, _price=price, shortest_run=lambda plans: 1), patch.object(Versions, "_search", search):
+    with (
+        patch.multiple(tune, _price=price, shortest_run=lambda plans: 1),
+        patch.object(versions, "price", lambda plans: None),
+        patch.object(Versions, "_search", search),
+    ):
         yield
 
 

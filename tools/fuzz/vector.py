@@ -6,7 +6,7 @@ from buffers import Arena, Slots, alike, allocate, draw_buffers
 from episode import Episode
 from fifo import DrawnFifo
 from generator import Generator
-from idioms import guarded_loads, reload, short_rows
+from idioms import guarded_loads, reload, short_rows, stalling_loop
 from nests import vector_gather, vector_nest
 from tiles import DrawnTile, Form
 from variants import Shaping
@@ -118,7 +118,7 @@ class VectorGenerator(Generator):
 
     def work(self) -> None:
         if len(self.loops) < 3 and self.may("idioms", 0.5):
-            self.pick(short_rows, reload, guarded_loads)(self)
+            self.pick(short_rows, reload, guarded_loads, stalling_loop)(self)
         elif self.may("scalars", 0.3):
             self.pick(self.through_element, self.through_scalar, self.scalar_store, self.poll)()
         elif self.may("calls", 0.4):
@@ -255,8 +255,9 @@ class VectorGenerator(Generator):
 
     def table_entry(self, at: str) -> str:
         """Sometimes through a tile, which the scalar pipe must wait for."""
-        if self.chance(0.65):
-            return super().table_entry(at)
+        return super().table_entry(at) if self.chance(0.65) else self.entry_through_tile(at)
+
+    def entry_through_tile(self, at: str) -> str:
         out, form = self.out, Form(Space.VEC, "i32", 1, 8)
         tile = allocate(self, form, self.arena.size + _TEMPORARIES * self.form.size, self.dynamic)
         self.op("tload", [self.window("table", form, 1, 8, at)], tile)
