@@ -94,8 +94,12 @@ def _comparison_bytes(op: Any) -> int:
 
 
 def _gather_stand_ins(op: Any, arch: Arch) -> dict[str, Retyped]:
+    if op.cdst and arch is A3:
+        return {"tmp": Retyped(_match_bits(physical_type_of(op.src)))}
     if op.cdst:
-        return {"tmp": Retyped(_match_bits(physical_type_of(op.src)))} if arch is A3 else lib.unsigned(op, "kValue")
+        # For ui16 the call tests for equality in either mode, while it compares i16 without a sign (a5/TGather.hpp).
+        signed = {"src": lib.retyped(op, "src", element=IntegerType(16))} if op.src.type.dtype == "ui16" else {}
+        return signed | lib.unsigned(op, "kValue")
     if op.option("axis") == "col" and _spread(op) > 1:
         # The call copies as many rows as src has valid, and so leaves both tiles (TGather.hpp).
         return {"src": lib.with_run_time_shape(op, "src")._replace(rows=lib.valid_text("dst", 0))}
@@ -105,12 +109,6 @@ def _gather_stand_ins(op: Any, arch: Arch) -> dict[str, Retyped]:
 def _has_own_scratch(op: Any) -> bool:
     """Whether the compiler places tmp, and so can give the op a larger one."""
     return isinstance(op.tmp.owner, AllocTileOp) and op.tmp.owner.addr is None
-
-
-def _reads_integers(op: Any, arch: Arch) -> bool:
-    """The call converts the thresholds of floats from integers; but A5 takes those of f32 as bits (TGather.hpp)."""
-    src = op.src.type
-    return bool(src.scalar.is_float and (arch is A3 or src.element_bits == 16))
 
 
 def _prepare_comparison(op: Any) -> list[PtoOp] | None:
@@ -128,7 +126,7 @@ def _prepare_comparison(op: Any) -> list[PtoOp] | None:
     if not isinstance(op.kValue.type, TileType):
         filled = new_tile("kValue", scratch_tile(src.element, 1, src.rows))
         ops.append(OPS["pto.texpands"].build(scalar=op.kValue, dst=filled))
-        if _reads_integers(op, arch):
+        if src.scalar.is_float:
             whole = new_tile("kValue", filled.type.replace(element=IntegerType(src.element_bits)))
             ops.append(OPS["pto.tcvt"].build(src=filled, dst=whole))
     if arch is A3 and op.tmp.type.nbytes < _comparison_bytes(op):
@@ -139,10 +137,10 @@ def _prepare_comparison(op: Any) -> list[PtoOp] | None:
 
 
 def _threshold_fits(op: Any) -> bool:
+    """The call takes thresholds for integers, whatever the elements are (TGather.hpp)."""
     if isinstance(op.kValue, TileType):
-        integers = not op.kValue.scalar.is_float or not _reads_integers(op.op, op.arch)
-        return bool(integers and op.kValue.element_bits == op.src.element_bits)
-    if not _reads_integers(op.op, op.arch):
+        return bool(not op.kValue.scalar.is_float and op.kValue.element_bits == op.src.element_bits)
+    if not op.src.scalar.is_float:
         return True
     maker = op.op.kValue.owner
     number = (
@@ -233,6 +231,13 @@ def _gather_rules() -> list[Rule]:
                 contextual=True,
             ),
             r.needs("cmpMode eq or gt", lambda op: op.option("cmpMode") in ("eq", "gt")),
+            r.on(
+                A5,
+                r.needs(
+                    "a multiple of 64 columns in a src of 16-bit elements",
+                    lambda op: op.src.element_bits != 16 or op.src.cols % 64 == 0,
+                ),
+            ),
             r.on(
                 A3,
                 r.needs("cmpMode eq for integers", lambda op: op.src.scalar.is_float or op.option("cmpMode") == "eq"),

@@ -4,7 +4,7 @@ import numpy as np
 
 from ptopass.dialects.pto.tiles import BLOCK_BYTES
 from ptopass.dialects.pto.values.calls import OpCall, computes
-from ptopass.dialects.pto.values.formats import DTYPES, encode, is_float
+from ptopass.dialects.pto.values.formats import DTYPES, encode
 from ptopass.dialects.pto.values.memory import REPEAT_BYTES, TileData, dense, round_up
 from ptopass.dialects.pto.values.storage import WORDS, Array
 from ptopass.dialects.pto.values.vector import COMPARISONS
@@ -28,14 +28,22 @@ def _by_pattern(call: OpCall, tile: TileData) -> TileData:
 
 
 def _list_matches(call: OpCall) -> None:
-    """The chips number the elements differently, and A5 counts in bytes (TGather.hpp)."""
-    src, dst, threshold = call.src, call.dst, call.kValue.flat()
-    values, limits = src.read(), threshold.read(1, src.rows).T
-    if call.on_a3 and is_float(src.dtype):  # A3 takes the thresholds for integers.
-        limits = encode(threshold.flat(f"i{8 * src.size}").read(1, src.rows).T, src.dtype)
-    elif src.dtype == "f32" and call.cmpMode == "gt":
-        values = encode(values, "ui32")
-    pitch = src.type.cols if call.on_a3 else round_up(src.cols, REPEAT_BYTES // src.size)
+    """The chips number the elements differently, and A5 counts in bytes (TGather.hpp).
+
+    Thresholds are integers. A5 rounds f32 to integers too, compares all integers without a sign, and looks at whole
+    repeats of 16-bit elements.
+    """
+    src, dst = call.src, call.dst
+    pitch = src.type.cols if call.on_a3 else round_up(src.cols, REPEAT_BYTES // dst.size)
+    values = src.read(cols=pitch if src.size == 2 and not call.on_a3 else None)
+    limits = call.kValue.flat(f"i{8 * src.size}").read(1, src.rows).T
+    if call.on_a3:
+        limits = encode(limits, src.dtype)
+    elif src.dtype != "f16":
+        values, limits = (
+            unsigned(encode(values, "i32", saturate=True) if src.dtype == "f32" else values),
+            unsigned(limits),
+        )
     matches = COMPARISONS[call.cmpMode](values, limits)
     for row, found in enumerate(matches):
         dst.write((np.flatnonzero(found) + call.offset + row * pitch).astype(np.uint32)[None], row)

@@ -15,8 +15,11 @@ _ATOMICS: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.min
 def _places(call: OpCall, tile: TileData, out_of_bounds: str) -> tuple[Array, Array]:
     """The flat offset in `mem` of each valid element of the tile, and which of them take part."""
     table, by_rows = call.mem, call.coalesce != "elem"
+    # A5's vector core knows only the last matrix of a table, and takes its rows to be as wide as the tile's.
+    is_dense = not call.on_a3 and tile.type.space is Space.VEC
     if by_rows:
-        indices, limit = unsigned(call.idx.flat().read(1, tile.rows)).T, table.rows
+        indices = unsigned(call.idx.flat().read(1, tile.rows)).T
+        limit = table.shape[-2] if is_dense and len(table.shape) > 1 else table.rows
     else:
         indices, limit = unsigned(call.idx.read(tile.rows, tile.cols)), table.rows * table.cols
     if out_of_bounds == "clamp":
@@ -26,7 +29,7 @@ def _places(call: OpCall, tile: TileData, out_of_bounds: str) -> tuple[Array, Ar
     wanted = (indices < limit) | (out_of_bounds == "undefined")
     if by_rows:
         pitch = table.strides[-2] // table.size if len(table.shape) > 1 else table.cols
-        indices = indices * pitch + np.arange(tile.cols)
+        indices = indices * (tile.cols if is_dense else pitch) + np.arange(tile.cols)
     return indices, np.broadcast_to(wanted, indices.shape)
 
 

@@ -243,3 +243,32 @@ def test_tf32_rounds_the_factors(mode, product):
     tiles = "lhs=left:f32:16x8:NZ:1x1 rhs=right:f32:8x16:ZN:1x1 dst=acc:f32:16x16:NZ:1x1"
     run = SampleRun(f"a5 tmatmul {tiles} {{tf32_mode = #pto<tf32_mode {mode}>}}")
     assert run(lhs=[1 + 2**-11], rhs=[1]).tolist() == [[product]]
+
+
+@pytest.mark.parametrize(
+    ("element", "threshold", "mode", "matches"),
+    [
+        ("f32", "f32=3.0", "gt", [0, 3]),  # -1 has all bits set, and 3.25 rounds to 3.
+        ("f32", "f32=3.0", "eq", [1, 2]),
+        ("f16", "f16=3.0", "gt", [2, 3, 4]),  # It looks past the valid columns.
+        ("i32", "i32=3", "gt", [0, 3]),
+    ],
+)
+def test_a5_lists_the_elements_that_compare_as_its_header_has_it(element, threshold, mode, matches):
+    run = SampleRun(
+        f"a5 tgather src={element}:2x64:ND:2x4 kValue={threshold} tmp=ui8:1x32 dst=ui32:2x64 cdst=ui32:1x8 "
+        f"{{cmpMode = #pto<cmp {mode}>}}"
+    )
+    found = run(src=[[-1, 3, 3.25, 7, 9, *[0] * 59]] * 2)
+    assert run["cdst"].read(1, 2).tolist() == [[4 * len(matches)] * 2]
+    assert found[:, : len(matches)].tolist() == [matches, [64 + each for each in matches]]
+
+
+@pytest.mark.parametrize(("chip", "last"), [("a3", 5), ("a5", 2)])
+def test_row_indices_are_clamped_to_the_rows_that_the_chip_counts(chip, last):
+    run = SampleRun(
+        f"{chip} mgather mem=gm:f32:6x8 idx=i32:1x8:ND:1x2 dst=f32:2x8 "
+        "{coalesce = #pto<coalesce row>, gatherOob = #pto<gather_oob clamp>}"
+    )
+    storage = Storage("table", np.arange(6, dtype=np.float32).repeat(8).view(np.uint8))
+    assert run(mem=GlobalData(storage, 0, "f32", (2, 3, 8), (96, 32, 4)), idx=[1, 9])[:, 0].tolist() == [1, last]

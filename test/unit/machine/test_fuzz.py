@@ -59,7 +59,7 @@ def test_tiles_that_are_put_on_each_other_give_other_values(monkeypatch):
 
 
 def test_kernels_are_seldom_invalid_and_use_most_sampled_ops():
-    texts, refused = [draw_kernel(Random(seed)) for seed in range(400)], 0
+    texts, refused = [draw_kernel(Random(seed)) for seed in range(500)], 0
     sampled = {sample.name for sample in SAMPLES}
     assert len(sampled & set(re.findall(r"pto\.([\w.]+)", "".join(texts)))) > 0.75 * len(sampled)
     for text in texts[:60]:
