@@ -19,7 +19,7 @@ from xdsl.ir import Attribute, Block, Operation, Region
 from ptopass.diagnostics import error_at, listed, suggestion
 from ptopass.dialects import pto
 from ptopass.dialects.arith import CASTS, FLOAT_BINARY, INTEGER_BINARY
-from ptopass.dialects.pto.queries import ARCH_NAMES, SCHEDULING_MODE, TAIL_HINT, TAILS, tail_of
+from ptopass.dialects.pto.queries import ARCH_NAMES, SCHEDULING_MODE, TAIL_HINT, TAILS, folded_value_of, tail_of
 from ptopass.dialects.pto.types import ScalarInfo
 from ptopass.dialects.xdsl_internals import operands_of, value_type
 
@@ -192,7 +192,7 @@ def _for_loop(op: Any) -> None:
     counter = pto.scalar_of(types[0]) if len(types) >= 3 else None
     _require(op, counter and not counter.is_float and counter.bits > 1, "needs bounds that are indices or integers")
     _match(op, "bounds, step and carried values", types, [types[0]] * 3 + [*op.result_types])
-    step = pto.constant_of(op.step)
+    step = folded_value_of(op.step)
     _require(op, step is None or step > 0, f"needs a positive step, not {step}")
     _yields(op, op.body, [types[0], *op.result_types], op.result_types)
 

@@ -16,6 +16,7 @@ from ptopass.dialects.pto import TileType, name_of, ops_in, scalar_of
 from ptopass.dialects.pto.values import decode
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.execution.arrays import GlobalArray, Store, arrays_for, declared_extents
+from ptopass.execution.breaches import BreachWatch, partial_overlaps
 from ptopass.execution.computer import Computer, Observer
 from ptopass.execution.garbage import GarbageWatch
 from ptopass.launch import bind, block_named, in_block, require_scalars
@@ -55,7 +56,7 @@ class RunResult:
     arrays: dict[str, Array]
     """Every array as the kernel leaves it, by its name. Those that were given have their shape and type."""
     faults: Sequence[CompileError]
-    """What is wrong although the run could go on: races, unwritten values, and blocks that write the same bytes."""
+    """What is wrong although the run could go on, such as races, unwritten values and broken rules."""
     _global: Mapping[str, GlobalArray] = field(repr=False)
 
     @property
@@ -125,12 +126,13 @@ def run(
         written = block_named(api.compile(kernel, **{**options, "optimize": 0}).module, function)
     declared = declared_extents((core.function for core in written.cores[:2]), pinned)
     faults: dict[object, CompileError] = {}
+    breaches = BreachWatch()
 
     def launch(arrays: Mapping[str, GlobalArray], is_first: bool) -> bool:
         """Whether it has read any bytes that nothing wrote."""
         reads_garbage = False
         for block in range(blocks):
-            observe = _observer(names if is_first else (), on_dump, block, progress, block / blocks)
+            observe = _observer(names if is_first else (), on_dump, block, progress, block / blocks, breaches)
             for lane in _lanes(machine, pinned):
                 watch = GarbageWatch() if is_first and not reads_garbage else None
                 computer = Computer(machine, arrays, block, _GARBAGE[not is_first], observe, watch)
@@ -147,7 +149,9 @@ def run(
         launch(second := arrays_for(pointers, given, pinned, seed, declared), is_first=False)
     for name in (name for name in first if name not in same_tensors(first, pinned)):
         faults.update((error, error) for error in (_unwritten(first[name], second[name]), _clash(first[name])) if error)
-    return RunResult({name: array.values() for name, array in first.items()}, list(faults.values()), first)
+    # A breach may be the cause of the other faults, so it comes first.
+    found = [*partial_overlaps(given, first), *breaches.faults.values(), *faults.values()]
+    return RunResult({name: array.values() for name, array in first.items()}, found, first)
 
 
 def _pointers(machine: BlockMachine) -> dict[str, BlockArgument[Any]]:
@@ -186,8 +190,10 @@ def _observer(
     block: int,
     progress: Callable[[float], object] | None,
     done: float,
-) -> Observer | None:
+    breaches: BreachWatch,
+) -> Observer:
     def observe(frame: Frame, work: Work, data_of: Callable[[SSAValue], Any]) -> None:
+        breaches(frame, work, data_of, block)
         if progress:
             progress(done)
         for access in work.effects.accesses if names and not isinstance(work.op, pto.FreeOp) else ():
@@ -200,7 +206,7 @@ def _observer(
                 where = f"block {block}" + (f", vector core {lane - 1}" if lane else "") + during(work)
                 on_dump(TileDump(f"%{name}", line_of(work.op), where, decode(tile.read(), tile.dtype)))
 
-    return observe if names or progress else None
+    return observe
 
 
 def _races(trace: BlockRun) -> Iterator[CompileError]:

@@ -9,14 +9,17 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
+from ptopass.diagnostics import error_at
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import ConvLayoutAttr, VerbatimAttr, enum
-from ptopass.dialects.pto.definition import Option, PtoOp, Rule, define
+from ptopass.dialects.pto.definition import OPS, Option, PtoOp, Rule, define
 from ptopass.dialects.pto.effects import Effects, Role, somewhere_in
 from ptopass.dialects.pto.ops.scalars import observable
+from ptopass.dialects.pto.queries import arch_of
+from ptopass.dialects.pto.reaching import last_before
 from ptopass.dialects.pto.rules import A3, A5
 from ptopass.dialects.pto.views import extents_of, root_of
-from ptopass.target import Arch, Pipe
+from ptopass.target import Arch, Pipe, Space
 
 _DEFAULTS = {
     **dict.fromkeys(("fmap_h", "fmap_w", "channel_size", "repeat_stride", "repeat_mode", "pad_value"), "0"),
@@ -116,6 +119,33 @@ def _has_tiles_shape(op: Any) -> bool:
     return op.src.layout != op.option("conv_layout") or all(map(r.agree, extents[-len(shape) :], shape))
 
 
+def _restore_fmatrix(op: Any) -> list[PtoOp] | None:
+    """A3's copies into left set the register `a` for themselves, and those into right `b` (textract_common.hpp)."""
+    register, _, mode = op.option("fmatrixMode").partition("_")
+    if mode == "auto" or arch_of(op) is not A3:
+        return None
+    space = Space.LEFT if register == "a" else Space.RIGHT
+
+    def sets(other: Any) -> bool:
+        if other.name not in ("pto.set_fmatrix", "pto.timg2col"):
+            return False
+        return bool(other.option("fmatrixMode") == f"{register}_{'auto' if other.name == op.name else 'manual'}")
+
+    def overwrites(other: Any) -> bool:
+        copies = other.name in ("pto.tmov", "pto.textract") and other.dst.type.space is space
+        return bool(copies or other.name == "func.call")
+
+    copy = next(filter(overwrites, last_before(op, lambda other: sets(other) or overwrites(other))), None)
+    setters: list[Any] = last_before(op, sets)
+    if copy is None or not setters:
+        return None
+    if len({tuple(each.config[key] for key in ("fmap_h", "fmap_w", "pad_list")) for each in setters}) > 1:
+        message = f"{op.name} relies on one of several settings of the image's size, which another op may overwrite"
+        raise error_at(op, message, [("repeat pto.set_fmatrix after this one", copy)])
+    named = {key: op.option(key) for key in ("shape", "conv_layout", "fmatrixMode")}
+    return [OPS["pto.set_fmatrix"].build(src=op.src, config=setters[0].option("config"), **named), op.clone()]
+
+
 _conv_op(
     "tload.conv",
     "`tload` into a conv tile. A5 also converts from nhwc, nchw and ncdhw.",
@@ -149,6 +179,7 @@ _conv_op(
     _MODE,
     forms=("$dst, $src <<, pos_m = $posM>> <<, pos_k = $posK>> {} : ^dst, ^src",),
     pipe=Pipe.MTE1,
+    lower=_restore_fmatrix,
     cpp=lambda op, arch: (
         "TIMG2COL<^dst, ^src:conv, @fmatrixMode>($dst, $src:conv, "
         f"{'$posM:uint16_t' if op.posM else '0'}, {'$posK:uint16_t' if op.posK else '0'})"

@@ -9,6 +9,7 @@ from ptopass.dialects.pto.definition import Option, Rule, define
 from ptopass.dialects.pto.effects import Effects, Permit, exactly
 from ptopass.dialects.pto.extents import Part, Window, cols_of, rows_of
 from ptopass.dialects.pto.families import tile_op
+from ptopass.dialects.pto.library import at_most
 from ptopass.dialects.pto.ops.matrix_packing import (
     check_packing,
     compact_if_needed,
@@ -18,6 +19,7 @@ from ptopass.dialects.pto.ops.matrix_packing import (
     widened_call,
 )
 from ptopass.dialects.pto.ops.matrix_scales import bind_before_filling, bind_scales, groups_in
+from ptopass.dialects.pto.ops.memory import SubviewOp
 from ptopass.dialects.pto.ops.movement_effects import pinned_by_unit_flags
 from ptopass.dialects.pto.rules import A5, FP4, FP8
 from ptopass.target import Arch, Pipe
@@ -85,6 +87,22 @@ def _shapes_chain(op: Any) -> bool:
     )
 
 
+def _left_form(is_vector: bool) -> Rule:
+    """A left tile of one row is filled as a dense vector, and any other in boxes (textract_common.hpp).
+
+    TGEMV reads a vector and TMATMUL boxes, which are the same bytes only as far as the first box goes (TMatmul.hpp).
+    """
+
+    def fits(op: Any) -> bool:
+        tile = op.op.lhs
+        while isinstance(tile.owner, SubviewOp):
+            tile = tile.owner.source
+        return (tile.type.rows == 1) is is_vector or at_most(op.op.lhs)[1] <= op.lhs.box[1]
+
+    text = "one row, since it is read as a vector" if is_vector else "several rows, since only tgemv reads a vector"
+    return r.needs(f"lhs to be declared with {text}", fits, contextual=True)
+
+
 def _scale_rules(is_vector: bool) -> list[Rule]:
     def fit(op: Any) -> bool:
         (m, k), n = r.valid(op.lhs), op.rhs.valid_cols
@@ -140,7 +158,7 @@ def _product_rules(is_vector: bool, scaled: bool, variant: str) -> list[Rule]:
                 lambda op: op.bias.rows == 1 and r.at_least(op.bias.cols, op.dst.valid_cols),
             )
         ]
-    return [*rules, Rule("tiles whose valid boxes are packed", check_packing, contextual=True)]
+    return [*rules, _left_form(is_vector), Rule("tiles whose valid boxes are packed", check_packing, contextual=True)]
 
 
 def _product(base: str, scaled: bool, variant: str) -> None:

@@ -12,7 +12,7 @@ from ptopass.dialects.pto.families import (
     spelling,
     tile_op,
 )
-from ptopass.dialects.pto.ops.memory import same_place
+from ptopass.dialects.pto.ops.memory import same_place, valid_of
 from ptopass.dialects.pto.ops.movement_effects import (
     alike,
     holds_scales,
@@ -193,7 +193,7 @@ def _window_cpp(op: Any, arch: Arch) -> str:
 def _window_rules(small: str, large: str, *more: Rule) -> list[Rule]:
     def fits(op: Any) -> bool:
         window, whole = getattr(op, small), getattr(op, large)
-        rows, cols = (window.rows, window.cols) if small == "dst" else r.valid(window)
+        rows, cols = (window.rows, window.cols) if small == "dst" else valid_of(op.op.src)
         ends = (("indexRow", rows, whole.rows), ("indexCol", cols, whole.cols))
         return all(op.constant(at) is None or op.constant(at) + (size or 0) <= limit for at, size, limit in ends)
 
