@@ -17,6 +17,7 @@ READY = b"+"
 _PATIENCE_SECONDS = 20
 """For the warm process to be ready for the job. PyPTO gives up after a minute."""
 _BACKLOG = 4096
+_MOST_LINKS = 40
 
 
 def identity() -> bytes:
@@ -37,7 +38,16 @@ def _suits(argv: list[str]) -> bool:
 
 def _is_stream(word: str) -> bool:
     path = word.partition("=")[2] if word.startswith("-") and "=" in word else word
-    return path == "-" or (path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/"))
+    if path == "-":
+        return True
+    for _ in range(_MOST_LINKS):
+        path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        if path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/"):
+            return True
+        if not os.path.islink(path):
+            break
+        path = os.path.join(os.path.dirname(path), os.readlink(path))
+    return False
 
 
 def _private_folder() -> str:
@@ -78,28 +88,39 @@ def _start(path: str) -> _socket.socket | None:
         return _connect(path)
 
 
+def _ready(path: str) -> _socket.socket | None:
+    """Callers that were queueing when one process ended share the next, or hundreds would each import the compiler."""
+    for _ in range(2):
+        if not (connection := _connect(path) or _start(path)):
+            continue
+        connection.settimeout(_PATIENCE_SECONDS)
+        try:
+            if connection.recv(1) == READY:
+                connection.settimeout(None)
+                return connection
+        except TimeoutError:
+            os.unlink(path)  # So the next call starts another, and does not wait too.
+            break
+        except ConnectionError:
+            continue
+    return None
+
+
 def _hand_over(argv: list[str]) -> int | None:
     """The job's exit status, or None if it was not done."""
     key = identity()
     path = os.path.join(_private_folder(), f"{crc32(key):x}")
     descriptors = [0, 1, 2, os.open(os.curdir, os.O_RDONLY)]
-    if descriptors[-1] <= 2 or not (connection := _connect(path) or _start(path)):
+    # Streams that were sent to a stopped process would stay open, and whoever reads them would wait for ever.
+    if descriptors[-1] <= 2 or not (connection := _ready(path)):
         return None
     try:
         os.umask(mask := os.umask(0))
         request = marshal.dumps((key, list(map(os.fsencode, argv)), dict(os.environb), mask))
         rights = b"".join(each.to_bytes(4, sys.byteorder) for each in descriptors)
-        connection.settimeout(_PATIENCE_SECONDS)
-        # Streams that were sent to a stopped process would stay open, and whoever reads them would wait for ever.
-        if connection.recv(1) != READY:
-            return None
-        connection.settimeout(None)
         connection.sendmsg([len(request).to_bytes(4, "big")], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
         connection.sendall(request)
         return next(iter(connection.recv(1)), None)
-    except TimeoutError:
-        os.unlink(path)  # So the next call starts another, and does not wait too.
-        return None
     finally:
         connection.close()
 

@@ -78,6 +78,25 @@ def test_calls_go_on_when_the_warm_process_is_killed_among_them(ptopass, runtime
     assert {Path(f"{number}.cpp").read_text() for number in range(4)} == {ptopass("add.pto").out}
 
 
+def test_callers_that_were_queueing_when_it_ended_start_another(runtime):
+    shim("add.pto", "-o", "first.cpp")
+    until(lambda: len(warm_processes(runtime)) == 1)
+    (old,), (path,) = warm_processes(runtime), (each for each in Path(runtime).glob("*/*") if each.is_socket())
+    os.kill(old, signal.SIGSTOP)
+    caller = subprocess.Popen(["shim/ptoas", "add.pto", "-o", "second.cpp"])
+    until(lambda: Path("/proc/net/unix").read_text().count(str(path)) == 2)
+    os.kill(old, signal.SIGKILL)
+    assert caller.wait() == 0 and Path("second.cpp").read_text() == Path("first.cpp").read_text()
+    assert set(warm_processes(runtime)) - {old}
+
+
+def test_a_link_to_a_descriptor_leads_to_the_callers(runtime):
+    with open("add.pto") as kernel:
+        os.symlink(f"/dev/fd/{kernel.fileno()}", "linked.pto")
+        assert shim("linked.pto", "-o", "out.cpp", pass_fds=[kernel.fileno()]).returncode == 0
+    assert "TADD" in Path("out.cpp").read_text()
+
+
 def test_a_job_ends_with_its_caller(runtime):
     os.mkfifo("endless.pto")
     caller = subprocess.Popen(["shim/ptoas", "endless.pto", "-o", "out.cpp"])
