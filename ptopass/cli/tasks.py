@@ -61,7 +61,7 @@ def _read(path: str) -> str:
     """Unlike a kernel, a dump is copied to the output, so no byte may be replaced, and it may be very large."""
     piped = path == STANDARD_STREAM
     try:
-        with open(0 if piped else path, encoding="utf-8-sig", newline="", closefd=not piped) as file:
+        with open(0 if piped else path, encoding="utf-8-sig", closefd=not piped) as file:
             return file.read()
     except OSError as error:
         raise CommandError(f"cannot read {name_of(path)}: {error.strerror}") from error

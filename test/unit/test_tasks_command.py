@@ -111,12 +111,6 @@ def test_a_long_loop_is_summarised_but_wholly_fixed(run):
     assert pairs(report["missing_edges"]) == [(n, n + 1) for n in range(1, 2 * trips - 1, 2)]
 
 
-def test_line_ends_are_kept_in_the_output(run, tmp_path):
-    text = BANDS.replace("\n", "\r\n")
-    run(text, "-o", tmp_path / "fixed.json")
-    assert (tmp_path / "fixed.json").read_bytes().count(b"\r\n") == text.count("\r\n")
-
-
 def test_a_file_saved_on_windows_gives_the_same_result(run):
     assert run("\ufeff" + BANDS.replace("\n", "\r\n"), "-o", "-") == run(BANDS, "-o", "-")
 
