@@ -24,7 +24,7 @@ from ptopass.analysis.memory_ssa import MemoryDefinition
 from ptopass.analysis.program import Instruction, Loop, MemoryAccess, Node
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Remote, Role
-from ptopass.passes.sync.events import Events, trimmed, without
+from ptopass.passes.sync.events import Events, Packed, aligned, trimmed, united, without
 from ptopass.target import PIPES, Arch, Pipe, Space, has_barrier
 from ptopass.target.chip import ACCUMULATE_BOXES, CHAIN_BYTES
 
@@ -38,18 +38,13 @@ class CanonicalDependence(NamedTuple):
     sink_pipe: Pipe
     source: Hashable
     """The canonical writer or reader, which also names the bytes; for a reused id, the flag that had it."""
-    packed_events: tuple[int, int]
+    events: Packed
+    """Those of the source, of which each path has its own."""
     loop: Loop | None = None
     """The loop that carries it."""
     distance: int = 0
     multiples_only: bool = False
     """Source and sink overlap only at multiples of the distance, as the accesses to one slot do."""
-
-    @property
-    def events(self) -> int:
-        """Those of the source, of which each path has its own."""
-        bits, shift = self.packed_events
-        return bits << shift
 
 
 Sinks = dict[Node, Dependence | str]
@@ -64,47 +59,52 @@ class Canonicaliser:
         self._program, self._strict = dependences.program, strict_vector_barriers
         self.events = Events(self._program.body, lambda node: node.effects.ends if node.effects else ())
         self.table: DependenceTable = {}
-        self._of_phi: dict[MemoryDefinition, int] = {}
+        self._events: dict[MemoryDefinition, Packed] = {}
         for instruction in self._program.instructions:
             assert instruction.effects is not None
-            found = sorted(dependences.of(instruction), key=lambda each: -each.loop.inner.depth if each.loop else 0)
+            found = dependences.of(instruction)
+            if instruction.body.loop:
+                found.sort(key=lambda each: -each.loop.inner.depth if each.loop else 0)
             for pipe in instruction.effects.starts:
                 self._add_memory_dependences(found, pipe)
-        self._of_phi.clear()
+        self._events.clear()
         if any(each.effects and each.effects.remote for each in self._program.instructions):
             self._add_signals()
 
     def _add_memory_dependences(self, innermost_first: list[Dependence], pipe: Pipe) -> None:
         # A sink that follows an event of an inner loop's last iteration also follows it in that loop's last run.
-        inner = same_loop = 0
-        loop = None
+        followed: list[Packed] = []
+        inner = last_loop = None
         for dependence in innermost_first:
-            source, (distance, multiples_only) = dependence.source, dependence.distance
+            source, sink, loop, (distance, multiples_only), only_if_clamped = dependence
             if source.pipe is pipe and _ordered_by_pipe(dependence, self._program.arch, self._strict):
                 continue
-            if dependence.loop is not loop:
-                loop, inner = dependence.loop, inner | same_loop
-            events = without(self._events_of(source), inner) if loop else self._events_of(source)
-            if distance == 1 and not dependence.only_if_clamped:
-                same_loop |= events
-            if events:
-                name = dependence if dependence.only_if_clamped else source  # Each has a test of its own.
-                key = CanonicalDependence(source.pipe, pipe, name, trimmed(events), loop, distance, multiples_only)
-                self.table.setdefault(key, {}).setdefault(dependence.sink.instruction, dependence)
+            bits, shift = events = self._events.get(source) or self._events_of(source)
+            if loop:
+                if loop is not last_loop and followed:
+                    followed = [inner := united(followed)]
+                last_loop = loop
+                if inner and not (events := trimmed(without(bits, aligned(inner, shift)), shift))[0]:
+                    continue
+                if distance == 1 and not only_if_clamped:
+                    followed.append(events)
+            name = dependence if only_if_clamped else source  # Each has a test of its own.
+            key = CanonicalDependence(source.pipe, pipe, name, events, loop, distance, multiples_only)
+            self.table.setdefault(key, {}).setdefault(sink.instruction, dependence)
 
-    def _events_of(self, definition: MemoryDefinition) -> int:
-        if definition.access:
-            return 1 << self.events.numbers[definition.access.instruction, definition.pipe]
-        pending = [definition]  # A row of branches chains more phis than Python can recurse through.
+    def _events_of(self, definition: MemoryDefinition) -> Packed:
+        known, pending = (
+            self._events,
+            [definition],
+        )  # A row of branches chains more phis than Python can recurse through.
         while pending:
-            if missing := [other for other in pending[-1].inputs if not other.access and other not in self._of_phi]:
+            if (last := pending[-1]).access:
+                known[pending.pop()] = 1, self.events.numbers[last.access.instruction, last.pipe]
+            elif missing := [other for other in last.inputs if other not in known]:
                 pending += missing
-            elif (phi := pending.pop()) not in self._of_phi:
-                events = 0
-                for other in phi.inputs:
-                    events |= self._of_phi.get(other) or self._events_of(other)
-                self._of_phi[phi] = events
-        return self._of_phi[definition]
+            else:
+                known[pending.pop()] = united([known[other] for other in last.inputs])
+        return known[definition]
 
     def _add_signals(self) -> None:
         """Global accesses finish before a signal to another core, and all accesses follow a wait for one."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ptopass.analysis.dependences import Dependence, Dependences
 from ptopass.analysis.program import Body, Loop, Node
+from ptopass.dialects.pto import FlagOp
 from ptopass.target import Pipe
 
 Direction = tuple[Pipe, Pipe]
@@ -108,6 +109,9 @@ class Plan:
         self.channels: list[Channel] = []
         self.runtime_checks: list[Cause] = []
         """The dependences whose barrier runs only if a test finds that the accesses overlap."""
+        self.in_arms: set[Direction] = set()
+        """The directions that have had a flag put into a branch."""
+        self.has_written_flags = any(isinstance(each.op, FlagOp) for each in self.program.other_instructions)
         self._attached: dict[Node, tuple[list[SyncNode], list[SyncNode]]] = {}
         self._removed: set[SyncNode] = set()
         for body in list(self.bodies()):

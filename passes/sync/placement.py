@@ -14,11 +14,12 @@ scf.for %i
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 
 from ptopass.analysis.program import Body, Branch, Loop, Node, outside_loops
 from ptopass.dialects.pto import SectionOp
 from ptopass.passes.sync.canonical import CanonicalDependence
-from ptopass.passes.sync.events import Events
+from ptopass.passes.sync.events import Events, Packed
 from ptopass.passes.sync.flags import Barrier, Cause, Channel, Plan, Set, Wait, ancestor_in
 from ptopass.target import Pipe
 
@@ -29,8 +30,8 @@ _Site = tuple[Node, bool]
 class Placement:
     def __init__(self, plan: Plan, events: Events) -> None:
         self._plan, self._events = plan, events
-        self.carried: list[Channel] = []
-        """Those whose seed and drain can still move, by their anchors, until `place_seeds_and_drains`."""
+        self.carried: dict[Loop, list[Channel]] = {}
+        """By outermost loop. Their seeds and drains can move, by their anchors, until `place_seeds_and_drains`."""
 
     def add_barrier(self, barrier: Barrier, carrier: Loop | None) -> None:
         _, source, sink = barrier.cause
@@ -38,7 +39,7 @@ class Placement:
         self._plan.attach(barrier, outside_loops(sink, scope), after=False)
 
     def add_channel(
-        self, dependence: CanonicalDependence, events: int, cause: Cause, sinks: Iterable[Node], by_slot: bool
+        self, dependence: CanonicalDependence, events: Packed, cause: Cause, sinks: Iterable[Node], by_slot: bool
     ) -> Channel:
         """Orders `events` before the cause's sink, and before the dependence's sinks in later arms of its branches.
 
@@ -56,6 +57,8 @@ class Placement:
             )
             set_sites = self._sites(setter, channel.source, True, lambda arm: self._last_source(events, arm))
             wait_sites = self._sites(waiter, channel.sink, False, lambda arm: _first_sink(later, arm))
+        if len(set_sites) + len(wait_sites) > 2:
+            self._plan.in_arms.add(channel.direction)
         channel.sets, channel.waits = [Set(channel) for _ in set_sites], [Wait(channel) for _ in wait_sites]
         for node, site in zip((*channel.sets, *channel.waits), set_sites + wait_sites, strict=True):
             self._plan.attach(node, *site)
@@ -64,16 +67,18 @@ class Placement:
         if channel.loop and channel.seed and channel.drain:
             nest = channel.loop.outermost
             channel.seed.anchor, channel.drain.anchor = nest.body.nodes[0], _end_of_block(nest)
-            self.carried.append(channel)
+            self.carried.setdefault(nest, []).append(channel)
         return channel
 
     def place_seeds_and_drains(self) -> None:
-        for channel in self.carried:
+        for channel in chain(*self.carried.values()):
             assert channel.seed and channel.drain
             self._plan.attach(channel.seed, channel.seed.anchor, after=True)
             self._plan.attach(channel.drain, channel.drain.anchor, after=False)
 
-    def _carried_scope(self, loop: Loop, distance: int, events: int, cause: Cause, by_slot: bool) -> tuple[Body, int]:
+    def _carried_scope(
+        self, loop: Loop, distance: int, events: Packed, cause: Cause, by_slot: bool
+    ) -> tuple[Body, int]:
         """The scope, and the distance that the loop's budget of ids allows."""
         scope = cause.sink.body.shared_with(cause.source.body).shared_with(self._events.earliest(events).body)
         scope = outside_loops(scope.nodes[0], loop.inner).body
@@ -83,9 +88,9 @@ class Placement:
         # A flag that is set before it is awaited takes one id more.
         return scope, min(distance, most - _sets_first(scope, cause))
 
-    def _last_source(self, events: int, arm: Body) -> Node | None:
-        own = events & self._events.inside(arm)
-        return self._events.latest(own) if own else None
+    def _last_source(self, events: Packed, arm: Body) -> Node | None:
+        own = self._events.within(events, arm)
+        return self._events.latest(own) if own[0] else None
 
     def _sites(self, node: Node, pipe: Pipe, after: bool, find: Callable[[Body], Node | None]) -> list[_Site]:
         """Beside the node, or in each of its arms beside what `find` gives."""

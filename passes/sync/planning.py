@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from itertools import product
 
 from xdsl.dialects import func
@@ -37,6 +38,9 @@ def plan_sync(dependences: Dependences, event_ids: int = EVENT_IDS, strict_vecto
 def _allocate_ids(plan: Plan) -> bool:
     """False if the budget had to be cut, so that planning must start again."""
     budget, rings = plan.budget, dict(plan.budget.rings)
+    if hopeless := _nested_too_deep(plan):
+        budget.rendezvous.update(map(frozenset, hopeless))
+        return False
     for _ in range(_MAX_ROUNDS):
         plan.program.renumber()
         interference = IdInterference(plan)
@@ -51,9 +55,26 @@ def _allocate_ids(plan: Plan) -> bool:
             if not any(eased.values()):
                 break
         Reduction(plan, interference.events, interference.acknowledgements).run()
-    budget.rendezvous.update(map(frozenset, crowded & budget.outside_arms))
-    budget.outside_arms.update(crowded, (each[::-1] for each in crowded))
+    both_ways = crowded | {(sink, source) for source, sink in crowded}
+    last_resort = crowded & budget.outside_arms
+    if not (last_resort or both_ways & plan.in_arms):
+        last_resort = crowded  # Keeping their flags out of branches would only make the same plan again.
+    budget.rendezvous.update(map(frozenset, last_resort))
+    budget.outside_arms |= both_ways
     return False
+
+
+def _nested_too_deep(plan: Plan) -> set[Direction]:
+    """Each loop that carries a flag holds an id throughout, which the loops inside it cannot have."""
+    carried: dict[Loop | None, set[Direction]] = {}
+    for channel in plan.channels:
+        if channel.loop and not channel.conditional and channel.waits[-1].order < channel.sets[0].order:
+            carried.setdefault(channel.loop, set()).add(channel.direction)
+    held: dict[Loop | None, Counter[Direction]] = {None: Counter()}
+    for loop in plan.program.loops:
+        held[loop] = held[loop.body.loop] + Counter(carried.get(loop, ()))
+    free = plan.budget.free_ids
+    return {direction for each in held.values() for direction, ids in each.items() if ids > len(free[direction])}
 
 
 def _cut_look_alikes(rings: dict[Loop, int], before: dict[Loop, int]) -> None:

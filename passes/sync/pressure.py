@@ -12,7 +12,8 @@ texp %b
 
 from __future__ import annotations
 
-from itertools import combinations, pairwise, product
+from collections.abc import Iterator
+from itertools import combinations, islice, pairwise, product
 
 from ptopass.analysis.program import Loop
 from ptopass.passes.sync.flags import Channel, Direction, Set, Wait, ancestor_in
@@ -45,29 +46,37 @@ class IdPressure:
             interference.acknowledge(earlier.last_waits, later.first_sets, loop, int(bool(loop)))
 
     def _ease(self, channel: Channel) -> bool:
-        blockers = {id: self._blockers(channel, users) for id, users in self._colouring.users.items()}
+        blockers = {id: self._blockers(channel, id) for id in self._colouring.free}
         rivals = list(dict.fromkeys([channel, *(other for others in blockers.values() for other in others)]))
-        neighbours = [each for each in rivals if each.scope.shared_with(channel.scope).depth or _overlap(each, channel)]
         return (
             self._chain(rivals)
             or self._merge(rivals)
             or self._acknowledge(channel, blockers)
             or self._tighten(channel, rivals)
-            or self._shorten(neighbours)
+            or self._shorten([each for each in rivals if _are_neighbours(each, channel)])
         )
 
-    def _blockers(self, channel: Channel, users: list[Channel]) -> list[Channel]:
-        def among(others: list[Channel]) -> list[Channel]:
-            return [each for each in others if each.members and self._interference.interfere(channel, each)]
+    def _blockers(self, channel: Channel, id: int) -> list[Channel]:
+        def among(others: list[Channel]) -> Iterator[Channel]:
+            return (each for each in others if each.members and self._interference.interfere(channel, each))
 
-        return among(users[:_NEIGHBOURS] + users[_NEIGHBOURS:][-_NEIGHBOURS:]) or among(users)[:1]
+        users = self._colouring.users[id] if self._colouring.is_taken(id, channel) else []
+        ends = users[:_NEIGHBOURS] + users[max(_NEIGHBOURS, len(users) - _NEIGHBOURS) :]
+        return list(among(ends)) or list(islice(among(users), 1))
 
     def _chain(self, rivals: list[Channel]) -> bool:
         """Loops that run one after the other hand their flags on, under one seed and one drain."""
         # Only if all its ids are set between iterations can the next loop start at any of them.
-        resting = [rival for rival in rivals if all(member.ring == member.distance for member in rival.members)]
+        resting = [
+            each for each in rivals if each.loop and all(member.ring == member.distance for member in each.members)
+        ]
         spans = {rival: (*rival.live_range, *(nest.order for nest in _nests(rival))) for rival in resting}
-        pairs = [(a, b) for a, b in combinations(resting, 2) if _cover_each_other(spans[a], spans[b])]
+        bodies = {rival: rival.first_sets[0].body for rival in resting}
+        pairs = [
+            (a, b)
+            for a, b in combinations(resting, 2)
+            if bodies[a] is bodies[b] and a.loop is not b.loop and _cover_each_other(spans[a], spans[b])
+        ]
         # The farther apart they are, the less the later one is held up.
         pairs.sort(key=lambda pair: (pair[0].width != pair[1].width, -_apart(*pair)))
         if not (found := next((pair for pair in pairs if _can_chain(*pair)), None)):
@@ -180,6 +189,10 @@ def _overlap(a: Channel, b: Channel) -> bool:
     return a_begin <= b_end and b_begin <= a_end
 
 
+def _are_neighbours(a: Channel, b: Channel) -> bool:
+    return bool(a.scope.shared_with(b.scope).depth) or _overlap(a, b)
+
+
 def _apart(a: Channel, b: Channel) -> int:
     return abs(a.waits[0].order - b.waits[0].order) + abs(a.sets[0].order - b.sets[0].order)
 
@@ -196,7 +209,7 @@ def _cover_each_other(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
 
 
 def _can_chain(a: Channel, b: Channel) -> bool:
-    return a.first_sets[0].body is b.first_sets[0].body and not any(
+    return not any(
         x.loop is y.loop or x.scope.shared_with(y.scope) in (x.scope, y.scope) for x, y in product(a.members, b.members)
     )
 

@@ -10,7 +10,9 @@ those that never overlap and to find the nearest iteration on which the others d
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable
+from itertools import count
 from typing import NamedTuple
 
 from ptopass.analysis.memory_ssa import MemoryDefinition, MemorySSA, Purpose, Reaching, shared_depth
@@ -41,6 +43,8 @@ class Dependences:
     def __init__(self, program: Program, purpose: Purpose) -> None:
         self.program, self.ssa = program, MemorySSA(program, purpose)
         self._distances: dict[Hashable, Distance | None] = {}
+        self._looks: dict[Footprint, tuple[int | None, int]] = {}
+        self._numbers: dict[Hashable, int] = defaultdict(count().__next__)
 
     def of(self, instruction: Instruction) -> list[Dependence]:
         """Those whose sink it is."""
@@ -95,11 +99,27 @@ class Dependences:
     def _distance(
         self, earlier: Footprint, later: Footprint, depth: int, carrier: tuple[Loop, float] | None, unclamped: bool
     ) -> Distance | None:
-        key = (earlier, later, depth, carrier, unclamped)
+        """Code repeats itself at other addresses, so the answer is kept for all pairs that lie alike to each other."""
+        (guards, form), (later_guards, later_form) = self._look(earlier), self._look(later)
+        key: Hashable = (form, later_form, later.region.start - earlier.region.start, depth, carrier, unclamped)
+        if guards is not None and later_guards is not None:
+            key = (guards, later_guards, depth, carrier)  # The memory SSA has found that their bytes overlap.
         if key not in self._distances:
             pair = Pair(earlier, later, depth, carrier[0].op if carrier else None, unclamped)
             self._distances[key] = pair.distance(carrier[1]) if carrier else Distance(0) if pair.overlap() else None
         return self._distances[key]
+
+    def _look(self, footprint: Footprint) -> tuple[int | None, int]:
+        """A number for its guards, if nothing else about it varies; and one for all of it but where it starts."""
+        if (look := self._looks.get(footprint)) is None:
+            _, run, dims = footprint.region
+            form = (footprint.base, footprint.unclamped, footprint.rectangle, footprint.guards, run, dims)
+            still = not (footprint.base.terms or footprint.rectangle or footprint.unclamped)
+            look = self._looks[footprint] = (
+                self._numbers[footprint.guards] if still else None,
+                self._numbers[form],
+            )
+        return look
 
 
 def _fills(written: Footprint, read: Footprint) -> bool:

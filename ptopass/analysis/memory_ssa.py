@@ -37,6 +37,8 @@ _bounds = attrgetter("footprint.low", "footprint.high")
 _BLOCK = 32
 _MAX_ENTRIES = 32
 """An area's oldest accesses are lumped together beyond this many, which keeps the analysis linear."""
+_NEAR_LEVELS = 2
+"""A loop's phis are found by walking it and so many levels of loops in it. Deeper ones add their own phis' inputs."""
 
 
 class MemoryRoute(Flag):
@@ -145,7 +147,12 @@ class MemorySSA:
         self._touches: dict[Node, list[_Touch]] = {}
         self._state: _State = {}
         self._undo: _State = {}
+        self._left_by: dict[Loop, _State] = {}
+        self._walk_depth = 0
+        """While a loop's phis are being found: the depth at which loops are no longer walked."""
         self._find_areas()
+        for loop in reversed(program.loops):
+            self._left_by[loop] = self._left(loop)
         self._walk(program.body, record=True)
 
     def accesses_of(self, instruction: Instruction) -> list[MemoryAccess]:
@@ -204,9 +211,17 @@ class MemorySSA:
             elif type(node) is Branch:
                 self._branch(node, record)
             elif type(node) is Loop:
-                changes = self._changes(node.inner, record, self._loop_phis(node) if record else {})
-                left = {area: tuple([e for e in entries if e.loop is not node]) for area, entries in changes.items()}
-                self._join(body, [left] if node.min_trip_count else [left, {}])
+                self._loop(node, record)
+
+    def _loop(self, loop: Loop, record: bool) -> None:
+        if record:
+            changes = self._changes(loop.inner, record, self._loop_phis(loop))
+            left = {area: tuple([e for e in entries if e.loop is not loop]) for area, entries in changes.items()}
+        elif loop.body.depth < self._walk_depth:
+            left = self._changes(loop.inner, record)
+        else:
+            return self._join(loop.body, [self._left_by[loop], {}])
+        self._join(loop.body, [left] if loop.min_trip_count else [left, {}])
 
     def _instruction(self, touches: list[_Touch], record: bool) -> None:
         for touch in touches if record else ():
@@ -236,13 +251,17 @@ class MemorySSA:
 
     def _loop_phis(self, loop: Loop) -> _State:
         """What enters the loop, with what an iteration leaves for the next."""
-        state, self._state = self._state, {}
+        return {
+            area: (*self._state.get(area, ()), *[Reaching(each.definition, each.live, loop) for each in entries])
+            for area, entries in self._left_by[loop].items()
+        }
+
+    def _left(self, loop: Loop) -> _State:
+        """What one iteration leaves of its own accesses."""
+        state, self._state, self._walk_depth = self._state, {}, loop.inner.depth + _NEAR_LEVELS
         left = self._changes(loop.inner, record=False)
         self._state = state
-        return {
-            area: (*state.get(area, ()), *[Reaching(each.definition, each.live, loop) for each in entries])
-            for area, entries in left.items()
-        }
+        return left
 
     def _changes(self, body: Body, record: bool, start: _State | None = None) -> _State:
         """The areas that the body touches, as it leaves them. The state itself is put back."""
