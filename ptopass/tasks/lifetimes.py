@@ -10,7 +10,7 @@ All other memory is external. It is compared by absolute address, whatever tenso
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from ptopass.analysis.regions import Region, clusters
@@ -34,23 +34,31 @@ class Use(NamedTuple):
 def resolve_uses(dump: Dump) -> list[list[Use]]:
     """The uses of each task."""
     heap = _Heap(dump)
+    # The reader keeps one object for equal arguments, so what follows from an argument alone is worked out once.
+    arguments = {id(argument): argument for task in dump.tasks for argument in task.arguments}
+    placed = {key: _placed(dump, argument) for key, argument in arguments.items() if argument.region is not None}
     # External memory is cut wherever no view crosses, so that a search looks at one tensor's views only.
-    hulls = {(address + region.start, address + region.end) for *_, address, region in _views(dump)}
+    hulls = {hull for *_, hull in placed.values()}
     cuts = [start for start, _ in clusters(hulls, lambda hull: hull)]
-    uses: list[list[Use]] = [[] for _ in dump.tasks]
+    uses: list[list[Use]] = []
     ends: dict[tuple[int, int], int] = {}
-    shared: dict[Use, Use] = {}
-    for number, task, argument, address, region in _views(dump):
-        region = region.shifted(address)
-        tracked = not task.manual and argument.direction is not Direction.NO_DEP
-        buffers: list[Hashable] = []
-        for creator in heap.creators(number, argument, address):
-            buffers.append((address, creator))
-            ends[address, creator] = max(ends.get((address, creator), 0), region.end)
-        for buffer in buffers or [bisect_right(cuts, region.start)]:
-            access = TaskAccess(buffer, region, argument.direction is not Direction.INPUT)
-            use = Use(access, argument.idx, argument.direction, address, tracked)
-            uses[number].append(shared.setdefault(use, use))
+    external: tuple[dict[int, Use], dict[int, Use]] = {}, {}  # In automatic scopes, and in manual ones.
+    for number, task in enumerate(dump.tasks):
+        uses.append(own := [])
+        known = external[task.manual]
+        for argument in task.arguments:
+            if use := known.get(id(argument)):
+                own.append(use)
+            elif argument.region is not None:
+                address, region, _ = placed[id(argument)]
+                if address not in heap:
+                    use = known[id(argument)] = _use(task, argument, address, region, bisect_right(cuts, region.start))
+                    own.append(use)
+                    continue
+                buffers = [(address, creator) for creator in heap.creators(number, argument, address)]
+                ends.update([(buffer, max(ends.get(buffer, 0), region.end)) for buffer in buffers])
+                places: Sequence[Hashable] = buffers or [bisect_right(cuts, region.start)]
+                own += [_use(task, argument, address, region, buffer) for buffer in places]
     # An OUTPUT has no view of its own. It writes all that others see of its buffer.
     for (address, creator), end in ends.items():
         if creator in dump.numbers and creator in heap.named.get(address, ()):
@@ -61,6 +69,19 @@ def resolve_uses(dump: Dump) -> list[list[Use]]:
                 idx = outputs[0] if len(outputs) == 1 else None
                 uses[dump.numbers[creator]].append(Use(access, idx, Direction.OUTPUT, address, not task.manual))
     return uses
+
+
+def _placed(dump: Dump, argument: Argument) -> tuple[int, Region, tuple[int, int]]:
+    """The address of its buffer, its bytes, and where they start and end."""
+    assert argument.tensor_id is not None and argument.region is not None
+    address, region = dump.buffers[argument.tensor_id].address, argument.region
+    return address, region.shifted(address), (address + region.start, address + region.end)
+
+
+def _use(task: DumpedTask, argument: Argument, address: int, region: Region, buffer: Hashable) -> Use:
+    access = TaskAccess(buffer, region, argument.direction is not Direction.INPUT)
+    tracked = not task.manual and argument.direction is not Direction.NO_DEP
+    return Use(access, argument.idx, argument.direction, address, tracked)
 
 
 def _views(dump: Dump) -> Iterator[tuple[int, DumpedTask, Argument, int, Region]]:
@@ -104,6 +125,8 @@ class _Heap:
         return sorted({*before, *after})
 
     def _read_creator_edges(self) -> None:
+        if not any(edge.created_argument is not None for task in self._dump.tasks for edge in task.edges):
+            return
         for task in self._dump.tasks:
             self._unnamed_outputs[task.id] = sum(argument.direction is Direction.OUTPUT for argument in task.arguments)
         for number, task, argument, address, _ in _views(self._dump):

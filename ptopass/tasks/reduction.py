@@ -16,23 +16,26 @@ def unimplied(
 ) -> Iterator[tuple[int, ...]]:
     """For each task, the `wanted` predecessors that no other edges imply. Both kinds are given latest first."""
     bits = _Bits()
-    live: dict[int, tuple[int, int, int]] = {}  # A task's own bit, its ancestors, and their epoch.
+    # A task's own bit, its ancestors, whether that set has the own bit too, and its epoch.
+    live: dict[int, tuple[int, int, bool, int]] = {}
     previous = 0
     for task, (waits, follows) in enumerate(zip(known, wanted, strict=True)):
         own = bits.take()
-        ancestors, direct = 0, {}
+        ancestors, direct = 0, set()
         for predecessor in (*waits, *follows):
-            bit, theirs, epoch = live[predecessor]
-            if predecessor not in direct and not ancestors >> bit & 1:
-                direct[predecessor] = bit
-                ancestors |= theirs if epoch == bits.epoch else theirs & bits.valid[epoch]
-        ancestors |= _mask(direct.values())
-        if ancestors != previous:  # The tasks of a fan share one set.
-            previous = ancestors
-        live[task] = own, previous, bits.epoch
+            bit, theirs, has_own, epoch = live[predecessor]
+            if not ancestors >> bit & 1:
+                direct.add(predecessor)
+                theirs = theirs if epoch == bits.epoch else theirs & bits.valid[epoch]
+                theirs = theirs if has_own else theirs | 1 << bit
+                ancestors = ancestors | theirs if ancestors else theirs
+        if ancestors == previous:  # The tasks of a fan share one set.
+            live[task] = own, previous, False, bits.epoch
+        else:
+            live[task], previous = (own, ancestors | 1 << own, True, bits.epoch), ancestors
         for dead in expired.get(task, ()):
             bits.expired.append(live.pop(dead)[0])
-        yield tuple(sorted(direct.keys() - waits))
+        yield tuple(sorted(direct.difference(waits)))
 
 
 class _Bits:
