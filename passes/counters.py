@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from xdsl.dialects import arith, func, scf
 from xdsl.dialects.builtin import IndexType, IntegerAttr, IntegerType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -11,6 +13,7 @@ from ptopass.analysis.addresses import Addresses
 from ptopass.analysis.program import Branch, Loop, Program
 from ptopass.dialects import pto
 from ptopass.dialects.pto import INDEX
+from ptopass.dialects.xdsl_internals import initialise, insert_before
 from ptopass.passes.editing import blocks_around
 
 
@@ -22,7 +25,7 @@ class Constants:
         self._made: dict[tuple[int, Attribute], SSAValue] = {}
         self._last: Operation | None = None
         for op in self._block.ops:
-            if not isinstance(op, arith.ConstantOp):
+            if type(op) is not arith.ConstantOp:
                 break
             self._last = op
             (result,) = op.results
@@ -30,17 +33,26 @@ class Constants:
                 self._made.setdefault((value, result.type), result)
 
     def __call__(self, value: int, type: Attribute = INDEX) -> SSAValue:
-        if (value, type) not in self._made:
-            assert isinstance(type, IndexType | IntegerType)
-            op = arith.ConstantOp(IntegerAttr(value, type, truncate_bits=True))
-            pto.set_name(op.result, f"c{value}" if type == INDEX else f"c{value}_{type}")
-            Rewriter.insert_op(op, InsertPoint.at_start(self._block))
-            self._made[value, type], self._last = op.result, self._last or op
-        return self._made[value, type]
+        if (made := self._made.get(key := (value, type))) is None:
+            attribute, name = _integer(value, type)
+            op = initialise(arith.ConstantOp.__new__(arith.ConstantOp), (), [type], {"value": attribute}, {})
+            (made,), first = op.results, self._block.first_op
+            assert first is not None
+            pto.set_name(made, name)
+            insert_before(op, first)
+            self._made[key], self._last = made, self._last or op
+        return made
 
     def start_of(self, block: Block) -> InsertPoint:
         """The first place in a block at which they can all be used."""
         return InsertPoint.after(self._last) if block is self._block and self._last else InsertPoint.at_start(block)
+
+
+@lru_cache(maxsize=4096)
+def _integer(value: int, type: Attribute) -> tuple[Attribute, str]:
+    """A constant's attribute and name."""
+    assert isinstance(type, IndexType | IntegerType)
+    return IntegerAttr(value, type, truncate_bits=True), f"c{value}" if type == INDEX else f"c{value}_{type}"
 
 
 class Counters:

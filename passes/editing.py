@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from xdsl.dialects import arith
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 
 from ptopass.dialects import pto
 from ptopass.dialects.xdsl_internals import (
@@ -27,7 +27,8 @@ def copy_of(op: _Op, values: dict[SSAValue, SSAValue]) -> _Op:
     types, properties, attributes = [*map(value_type, op.results)], op.properties.copy(), op.attributes.copy()
     copy = kind.__new__(kind)
     initialise(copy, map(values.get, operands, operands), types, properties, attributes, op.location)
-    _stand_for(op.results, copy.results, values)
+    if types:
+        _stand_for(op.results, copy.results, values)
     for region in op.regions:
         copy.add_region(Region([_copy_of_block(block, values) for block in region.blocks]))
     return copy
@@ -36,9 +37,14 @@ def copy_of(op: _Op, values: dict[SSAValue, SSAValue]) -> _Op:
 def _copy_of_block(block: Block, values: dict[SSAValue, SSAValue]) -> Block:
     copy = Block(arg_types=block.arg_types)
     _stand_for(block.args, copy.args, values)
-    for op in ops_of(block):
-        append(copy, copy_of(op, values))
-    return copy
+    return extend(copy, [copy_of(op, values) for op in ops_of(block)])
+
+
+def extend(block: Block, ops: Iterable[Operation]) -> Block:
+    """Appends detached ops, of which none holds the block."""
+    for op in ops:
+        append(block, op)
+    return block
 
 
 def _stand_for(originals: Iterable[SSAValue], copies: Iterable[SSAValue], values: dict[SSAValue, SSAValue]) -> None:
@@ -52,13 +58,13 @@ def erase(op: Operation) -> None:
     pending = [op]
     while pending:
         if block := (op := pending.pop()).parent:
-            sources = [value.owner for value in operands_of(op)]
+            sources = [value.op for value in operands_of(op) if type(value) is OpResult]
             block.detach_op(op).drop_all_references()
-            pending += [source for source in sources if isinstance(source, Operation) and is_unused(source)]
+            pending += filter(is_unused, sources)
 
 
 def is_unused(op: Operation) -> bool:
-    return type(op) is not arith.ConstantOp and pto.is_pure(op) and op.results[0].first_use is None
+    return type(op) is not arith.ConstantOp and pto.is_pure(op) and next(iter(op.results)).first_use is None
 
 
 def move_before(op: Operation, anchor: Operation) -> None:
@@ -84,12 +90,12 @@ def common_block(ops: list[Operation]) -> Block:
 def producers(values: list[SSAValue], wanted: Callable[[Operation], bool]) -> Iterator[Operation]:
     """The wanted ops that the values are computed by, each once and after those that it uses."""
     seen: set[Operation] = set()
-    pending: list[tuple[object, bool]] = [(value.owner, False) for value in reversed(values)]
+    pending = [(value.op, False) for value in reversed(values) if type(value) is OpResult]
     while pending:
         op, is_ready = pending.pop()
-        if isinstance(op, Operation):
-            if is_ready:
-                yield op
-            elif op not in seen and wanted(op):
-                seen.add(op)
-                pending += [(op, True), *((value.owner, False) for value in reversed([*operands_of(op)]))]
+        if is_ready:
+            yield op
+        elif op not in seen and wanted(op):
+            seen.add(op)
+            pending.append((op, True))
+            pending += [(value.op, False) for value in [*operands_of(op)][::-1] if type(value) is OpResult]

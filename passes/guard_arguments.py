@@ -28,7 +28,7 @@ from ptopass.analysis.program import Instruction, MemoryAccess
 from ptopass.dialects import pto
 from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.passes.counters import Constants
-from ptopass.passes.editing import copy_of, producers
+from ptopass.passes.editing import copy_of, extend, producers
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass
 from ptopass.passes.optimize.precedence import used_by
 from ptopass.passes.optimize.set_up import SET_UP, block_to_guard
@@ -181,12 +181,11 @@ def _guard(
     returned, copies = list(end.operands) if end else [], dict[SSAValue, SSAValue]()
     # What a section takes from the function may be renamed or dropped, so this arm has its own.
     outer = producers(
-        [value for op in ops for value in used_by(op)],
+        [] if end else [value for op in ops for value in used_by(op)],
         lambda op: op.parent is not None and op.parent is block.parent_block() and _is_remade(op),
     )
-    as_written = Block(
-        [*(copy_of(op, copies) for op in (*outer, *ops)), scf.YieldOp(*(copies.get(each, each) for each in returned))]
-    )
+    as_written = extend(Block(), [copy_of(op, copies) for op in (*outer, *ops)])
+    as_written.add_op(scf.YieldOp(*(copies.get(each, each) for each in returned)))
     pointers = dict.fromkeys(pointer for pair in pairs for pointer in pair)
     addresses = {pointer: pto.OPS["pto.ptrtoint"].build([i64], input=pointer) for pointer in pointers}
     tests: list[Operation] = [arith.CmpiOp(addresses[first], addresses[second], "eq") for first, second in pairs]
@@ -194,7 +193,7 @@ def _guard(
     unions: list[Operation] = []
     same = reduce(lambda first, second: unions.append(arith.OrIOp(first, second)) or unions[-1], tests).results[0]  # type: ignore[func-returns-value]
     pto.set_name(same, "as_written")
-    usual = Block([*ops, scf.YieldOp(*returned)])
+    usual = extend(Block(), [*ops, scf.YieldOp(*returned)])
     for index in indices:
         # Within its bounds it is itself, and this is how the analyses learn of them.
         uses = [use for use in index.uses if usual.is_ancestor(use.operation)]

@@ -20,8 +20,9 @@ from ptopass.analysis.costs import instruction_cost
 from ptopass.analysis.program import Branch, Instruction, Loop, Program
 from ptopass.dialects import pto
 from ptopass.dialects.integers import INT64, fold, is_foldable
+from ptopass.dialects.xdsl_internals import operands_of, ops_of
 from ptopass.passes.counters import Constants
-from ptopass.passes.editing import copy_of
+from ptopass.passes.editing import copy_of, extend
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass, Setting
 from ptopass.passes.optimize.forecast import UNROLLED
 from ptopass.target import EVENT_IDS, PIPES, Pipe, has_barrier
@@ -171,7 +172,7 @@ class _Unroller:
             pto.set_name(new, pto.name_of(old))
         ops: list[Operation] = []
         results = self._iterations(loop, body.args[0], list(body.args[1:]), factor, ops)
-        body.add_ops([*ops, scf.YieldOp(*results)])
+        extend(body, [*ops, scf.YieldOp(*results)])
         ops, end = [], loop.ub
         upper = self._apply(arith.MaxSIOp(loop.ub, loop.lb), ops) if may_wrap and not exact else loop.ub
         if not exact:
@@ -206,11 +207,11 @@ class _Unroller:
 
     def _copy(self, block: Block, values: dict[SSAValue, SSAValue], ops: list[Operation]) -> list[SSAValue]:
         """Appends the block's ops with constants folded, and returns what it yields."""
-        for op in block.ops:
-            operands = [values.get(value, value) for value in op.operands]
-            if isinstance(op, scf.YieldOp):
+        for op in ops_of(block):
+            operands = [values.get(value, value) for value in operands_of(op)]
+            if type(op) is scf.YieldOp:
                 return operands
-            if isinstance(op, scf.IfOp) and (taken := pto.constant_of(operands[0])) is not None:
+            if type(op) is scf.IfOp and (taken := pto.constant_of(operands[0])) is not None:
                 values.update(
                     zip(
                         op.results,

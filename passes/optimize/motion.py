@@ -63,19 +63,28 @@ def rematerialise(
 
 def only_computes(liveness: Liveness, instruction: Instruction) -> bool:
     """Whether all that it does is to write tiles that have no address."""
-    written = [access for access in instruction.accesses if access.role.writes and access.declared]
-    buffers = [liveness.buffer_of.get(access) for access in written]
-    return bool(buffers) and not instruction.op.results and all(buffer and buffer.is_plain for buffer in buffers)
+    return bool(_plain_results(liveness, instruction))
+
+
+def _plain_results(liveness: Liveness, instruction: Instruction) -> list[Buffer]:
+    """The tiles that it writes; none if it does anything else."""
+    written = []
+    for access in instruction.accesses:
+        if access.role.writes and access.declared:
+            if not (buffer := liveness.buffer_of.get(access)) or not buffer.is_plain:
+                return []
+            written.append(buffer)
+    return [] if instruction.op.results else written
 
 
 def only_result(liveness: Liveness, instruction: Instruction) -> Buffer | None:
     """The tile that it writes, if it may be run more or less often, has just one, and nothing else writes that."""
     assert instruction.effects is not None
-    if Permit.REPEAT not in instruction.effects.permits or not only_computes(liveness, instruction):
+    if Permit.REPEAT not in instruction.effects.permits or not (written := _plain_results(liveness, instruction)):
         return None
-    first, *others = instruction.accesses
-    written = [liveness.buffer_of[each] for each in instruction.accesses if each.role.writes and each.declared]
-    if first.role is not Role.WRITE or any(liveness.buffer_of.get(access) is written[0] for access in others):
+    (first, *others), (result, *scratch) = instruction.accesses, written
+    if first.role is not Role.WRITE or result in map(liveness.buffer_of.get, others):
         return None
-    only_scratch = all(len(buffer.origins) == 1 for buffer in written[1:])
-    return written[0] if only_scratch and all(each.is_value and len(each.writes) == 1 for each in written) else None
+    if scratch and not all(len(each.origins) == 1 and each.is_value for each in scratch):
+        return None
+    return result if len(result.writes) == 1 and result.is_value else None

@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from ptopass.analysis.memory_ssa import MemoryDefinition
 from ptopass.analysis.program import Body, Instruction, Node
 from ptopass.dialects import pto
+from ptopass.dialects.xdsl_internals import operands_of, ops_of
 from ptopass.passes.optimize.base import Analyses
 from ptopass.passes.optimize.list_scheduler import WINDOW
 
@@ -19,7 +20,7 @@ def straight_runs(analyses: Analyses, body: Body) -> Iterator[list[Operation]]:
     blocks = {node.op.parent: node.op for node in body.nodes if node.op and analyses.is_own(node.op)}
     for block in blocks if len(body.nodes) > 3 else ():
         ops: list[Operation] = []
-        for op in list(block.ops) if block else ():
+        for op in ops_of(block) if block else ():
             if (op in analyses.nodes and type(op) is not scf.ConditionOp) or analyses.floats(op):
                 if ops or type(op) is not arith.ConstantOp:
                     ops.append(op)
@@ -35,7 +36,10 @@ def predecessors(analyses: Analyses, ops: list[Operation]) -> dict[Node, set[Nod
     needs: dict[object, set[Node]] = {}
     nodes: list[Node] = []
     for op in ops:
-        inputs = {source for value in used_by(op) for source in needs.get(value.owner, ())}
+        inputs: set[Node] = set()
+        for value in used_by(op):
+            if sources := needs.get(value.owner):
+                inputs |= sources
         if (node := analyses.nodes.get(op)) is None:
             needs[op] = inputs
             continue
@@ -61,4 +65,7 @@ def _since(definition: MemoryDefinition, order: int) -> Iterator[Instruction]:
 
 
 def used_by(op: Operation) -> list[SSAValue]:
-    return [value for each in (op, *(pto.ops_in(op) if op.regions else ())) for value in each.operands]
+    values = [*operands_of(op)]
+    for inner in pto.ops_in(op) if op.regions else ():
+        values += operands_of(inner)
+    return values

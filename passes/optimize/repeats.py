@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
-from ptopass.analysis.liveness import peak
+from ptopass.analysis.liveness import Buffer, peak
 from ptopass.analysis.program import Instruction, MemoryAccess
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Permit, Role
@@ -18,6 +18,7 @@ from ptopass.passes.editing import erase
 from ptopass.passes.optimize.base import Analyses
 from ptopass.passes.optimize.motion import only_result
 from ptopass.passes.optimize.sharing import share
+from ptopass.target import Space
 
 _SHARE_OF_SPARE = 4
 """A tile that is kept for later takes room, and holds up the load that would have reused it."""
@@ -25,12 +26,13 @@ _SHARE_OF_SPARE = 4
 
 def drop_repeats(analyses: Analyses) -> None:
     liveness, dropped = analyses.liveness, 0
+    candidates = _of_equal_inputs(analyses)
     spare = {
-        space: planner.room - peak((buffer.size, buffer.lifetime) for buffer in liveness.buffers(space))[0]
-        for space, planner in analyses.planners.items()
+        space: analyses.planners[space].room - peak((each.size, each.lifetime) for each in liveness.buffers(space))[0]
+        for space in {each.accesses[0].space for each in candidates} & analyses.planners.keys()
     }
     latest: dict[Hashable, Instruction] = {}
-    for instruction in analyses.program.instructions:
+    for instruction in candidates:
         result, write = only_result(liveness, instruction), instruction.accesses[:1]
         if result is None or not write[0].overwrites_all or not (key := _computation(analyses, instruction)):
             continue
@@ -50,6 +52,26 @@ def drop_repeats(analyses: Analyses) -> None:
                 continue
         latest[key] = instruction
     analyses.changed("repeated ops dropped", dropped)
+
+
+def _of_equal_inputs(analyses: Analyses) -> list[Instruction]:
+    """A quick way to rule out most: those with a twin whose inputs are, or may become, the same."""
+    buffer_of, twins = analyses.liveness.buffer_of, dict[Hashable, list[Instruction]]()
+    value_of: dict[Buffer, Hashable] = {}
+    """For a tile with one write, the first op like that."""
+    for instruction in analyses.program.instructions:
+        key: list[Hashable] = [instruction.op.name]
+        for access in instruction.accesses[1:]:
+            if buffer := buffer_of.get(access):
+                key.append(access.role.reads and value_of.get(buffer, buffer))
+            elif access.space is Space.GM:
+                key.append(access.footprint)
+        (alike := twins.setdefault(tuple(key), [])).append(instruction)
+        if instruction.accesses and (result := buffer_of.get(instruction.accesses[0])) and len(result.writes) == 1:
+            value_of[result] = alike[0]
+    return sorted(
+        (each for alike in twins.values() if alike[1:] for each in alike if each.accesses), key=lambda each: each.order
+    )
 
 
 def _computation(analyses: Analyses, instruction: Instruction) -> Hashable:

@@ -17,7 +17,7 @@ from ptopass.diagnostics import CompileError
 from ptopass.dialects import pto
 from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.passes.clean_up_tiles import CleanUpTiles
-from ptopass.passes.editing import copy_of
+from ptopass.passes.editing import copy_of, extend
 from ptopass.passes.guard_arguments import GuardArguments, Tests, guard, tests_for
 from ptopass.passes.hoist_tiles import HoistTiles
 from ptopass.passes.merge_transfers import MergeTransfers
@@ -98,7 +98,7 @@ class Versions:
         assert version.function is not None
         values = {old: version.values[new] for old, new in self._in_spare.items() if new in version.values}
         for arm, ops in zip(arms_as_written(version.function), self._aside, strict=True):
-            arm.add_ops([copy_of(op, values) for op in ops] if values else ops)
+            extend(arm, [copy_of(op, values) for op in ops] if values else ops)
         return version
 
     def _prepared(self, function: func.FuncOp, tests: list[Tests]) -> FunctionAnalyses:

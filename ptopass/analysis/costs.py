@@ -8,20 +8,21 @@ from ptopass.analysis.linear import Atom
 from ptopass.analysis.overlap import FAR
 from ptopass.analysis.program import Instruction, MemoryAccess
 from ptopass.dialects.pto.cost import Volume, cost_of
-from ptopass.target import Arch, Space
+from ptopass.target import Arch, Pipe, Space
 from ptopass.target.costs import CACHE_LINE_BYTES, Case, Cost
+
+_COMPUTING = (Pipe.S, Pipe.V, Pipe.M)
 
 
 def instruction_cost(instruction: Instruction, arch: Arch, case: Case) -> Cost:
     """Run-time extents count as the largest they can be."""
-    assert instruction.effects is not None
-    return cost_of(instruction.op, arch, instruction.effects, volumes_of(instruction), case)
-
-
-def volumes_of(instruction: Instruction) -> list[Volume]:
-    if instruction.volumes is None:
-        instruction.volumes = _volumes(instruction)
-    return instruction.volumes
+    if not instruction.costs:
+        op, effects, volumes = instruction.op, instruction.effects, _volumes(instruction)
+        assert effects is not None
+        alone = cost_of(op, arch, effects, volumes, Case.ALONE)
+        shares_bandwidth = effects.pipe not in _COMPUTING
+        instruction.costs = alone, cost_of(op, arch, effects, volumes, Case.BUSY) if shares_bandwidth else alone
+    return instruction.costs[case]
 
 
 def _volumes(instruction: Instruction) -> list[Volume]:

@@ -10,7 +10,7 @@ It describes the function as it was when the tree was made. A pass that changes 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -36,11 +36,11 @@ from ptopass.dialects.pto import (
     is_pure,
     ops_in,
 )
-from ptopass.dialects.pto.cost import Volume
 from ptopass.dialects.pto.effects import Effects
 from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.dialects.xdsl_internals import operands_of, ops_of, value_type
 from ptopass.target import Core, Space
+from ptopass.target.costs import Cost
 
 
 class Node:
@@ -65,8 +65,8 @@ class Instruction(Node):
     def __init__(self, op: Operation, effects: Effects | None) -> None:
         self.op, self.effects, self.operands = op, effects, operands_of(op)
         self.accesses: list[MemoryAccess] = []
-        self.volumes: list[Volume] | None = None
-        """Kept here by `costs.volumes_of`."""
+        self.costs: Sequence[Cost] = ()
+        """In each `Case`. Kept here by `costs.instruction_cost`."""
 
 
 class MemoryAccess:

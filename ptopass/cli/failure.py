@@ -1,5 +1,6 @@
 """Turns whatever stops a command into a message and an exit status."""
 
+import enum
 import gc
 import io
 import os
@@ -59,6 +60,9 @@ def prepare_process() -> None:
     """A process that runs one command has no use for frequent collection."""
     process.is_own = True
     gc.set_threshold(3_000_000, 20, 20)
+    if "__getattr__" in vars(enum.EnumType):
+        # Python 3.12 dropped it too: its mere presence makes every `Pipe.V` take ten times as long.
+        delattr(enum.EnumType, "__getattr__")
     sys.stderr = sys.stderr or io.StringIO()  # None if the caller closed it
 
 

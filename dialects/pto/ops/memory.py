@@ -207,15 +207,15 @@ def rebinds(op: Operation, tile: SSAValue) -> bool:
 def valid_of(tile: SSAValue[Any]) -> tuple[int | None, int | None]:
     """A tile's valid extents, as far as its type or the constants that it is declared with give them for good."""
     rows, cols, op = (kind := tile.type).valid_rows, kind.valid_cols, tile.owner
-    op = op.source.owner if isinstance(op, MultiTileGetOp) else op
+    op = op.source.owner if type(op) is MultiTileGetOp else op
     if (rows is not None and cols is not None) or not isinstance(op, (AllocOp, ReinterpretOp, SubviewOp)):
         return rows, cols
     users = users_of(tile, _MAX_USES_SEARCHED)
     if len(users) == _MAX_USES_SEARCHED or not {SetValidShapeOp, AssignOp}.isdisjoint(map(type, users)):
         return rows, cols
     return (
-        _known_extent(op.valid_row, kind.rows) if rows is None else rows,
-        _known_extent(op.valid_col, kind.cols) if cols is None else cols,
+        _known_extent(op.operand("valid_row"), kind.rows) if rows is None else rows,
+        _known_extent(op.operand("valid_col"), kind.cols) if cols is None else cols,
     )
 
 
