@@ -73,7 +73,8 @@ def _may_stall(program: Program) -> bool:
     """A quick test for whether `_stalls` could find any."""
     stored: set[object] = set()
     for each in (each for each in program.instructions if each.body.loop):
-        places = {(each.body.loop, access.footprint.root) for access in each.accesses if access.space is Space.GM}
+        views = (access.declared.value for access in each.accesses if access.space is Space.GM and access.declared)
+        places = {(each.body.loop, program.footprints.root_of(view)) for view in views}
         if _reads_tile_as_scalar(each) or (each.op.name == "pto.tload" and places & stored):
             return True
         stored |= places if each.op.name == "pto.tstore" else set()

@@ -25,6 +25,8 @@ from ptopass.passes.optimize.precedence import used_by
 from ptopass.passes.optimize.sharing import can_float, declare_in
 from ptopass.target import Pipe
 
+SPLIT = "branches split"
+
 
 @dataclass(frozen=True)
 class SplitBranches(OptimisingPass):
@@ -37,7 +39,7 @@ class SplitBranches(OptimisingPass):
         branches = [node.op for node in nodes if isinstance(node, Branch) and not _holds_loop(node)]
         splitter = _Splitter(analyses)
         split = sum(splitter.split(op) for op in reversed(branches) if isinstance(op, scf.IfOp))
-        analyses.changed("branches split", split, Edit.LOOPS)
+        analyses.changed(SPLIT, split, Edit.LOOPS)
 
 
 def _holds_loop(branch: Branch) -> bool:

@@ -41,8 +41,10 @@ class Price(NamedTuple):
     """Under each `Case`."""
     bounds: tuple[tuple[str, ...], ...]
     """What limits each core, under each `Case`."""
-    issuing: float
+    issuing: float = 0
     """On a busy chip, the share of the time for which the scalar pipe still has ops to issue."""
+    utilisation: float = 0
+    """Alone, the share of the time for which the busiest pipe works."""
 
 
 def planned(program: Program) -> Plan:
@@ -54,7 +56,9 @@ def price(plans: Sequence[Plan]) -> Price:
     runs = [_rehearse(plans, case, USUAL_TRIP_COUNT) for case in Case]
     cycles = tuple(max(1.0, *(timer.cycles for timer in timers)) for timers in runs)
     issuing = max((timer.free[Pipe.S] / max(1.0, timer.now, timer.traffic) for timer in runs[Case.BUSY]), default=0)
-    return Price(cycles, tuple(tuple(map(_bound, timers)) for timers in zip(*runs, strict=True)), issuing)
+    utilisation = max((max(timer.work) for timer in runs[Case.ALONE]), default=0) / cycles[Case.ALONE]
+    bounds = tuple(tuple(map(_bound, timers)) for timers in zip(*runs, strict=True))
+    return Price(cycles, bounds, issuing, utilisation)
 
 
 def shortest_run(plans: Sequence[Plan]) -> float:

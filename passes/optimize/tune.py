@@ -21,7 +21,8 @@ from ptopass.passes.check_sync import has_own_sync
 from ptopass.passes.optimize.base import AS_WRITTEN, SETTINGS, obstacle_in
 from ptopass.passes.optimize.pricing import Price, price, shortest_run
 from ptopass.passes.optimize.report import Outcome
-from ptopass.passes.optimize.versions import Version, Versions
+from ptopass.passes.optimize.search import Version
+from ptopass.passes.optimize.versions import Versions
 from ptopass.passes.pair_cores import skewed_loops
 from ptopass.passes.strip_sync import why_sync_stays
 from ptopass.passes.sync.flags import Plan

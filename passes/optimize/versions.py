@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import product
-from math import inf, prod
-from typing import NamedTuple
 
 from xdsl.dialects import func
 from xdsl.ir import Block, SSAValue
 
-from ptopass.analysis.program import Loop, Program
 from ptopass.diagnostics import CompileError
 from ptopass.dialects import pto
 from ptopass.dialects.pto.queries import SAME_TENSORS
@@ -27,18 +22,16 @@ from ptopass.passes.optimize.base import (
     FunctionAnalyses,
     Setting,
 )
-from ptopass.passes.optimize.pricing import Price, planned, price
-from ptopass.passes.optimize.report import HeldBack
-from ptopass.passes.pipeline_loops import PipelineLoops, can_pipeline
+from ptopass.passes.optimize.pricing import planned, price
+from ptopass.passes.optimize.search import Search, Version
+from ptopass.passes.pipeline_loops import PipelineLoops
 from ptopass.passes.plan_memory import plan_memory
 from ptopass.passes.rename_tiles import RenameTiles
 from ptopass.passes.schedule_ops import ScheduleOps
-from ptopass.passes.split_branches import SplitBranches, has_guarded_loads
+from ptopass.passes.split_branches import SplitBranches
 from ptopass.passes.strip_sync import StripSync
-from ptopass.passes.sync.flags import Plan
-from ptopass.passes.unroll_loops import UnrollLoops, unroll_factors, unrolled_length
+from ptopass.passes.unroll_loops import UnrollLoops
 from ptopass.passes.work_in_place import WorkInPlace
-from ptopass.target import Core
 
 PASSES = (
     GuardArguments(),
@@ -58,28 +51,6 @@ PASSES = (
 _UNSET = 3
 """The first passes have no settings, so they run once."""
 
-_THOROUGH_INSTRUCTIONS = 600
-"""Of a function with more ops than this that touch memory, just one new version is made."""
-
-
-_LONG_INSTRUCTIONS = 96
-"""Loops with branches that unroll to more ops than this do better when they are unrolled less, and split."""
-
-_MOST_ISSUING = 0.5
-"""An unrolled version that spends this share of its time on a busy chip in issuing ops may lose to a shorter one."""
-
-
-class Version(NamedTuple):
-    function: func.FuncOp | None
-    """None for the function as written."""
-    plans: list[Plan]
-    """Each core's code, with its sync."""
-    price: Price
-    """On its own, with no wait for another function."""
-    changes: Counter[str]
-    values: dict[SSAValue, SSAValue]
-    """What stands in it for those of the function that it was copied from."""
-
 
 class Versions:
     """What the first pass keeps as written is set aside while they are made."""
@@ -89,10 +60,12 @@ class Versions:
         tests = [tests_for(each) for each in written.cores] if is_open else []
         self.as_written = _version(None, written, {})
         self.others: list[Version] = []
-        self._is_short = sum(len(program.instructions) for program in written.programs) <= _THOROUGH_INSTRUCTIONS
         if is_open:
             with _beside(function, copy_of(function, {})) as renamed:
-                self._search(self._prepared(renamed, tests))
+                analyses = self._prepared(renamed, tests)
+                search = Search(analyses, self._made)
+                self._changes = analyses.changes.copy()
+                self.others = search.run()
 
     def completed(self, version: Version) -> Version:
         assert version.function is not None
@@ -109,43 +82,9 @@ class Versions:
             guard(each, own)
         self._aside = [[arm.detach_op(op) for op in list(arm.ops)] for arm in arms_as_written(function)]
         analyses.run(PASSES[1:_UNSET])
-        analyses.changes[HeldBack.LENGTH] = not self._is_short
-        self._function, self._changes, self._in_spare = function, analyses.changes.copy(), dict[SSAValue, SSAValue]()
+        self._function, self._in_spare = function, dict[SSAValue, SSAValue]()
         self._spare = copy_of(function, self._in_spare)
         return analyses
-
-    def _search(self, analyses: FunctionAnalyses) -> None:
-        """Unrolling is tried first, since it seldom loses unless the ops are too many to fetch or to find room for."""
-        if not self._is_short:
-            return self._try(Setting(0))
-        stalls = any(map(can_pipeline, analyses.cores))
-        unrolling, compact = _ways_to_unroll(analyses.programs)
-        for settings in unrolling:
-            self._try(settings)
-        best = min(self.others, key=lambda version: prod(version.price.cycles), default=None)
-        is_long = best is not None and best.price.issuing > _MOST_ISSUING
-        if not best or is_long or (best.changes[HeldBack.MEMORY] and self._works_in_vec()):
-            self._try(Setting(0))
-        if compact and (is_long or not best):
-            self._try(compact)
-        if stalls:
-            self._try(Setting.PIPELINE)
-
-    def _try(self, loops: Setting) -> None:
-        """Roomy first; the frugal ways are tried only if memory was short."""
-        found = False
-        for thrift in (Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL):
-            if found and not (thrift & Setting.SPEND and self._is_short and self._works_in_vec()):
-                break
-            if version := self._made(loops | thrift):
-                found = True
-                self.others.append(version)
-                if not version.changes[HeldBack.MEMORY]:
-                    break
-
-    def _works_in_vec(self) -> bool:
-        """Nothing else can be worked on in place."""
-        return any(plan.program.core is Core.VECTOR for plan in self.as_written.plans)
 
     def _made(self, settings: Setting) -> Version | None:
         values: dict[SSAValue, SSAValue] = {}
@@ -172,19 +111,6 @@ def _finished(analyses: FunctionAnalyses, settings: Setting, values: dict[SSAVal
 def _version(function: func.FuncOp | None, analyses: FunctionAnalyses, values: dict[SSAValue, SSAValue]) -> Version:
     plans = list(map(planned, analyses.programs))
     return Version(function, plans, price(plans), analyses.changes, values)
-
-
-def _ways_to_unroll(programs: list[Program]) -> tuple[list[Setting], Setting | None]:
-    """Those that differ from each other and from not unrolling; and the compact one apart."""
-    ways = usual, split, compact = Setting.UNROLL, Setting.UNROLL | Setting.SPLIT, Setting.UNROLL | Setting.COMPACT
-    factors = {way: dict[Loop, int]() for way in ways}
-    for way, program in product(ways, programs):
-        factors[way] |= unroll_factors(program, way)
-    found = [split] * any(map(has_guarded_loads, factors[split]))
-    longest = max(2 * unrolled_length(factors[split]), _LONG_INSTRUCTIONS) if found else inf
-    if factors[usual] and unrolled_length(factors[usual]) <= longest:
-        found.append(usual)
-    return found, compact if factors[compact] not in ({}, factors[usual]) else None
 
 
 @contextmanager

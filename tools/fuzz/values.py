@@ -36,11 +36,10 @@ from ptopass.machine.wording import inputs_text, line_of, mnemonic
 from ptopass.options import Options, Sync
 from ptopass.passes.legalise import Legalise
 from ptopass.passes.optimize import tune, versions
-from ptopass.passes.optimize.base import FunctionAnalyses, Setting
+from ptopass.passes.optimize.base import Setting
 from ptopass.passes.optimize.pricing import Price
-from ptopass.passes.optimize.versions import Version, Versions
+from ptopass.passes.optimize.search import Search, Version
 from ptopass.passes.pair_cores import skewed_loops
-from ptopass.passes.pipeline_loops import can_pipeline
 from ptopass.passes.rotate_carried_tiles import RotateCarriedTiles
 from ptopass.passes.set_target import SetTarget
 from ptopass.passes.verify import Verify
@@ -217,20 +216,17 @@ def _any_version(random: Random) -> Iterator[None]:
         is_as_written = not any(version.function for version in chosen)
         floor += is_as_written
         cycles = floor + (2 if is_as_written else random.random())
-        return Price((cycles,) * len(Case), [("",) * len(Case)] * sum(len(version.plans) for version in chosen), 0)
+        return Price((cycles,) * len(Case), [("",) * len(Case)] * sum(len(version.plans) for version in chosen))
 
-    def search(self: Versions, analyses: FunctionAnalyses) -> None:
-        unrolling, compact = versions._ways_to_unroll(analyses.programs)
-        pipelining = [Setting.PIPELINE] * any(map(can_pipeline, analyses.cores))
-        ways = [Setting(0), *filter(None, [compact]), *reversed(unrolling), *pipelining]  # Few have the later ones.
-        (way,) = random.choices(ways, range(1, len(ways) + 1))
-        self.others += filter(None, [self._made(way | thrift)])
+    def search(self: Search) -> list[Version]:
+        (way,) = random.choices(self.ways, range(1, len(self.ways) + 1))  # Few have the later ones.
+        return list(filter(None, [self._make(way | thrift)]))
 
     floor, thrift = 0, random.choice((Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL))
     with (
         patch.multiple(tune, _price=price, shortest_run=lambda plans: 1),
         patch.object(versions, "price", lambda plans: None),
-        patch.object(Versions, "_search", search),
+        patch.object(Search, "run", search),
     ):
         yield
 
