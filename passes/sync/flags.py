@@ -64,17 +64,14 @@ class Channel:
         """The channels that take this one's seed, drain and ids in turn. Empty if it takes another's."""
         self.ring = 1
         """How many ids it goes through, one an iteration."""
+        self.width = 1
+        """How many ids it takes: the longest ring among its members."""
         self.first_id = -1
 
     @property
     def conditional(self) -> bool:
         """Whether some iterations of its loop may pass it by."""
         return self.loop is not None and self.scope is not self.loop.inner
-
-    @property
-    def width(self) -> int:
-        """How many ids it takes."""
-        return max(member.ring for member in self.members)
 
     @property
     def first_sets(self) -> list[Set]:

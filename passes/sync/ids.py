@@ -54,6 +54,8 @@ class IdInterference(HappensBeforeWalk):
         for loop in reversed(plan.program.loops):
             if loop in in_loop or loop in self._in_nest:
                 self._study_loop(loop, in_loop.get(loop, []))
+        for channel in self.frees:
+            channel.width = max([member.ring for member in channel.members])
         self.study(None)
         self._live = {}
         self.walk_iteration()

@@ -13,14 +13,46 @@ texp %b
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import combinations, islice, pairwise, product
+from itertools import combinations, islice, pairwise
+from operator import attrgetter
 
 from ptopass.analysis.program import Loop
 from ptopass.passes.sync.flags import Channel, Direction, Set, Wait, ancestor_in
 from ptopass.passes.sync.ids import Colouring, IdInterference
 
+_order = attrgetter("order")
 _NEIGHBOURS = 3
 """How many users at either end of an id's list are looked at, which bounds the work for one channel."""
+
+
+class _Chain:
+    """Where the carried channels that share one seed lie."""
+
+    def __init__(self, members: list[Channel]) -> None:
+        self.rests = all(member.ring == member.distance for member in members)
+        """Whether all its ids are set between iterations. Only then can the next loop start at any of them."""
+        self._loops = {member.loop for member in members if member.loop}
+        nests = sorted((loop.outermost for loop in self._loops), key=_order)
+        self.first, self.last = nests[0], nests[-1]
+        self._scopes = {member.scope for member in members}
+        self._around = set(self._scopes)
+        for body in self._scopes:
+            while body.depth and body.owner:
+                self._around.add(body := body.owner.body)
+
+    def can_join(self, other: _Chain) -> bool:
+        return (
+            self.first.body is other.first.body
+            and self._loops.isdisjoint(other._loops)
+            and self._scopes.isdisjoint(other._around)
+            and other._scopes.isdisjoint(self._around)
+        )
+
+    def join(self, other: _Chain) -> None:
+        self.first, self.last = min(self.first, other.first, key=_order), max(self.last, other.last, key=_order)
+        self._loops |= other._loops
+        self._scopes |= other._scopes
+        self._around |= other._around
 
 
 class IdPressure:
@@ -37,6 +69,7 @@ class IdPressure:
         self._moved = False
         self._reuses: list[tuple[Channel, Channel, Loop | None]] = []
         self._acknowledged: set[Channel] = set()
+        self._chains: dict[Channel, _Chain] = {}
         for channel in sorted(channels, key=lambda channel: (-channel.width, channel.live_range)):
             if channel.members and not self._colouring.colour(channel):
                 self.fits = False
@@ -66,26 +99,26 @@ class IdPressure:
 
     def _chain(self, rivals: list[Channel]) -> bool:
         """Loops that run one after the other hand their flags on, under one seed and one drain."""
-        # Only if all its ids are set between iterations can the next loop start at any of them.
-        resting = [
-            each for each in rivals if each.loop and all(member.ring == member.distance for member in each.members)
-        ]
-        spans = {rival: (*rival.live_range, *(nest.order for nest in _nests(rival))) for rival in resting}
-        bodies = {rival: rival.first_sets[0].body for rival in resting}
+        resting = {rival: chain for rival in rivals if rival.loop and (chain := self._chain_of(rival)).rests}
+        spans = {each: (*each.live_range, chain.first.order, chain.last.order) for each, chain in resting.items()}
         pairs = [
             (a, b)
             for a, b in combinations(resting, 2)
-            if bodies[a] is bodies[b] and a.loop is not b.loop and _cover_each_other(spans[a], spans[b])
+            if resting[a].can_join(resting[b]) and _cover_each_other(spans[a], spans[b])
         ]
-        # The farther apart they are, the less the later one is held up.
-        pairs.sort(key=lambda pair: (pair[0].width != pair[1].width, -_apart(*pair)))
-        if not (found := next((pair for pair in pairs if _can_chain(*pair)), None)):
+        if not pairs:
             return False
-        a, b = found
+        # The farther apart they are, the less the later one is held up.
+        a, b = min(pairs, key=lambda pair: (pair[0].width != pair[1].width, -_apart(*pair)))
         kept, gone = (b, a) if a is rivals[0] else (a, b)
         kept.members += gone.members
+        kept.width = max(kept.width, gone.width)
+        resting[kept].join(resting[gone])
         self._hand_over(gone, kept, rivals[0])
         return True
+
+    def _chain_of(self, channel: Channel) -> _Chain:
+        return self._chains.get(channel) or self._chains.setdefault(channel, _Chain(channel.members))
 
     def _merge(self, rivals: list[Channel]) -> bool:
         """Two channels become one, with the later set and the earlier wait."""
@@ -156,8 +189,10 @@ class IdPressure:
             for mover, other in ((rival, channel), (channel, rival)):
                 if not (mover.seed and mover.drain):
                     continue
-                (first, last), (opens, closes) = _nests(mover), other.live_range
-                begin, end = (_nests(other)[0].order, _nests(other)[1].last_order) if other.loop else (opens, closes)
+                first, last = self._chain_of(mover).first, self._chain_of(mover).last
+                opens, closes = begin, end = other.live_range
+                if other.loop:
+                    begin, end = self._chain_of(other).first.order, self._chain_of(other).last.last_order
                 if end < first.order and mover.seed.order < closes and mover.seed.anchor is not first:
                     self._plan.remove(mover.seed)
                     mover.seed, moved = Set(mover), True
@@ -197,21 +232,9 @@ def _apart(a: Channel, b: Channel) -> int:
     return abs(a.waits[0].order - b.waits[0].order) + abs(a.sets[0].order - b.sets[0].order)
 
 
-def _nests(channel: Channel) -> tuple[Loop, Loop]:
-    """The first and the last outermost loop that use the channel's seed."""
-    nests = sorted((member.loop.outermost for member in channel.members if member.loop), key=lambda loop: loop.order)
-    return nests[0], nests[-1]
-
-
 def _cover_each_other(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     """Each has a live range, then its first and last nest. Both ranges must hold all four nests."""
     return max(a[0], b[0]) < min(a[2], b[2]) and max(a[3], b[3]) < min(a[1], b[1])
-
-
-def _can_chain(a: Channel, b: Channel) -> bool:
-    return not any(
-        x.loop is y.loop or x.scope.shared_with(y.scope) in (x.scope, y.scope) for x, y in product(a.members, b.members)
-    )
 
 
 def _place(nodes: list[Set] | list[Wait]) -> int:

@@ -62,6 +62,9 @@ def route_of(access: MemoryAccess) -> MemoryRoute:
 class MemoryDefinition:
     """One access as seen on one pipe, or a phi of several."""
 
+    is_lump = False
+    """Whether it stands for many accesses to different bytes, and so has the bounds of them all."""
+
     def __init__(
         self,
         footprint: Footprint,
@@ -103,7 +106,7 @@ class Reaching:
     def __init__(self, definition: MemoryDefinition, live: int, loop: Loop | None = None) -> None:
         self.definition = definition
         self.live = live
-        """The blocks of the area that nothing has overwritten since, as bits."""
+        """As bits, the blocks of the area that nothing has overwritten since; but see `_note_followers`."""
         self.loop = loop
         """The loop whose phi it came through."""
 
@@ -115,6 +118,8 @@ _State = dict[Hashable, _Entries]
 
 class _Touch:
     """What an access does to its area, worked out once for all the walks that pass it."""
+
+    retires_lumps = False
 
     def __init__(self, access: MemoryAccess, area: Hashable, origin: int, values: bool, pipes: Sequence[Pipe]) -> None:
         self.access, self.area = access, area
@@ -170,15 +175,19 @@ class MemorySSA:
                 self._state[area] = (Reaching(at_entry, _blocks_of(whole, origin)[0]),)
         else:
             areas += ((0, members) for members in self._by_root(accesses))
-        places = {
-            access: (area, origin)
-            for area, (origin, members) in enumerate(areas)
-            if self._may_conflict(members)
-            for access in members
-        }
+        found: dict[MemoryAccess, _Touch] = {}
+        for area, (origin, members) in enumerate(areas):
+            if self._may_conflict(members):
+                touches = [
+                    _Touch(access, area, origin, self._values, access.effects.ends[: None if self._on_pipes else 1])
+                    for access in members
+                    if access.footprint.region.run
+                ]
+                found.update((touch.access, touch) for touch in touches)
+                if self._on_pipes and members[0].space is Space.GM:
+                    _note_followers(touches)
         for access in accesses:
-            if (place := places.get(access)) and access.footprint.region.run:
-                touch = _Touch(access, *place, self._values, access.effects.ends[: None if self._on_pipes else 1])
+            if touch := found.get(access):
                 self._touches.setdefault(access.instruction, []).append(touch)
         if self.purpose is Purpose.REORDERING:
             footprints: dict[Hashable, Footprint] = {}
@@ -226,10 +235,22 @@ class MemorySSA:
     def _instruction(self, touches: list[_Touch], record: bool) -> None:
         for touch in touches if record else ():
             self.conflicts[touch.access] = self._conflicts_of(touch)
+        for touch in touches if record else ():
+            if touch.retires_lumps:
+                self._retire_lumps(touch)
         for writes in (True,) if self._values else (False, True):
             for touch in touches:
                 if touch.access.role.writes is writes:
                     self._define(touch)
+
+    def _retire_lumps(self, touch: _Touch) -> None:
+        """Once an access has followed a lump, so has all later work of its pipe."""
+        if lumps := [entry for entry in self.conflicts[touch.access] if entry.definition.is_lump]:
+            entries = (
+                Reaching(each.definition, each.live & ~touch.may, each.loop) if each in lumps else each
+                for each in self._state[touch.area]
+            )
+            self._set(touch.area, tuple([entry for entry in entries if entry.live]))
 
     def _branch(self, branch: Branch, record: bool) -> None:
         loop = branch.body.loop
@@ -313,8 +334,10 @@ class MemorySSA:
             groups.setdefault((definition.pipe, definition.route, definition.writes, entry.loop), []).append(entry)
         lumps = []
         for group in groups.values():
-            hull = self.footprints.hull([entry.definition.footprint for entry in group])
-            lumps.append(group[0] if len(group) == 1 and hull is group[0].definition.footprint else _phi(group, hull))
+            if len(group) == 1 and group[0].definition.is_lump:
+                lumps += group
+            else:
+                lumps.append(_phi(group, self.footprints.hull([entry.definition.footprint for entry in group])))
         return (*lumps, *entries[-keep:])
 
     def _define(self, touch: _Touch) -> None:
@@ -360,6 +383,23 @@ class MemorySSA:
             if source.footprint is footprint or may_overlap(source.footprint, footprint):
                 found.append(entry)
         return found
+
+
+def _note_followers(touches: list[_Touch]) -> None:
+    """Global memory has no blocks, and no write ends a lump there. So its bits are the pipes yet to follow it.
+
+    `Pipe.ALL` stands for the accesses that stay on the list: those that the scalar cache or a test at run time may
+    keep in order, and not a flag.
+    """
+    everyone = writers = 0
+    for touch in touches:
+        footprint, starts = touch.access.footprint, touch.access.effects.starts
+        is_plain = len(starts) == 1 and not (touch.access.effects.cached or footprint.clamped or footprint.unanalysed)
+        touch.may, touch.retires_lumps = 1 << (starts[0] if is_plain else Pipe.ALL), is_plain
+        everyone, writers = everyone | touch.may, writers | touch.may * touch.access.role.writes
+    for touch in touches:
+        for entry in touch.entries:
+            entry.live = everyone if touch.access.role.writes else writers
 
 
 def _blocks_of(footprint: Footprint, origin: int) -> tuple[int, int]:
@@ -411,6 +451,7 @@ def _phi(entries: list[Reaching], hull: Footprint | None = None) -> Reaching:
         body, live = body.shared_with(entry.definition.body), live | entry.live
         role = role if entry.definition.kind is role else Role.WRITE
     phi = MemoryDefinition(hull or first.footprint, first.pipe, role, body, None, inputs)
+    phi.is_lump = hull is not None or first.is_lump
     return Reaching(phi, live, entries[0].loop)
 
 
