@@ -15,7 +15,8 @@ from zlib import crc32
 TURN_OFF = "PTOPASS_NO_WARM"
 READY = b"+"
 _PATIENCE_SECONDS = 20
-"""For the warm process to be ready for the job. PyPTO gives up after a minute."""
+"""For the warm process to take any job. PyPTO gives up after a minute."""
+_ATTEMPTS = 3
 _BACKLOG = 4096
 _MOST_LINKS = 40
 
@@ -90,20 +91,33 @@ def _start(path: str) -> _socket.socket | None:
 
 def _ready(path: str) -> _socket.socket | None:
     """Callers that were queueing when one process ended share the next, or hundreds would each import the compiler."""
-    for _ in range(2):
+    for _ in range(_ATTEMPTS):
         if not (connection := _connect(path) or _start(path)):
             continue
-        connection.settimeout(_PATIENCE_SECONDS)
         try:
-            if connection.recv(1) == READY:
-                connection.settimeout(None)
+            if _greeting(connection, path) == READY:
                 return connection
         except TimeoutError:
             os.unlink(path)  # So the next call starts another, and does not wait too.
             break
-        except ConnectionError:
+        except (ConnectionError, FileNotFoundError):  # Another caller may be replacing the socket.
             continue
     return None
+
+
+def _greeting(connection: _socket.socket, path: str) -> bytes:
+    """The process touches its socket for each job, which tells a long queue from one that has stopped."""
+    connection.settimeout(_PATIENCE_SECONDS)
+    while True:
+        touched = os.stat(path).st_mtime_ns
+        try:
+            greeting = connection.recv(1)
+        except TimeoutError:
+            if os.stat(path).st_mtime_ns == touched:
+                raise
+        else:
+            connection.settimeout(None)
+            return greeting
 
 
 def _hand_over(argv: list[str]) -> int | None:

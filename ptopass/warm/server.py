@@ -48,6 +48,8 @@ def serve(listener: socket.socket, idle_seconds: float) -> None:
             connection, _ = listener.accept()
             if _stamps(files) != stamps:
                 return
+            with suppress(OSError):
+                os.utime(listener.getsockname())
             if not os.fork():
                 listener.close()
                 _do_job(connection, key)

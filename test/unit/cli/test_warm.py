@@ -10,8 +10,11 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from ptopass.warm import client
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/cmdline").exists(), reason="processes are found through /proc")
 
@@ -138,6 +141,28 @@ def test_a_stopped_process_gets_no_stream_and_is_waited_for_once(runtime):
     assert shim("add.pto", "-o", "third.cpp", timeout=15).returncode == 0
     assert set(warm_processes(runtime)) > {stopped}
     assert Path("second.cpp").read_text() == Path("third.cpp").read_text() == Path("first.cpp").read_text()
+
+
+def test_each_job_touches_the_socket(runtime):
+    shim("add.pto", "-o", "first.cpp")
+    (path,) = (each for each in Path(runtime).glob("*/*") if each.is_socket())
+    os.utime(path, (0, 0))
+    shim("add.pto", "-o", "second.cpp")
+    assert path.stat().st_mtime > 0
+
+
+def test_a_caller_waits_for_as_long_as_others_are_served(tmp_path):
+    def recv(_):
+        if not times:
+            return client.READY
+        os.utime(tmp_path, (0, times.pop()))
+        raise TimeoutError
+
+    connection, times = SimpleNamespace(recv=recv, settimeout=lambda _: None), [3, 2, 1]
+    assert client._greeting(connection, str(tmp_path)) == client.READY
+    times = [5, 5]
+    with pytest.raises(TimeoutError):
+        client._greeting(connection, str(tmp_path))
 
 
 def test_standard_input_is_not_handed_over_since_it_cannot_be_read_twice(runtime):
