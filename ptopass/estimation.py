@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ptopass import api
 from ptopass.diagnostics import byte_range, error_at
 from ptopass.dialects.pto import LoadScalarOp
-from ptopass.launch import bind, block_named, in_block, require_scalars
+from ptopass.launch import bind, block_named, in_block, require_scalars, whole_number
 from ptopass.machine.frame import Frame
 from ptopass.machine.inputs import LANE, Inputs
 from ptopass.machine.timing import Schedule
@@ -49,6 +49,7 @@ def estimate(
     `args` gives every scalar by its name, and may give arrays. A scalar that is read from any other array, or from a
     tile, has the value `loaded`. The other keywords are those of `compile`. A run that cannot end is a `CompileError`.
     """
+    blocks, loaded = whole_number("blocks", blocks, 1), whole_number("loaded", loaded)
     result = api.compile(kernel, **options)
     pinned, arrays = bind(result.module, args, blocks)
     machine = block_named(result.module, function)

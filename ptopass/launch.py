@@ -12,7 +12,9 @@ from ptopass.dialects.pto import functions_of, scalar_of
 from ptopass.machine.block import BlockMachine, blocks_of
 from ptopass.machine.descriptors import argument_name
 from ptopass.machine.inputs import BLOCK, BLOCKS, place_of
-from ptopass.machine.scalars import bits_of, is_float, wrap
+from ptopass.machine.scalars import bits_of, is_float, rounded, wrap
+
+_MOST_LISTED = 30
 
 
 def arguments_of(module: ModuleOp) -> dict[str, BlockArgument[Any]]:
@@ -24,11 +26,11 @@ def bind(
     module: ModuleOp, args: Mapping[str, Any], blocks: int | None
 ) -> tuple[dict[str, int | float], dict[str, Any]]:
     """What to pin, with the launch's size, and the arrays. `"%x"` in place of an array stands for that of `x`."""
+    if not isinstance(args, Mapping):
+        raise TypeError(f"the arguments are a mapping from their names, not {type(args).__name__}")
     known, pinned, arrays = arguments_of(module), dict[str, int | float](), {}
     if blocks is not None:
-        if not isinstance(blocks, Integral) or blocks < 1:
-            raise CompileError(f"blocks must be a positive integer, not {blocks!r}")
-        pinned[BLOCKS] = int(blocks)
+        pinned[BLOCKS] = whole_number("blocks", blocks, 1)
     tensors: dict[object, set[str]] = {}
     for given, value in args.items():
         name = argument_called(str(given), known)
@@ -52,11 +54,21 @@ def bind(
     return pinned, arrays
 
 
+def whole_number(name: str, given: Any, least: int | None = None) -> int:
+    if not isinstance(given, Integral) or (least is not None and int(given) < least):
+        raise CompileError(f"{name} must be an integer{f' of at least {least}' * (least is not None)}, not {given!r}")
+    return int(given)
+
+
 def argument_called(given: str, known: Collection[str]) -> str:
     if (name := given.removeprefix("%")) not in known:
-        others = f"; it has {listed(known, 'and')}" if known else ""
-        raise CompileError(f"the kernel has no argument '{name}'{suggestion(name, known) or others}")
+        raise CompileError(f"the kernel has no argument '{name}'{alternatives(name, known)}")
     return name
+
+
+def alternatives(name: str, known: Collection[str]) -> str:
+    """The end of a message about a name that the kernel lacks."""
+    return suggestion(name, known) or (f"; it has {listed(known, 'and')}" if 0 < len(known) <= _MOST_LISTED else "")
 
 
 def _identity(array: Any) -> object:
@@ -78,7 +90,10 @@ def _scalar(name: str, argument: BlockArgument[Any], given: Any) -> int | float:
     if not isinstance(value, Real if is_float(argument) else Integral):
         raise CompileError(f"the argument '{name}' needs a value of type {argument.type}, not {type(value).__name__}")
     if is_float(argument):
-        return float(value)
+        try:
+            return rounded(float(value), argument)
+        except OverflowError:
+            raise CompileError(f"the argument '{name}' has the type {argument.type}, which cannot hold it") from None
     number, bits = int(value), bits_of(argument)  # type: ignore[call-overload]
     if not -(1 << bits - 1) <= number < 1 << bits:
         raise CompileError(f"the argument '{name}' has the type {argument.type}, which cannot hold {number}")

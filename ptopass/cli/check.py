@@ -60,6 +60,8 @@ def pin_from(
         raise CommandError(error.message) from None
     argument = arguments[name]
     if not scalar_of(argument.type):
+        if not text:
+            raise CommandError(f"--arg {pin}: '{name}' is an array, and needs a value after the '='")
         return name, text if text.startswith("%") else load(name, text)
     try:
         return name, float(text) if is_float(argument) else int(text, 0)

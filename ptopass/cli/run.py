@@ -3,6 +3,7 @@
 import io
 import sys
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
@@ -21,7 +22,7 @@ from ptopass.dialects.pto import PointerType
 from ptopass.dialects.pto.values import DTYPES
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.execution.launcher import TileDump, run
-from ptopass.launch import arguments_of
+from ptopass.launch import alternatives, arguments_of
 
 _DESCRIPTION = """\
 Compiles the kernel and executes it on all its cores, on real bytes. Arrays that are not given are sized from their
@@ -50,14 +51,15 @@ def main(argv: list[str]) -> int:
     add("--function", metavar="NAME", help="the kernel to run, if the file has several")
     add_compile_options(parser)
     args = parser.parse(argv)
-    if args.output:
-        refuse_to_overwrite(args.kernel, args.output)
+    for source in (args.kernel, *(pin.partition("=")[2] for pin in args.arg)) if args.output else ():
+        refuse_to_overwrite(source, args.output)
     options, text, filename = asdict(options_from(args)), read_kernel(args.kernel), name_of(args.kernel)
     del options["plan_memory"]
-    arguments = arguments_of(pipeline.load(text, filename, options["arch"]))
+    module = pipeline.read(text, filename, options["arch"])
+    arguments = arguments_of(module)
     expected = _expected(args.expect, arguments) if args.expect else {}
     result = run(
-        text,
+        module,
         dict(pin_from(pin, arguments, partial(_array, arguments)) for pin in args.arg),
         blocks=1 if args.blocks is None else args.blocks,
         function=args.function,
@@ -65,7 +67,6 @@ def main(argv: list[str]) -> int:
         dump=args.dump,
         on_dump=_show,
         progress=_progress(),
-        filename=filename,
         **options,
     )
     if args.output:
@@ -91,16 +92,19 @@ def _expected(path: str, arguments: Mapping[str, BlockArgument[Any]]) -> dict[st
     arrays = _load(path, "the expected arrays")
     if not isinstance(arrays, dict) or not arrays:
         raise CommandError(f"--expect {path}: expected a .npz file, which holds arrays by their names")
-    return {name: _typed(array, arguments[name]) if name in arguments else array for name, array in arrays.items()}
+    pointers = [name for name, argument in arguments.items() if isinstance(argument.type, PointerType)]
+    for name in (name for name in arrays if name not in pointers):
+        raise CommandError(f"--expect {path}: the kernel has no array '{name}'{alternatives(name, pointers)}")
+    return {name: _typed(array, arguments[name]) for name, array in arrays.items()}
 
 
 def _load(path: str, what: str) -> Array | dict[str, Array]:
     try:
         loaded = np.load(path)
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        return loaded if isinstance(loaded, np.ndarray) else {name: np.asarray(loaded[name]) for name in loaded}
     except OSError as error:
         raise CommandError(f"cannot read {what} from '{path}': {error.strerror or error}") from None
-    except (ValueError, EOFError, BadZipFile):
+    except (ValueError, EOFError, BadZipFile, zlib.error):
         raise CommandError(f"cannot read {what} from '{path}': it is not a numpy file of numbers") from None
 
 

@@ -60,6 +60,8 @@ class GlobalArray:
         data = np.zeros(0, np.uint8) if given is None else np.array(given, order="C").reshape(-1).view(np.uint8)
         self.storage = Storage(f"%{name}", data)
         self.stores: list[Store] = []
+        self._room = data
+        """Its bytes, and space for more."""
         self._numbers = bytearray()
         """The start of what is made up for it."""
         self.declared: Extent = (0, ())
@@ -81,8 +83,11 @@ class GlobalArray:
             return
         if end > MAX_MADE_UP_BYTES:
             raise CompileError(f"the argument '{self.name}' would take {end:,} bytes, so it must be given")
-        data = np.empty(-(-end // size) * size, np.uint8)
-        data[:have] = self.storage.data
+        end = -(-end // size) * size
+        if end > self._room.size:  # A kernel that moves a pointer along asks for a little more each time.
+            self._room = np.empty(max(end, min(2 * have, MAX_MADE_UP_BYTES)), np.uint8)
+            self._room[:have] = self.storage.data
+        data = self._room[:end]
         while len(self._numbers) < min(data.size, _PERIOD * size):
             self._numbers += self._made_up(len(self._numbers) // (_CHUNK * size)).tobytes()
         numbers = np.frombuffer(self._numbers, np.uint8)[: _PERIOD * size]

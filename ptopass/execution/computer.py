@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from ptopass.diagnostics import CompileError, error_at
+from ptopass.diagnostics import CompileError, error_at, location_of
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MemoryType, PopOp, PushOp, Role, TileType, TransferOp
 from ptopass.dialects.pto.ops.fifo import quantiser_of
@@ -34,6 +34,7 @@ from ptopass.target import Space, capacity
 Observer = Callable[[Frame, Work, Callable[[SSAValue], Any]], None]
 """Called after each op, with a way to get at its operands' data."""
 Operand = Callable[[], Any]
+_GARBAGE_PERIOD = 4099
 
 
 class Computer:
@@ -42,11 +43,11 @@ class Computer:
         machine: BlockMachine,
         arrays: Mapping[str, GlobalArray],
         block: int,
-        garbage: int,
+        garbage: bytes,
         observe: Observer | None = None,
         watch: GarbageWatch | None = None,
     ) -> None:
-        """Local memories start out filled with bytes like `garbage`."""
+        """Each word of local memory starts out with bytes like one of `garbage`."""
         self._machine, self._block, self._garbage, self._observe = machine, block, garbage, observe
         self._watch = watch
         self._arrays = {f"%{name}": array for name, array in arrays.items()}
@@ -59,7 +60,7 @@ class Computer:
         self._log: list[tuple[Touch, Storage, int, Patch]] = []
         self._local_log: list[tuple[Touch, Storage, int, Patch]] = []
         for array in arrays.values():
-            array.storage.log, array.storage.garbage = self._log, garbage
+            array.storage.log, array.storage.garbage = self._log, garbage[0]
 
     def __call__(self, frame: Frame, work: Work) -> int | float | None:
         op, result = work.op, None
@@ -74,7 +75,8 @@ class Computer:
         except OutOfBounds as error:
             raise error_at(op, f"{mnemonic(op)} {error}", self._place(frame, work)) from None
         except CompileError as error:
-            raise CompileError(error.message, error.location, [*error.notes, *self._place(frame, work)]) from None
+            location = error.location or location_of(op)
+            raise CompileError(error.message, location, [*error.notes, *self._place(frame, work)]) from None
         if self._log:
             is_atomic = any(access.role is Role.ATOMIC for access in work.accesses)
             for touch, storage, address, patch in self._log:
@@ -152,9 +154,7 @@ class Computer:
         return storage
 
     def _unwritten(self, name: str, size: int) -> Storage:
-        """Unless all their bits are set, the bytes vary a little, so that an argmax or a difference shows too."""
-        data = np.full(size, 0xFF, np.uint8) if self._garbage == 0xFF else _noise(size) ^ np.uint8(self._garbage)
-        storage = Storage(name, data, self._garbage)
+        storage = Storage(name, _garbage(size, self._garbage).copy(), self._garbage[0])
         storage.log = self._local_log if self._watch else None
         return storage
 
@@ -209,8 +209,13 @@ class Computer:
 
 
 @lru_cache(maxsize=32)
-def _noise(size: int) -> Array:
-    return np.random.default_rng(0).integers(0, 4, size, np.uint8)
+def _garbage(size: int, choices: bytes) -> Array:
+    """Unless all their bits are set, the bytes vary a little, so that an argmax or a difference shows too."""
+    if choices == b"\xff":
+        return np.full(size, 0xFF, np.uint8)
+    random = np.random.default_rng(0)
+    words = random.choice(np.frombuffer(choices, np.uint8), _GARBAGE_PERIOD)
+    return np.resize(words.repeat(4) ^ random.integers(0, 4, 4 * _GARBAGE_PERIOD, np.uint8), size)
 
 
 def _whole_view(value: SSAValue) -> SSAValue:

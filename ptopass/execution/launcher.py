@@ -10,16 +10,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
 from ptopass import api
-from ptopass.diagnostics import CompileError, error_at, suggestion
+from ptopass.diagnostics import CompileError, error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto import TileType, name_of, ops_in, scalar_of
-from ptopass.dialects.pto.values import decode
+from ptopass.dialects.pto.values import DTYPES, decode
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.execution.arrays import GlobalArray, Store, arrays_for, declared_extents
 from ptopass.execution.breaches import BreachWatch, partial_overlaps
 from ptopass.execution.computer import Computer, Observer
 from ptopass.execution.garbage import GarbageWatch
-from ptopass.launch import bind, block_named, in_block, require_scalars
+from ptopass.launch import alternatives, bind, block_named, in_block, require_scalars, whole_number
 from ptopass.machine.block import BlockMachine, BlockRun
 from ptopass.machine.descriptors import argument_name
 from ptopass.machine.explore import Witness
@@ -34,8 +34,9 @@ from ptopass.report.hangs import require_end
 from ptopass.target import Core
 
 _MAX_OPS = 5_000_000
-_GARBAGE = (0xFF, 0x3C)
-"""The bytes that local memory starts with in the two runs: NaN or -1, and an ordinary number in every type."""
+_GARBAGE = (b"\xff", b"\x3c\x74\xdc")
+"""What local memory starts with in the two runs: NaN or -1; then ordinary, large and very negative numbers of every
+type, of which some get past a comparison, a maximum or a minimum."""
 _WITHOUT_VALUE = ("pto.comm.", "pto.tprefetch_async")
 
 
@@ -66,9 +67,13 @@ class RunResult:
 
     def difference(self, name: str, expected: Any, rtol: float = 0, atol: float = 0) -> CompileError | None:
         """The first element of an array that is not close to the expected one, at the op that stored it."""
-        if name not in self._global:
-            raise CompileError(f"the kernel has no array '{name}'{suggestion(name, self._global)}")
+        if (name := name.removeprefix("%")) not in self._global:
+            raise CompileError(f"the kernel has no array '{name}'{alternatives(name, self._global)}")
         array, wanted = self._global[name], np.asarray(expected).reshape(-1)
+        if wanted.dtype.kind not in "iubf" and wanted.dtype not in DTYPES.values():
+            raise CompileError(f"'{name}' cannot be compared with an array of {wanted.dtype}")
+        if not (rtol >= 0 and atol >= 0):
+            raise CompileError(f"a tolerance cannot be negative, and these are {rtol} and {atol}")
         # One that is made up has only the elements that the views of this version of the kernel reach.
         array.reach(end := wanted.size * array.element.itemsize)
         found = array.values().reshape(-1)
@@ -76,8 +81,8 @@ class RunResult:
             found = found[: wanted.size]
         if wanted.size != found.size:
             raise CompileError(f"'{name}' has {found.size:,} elements, but {wanted.size:,} are expected")
-        if found.dtype.kind in "iub" and wanted.dtype.kind in "iub":
-            same = found == wanted
+        if found.dtype.kind in "iub" and wanted.dtype.kind in "iub" and not (rtol or atol):
+            same = found == wanted  # Floats cannot hold every 64-bit integer.
         else:
             same = np.isclose(found.astype(np.float64), wanted.astype(np.float64), rtol, atol, equal_nan=True)
         if same.all():
@@ -113,13 +118,13 @@ def run(
     repeated.
     The other keywords are those of `compile`. A fault that ends the run is a `CompileError`.
     """
-    if not isinstance(seed, int) or seed < 0:
-        raise CompileError(f"seed must be an integer that is not negative, not {seed!r}")
+    seed, blocks = whole_number("seed", seed, 0), whole_number("blocks", blocks, 1)
     module = api.compile(kernel, **options).module
     pinned, given = bind(module, args, blocks)
     machine = block_named(module, function)
     require_scalars(machine, pinned)
-    pointers, names = _pointers(machine), {name.removeprefix("%") for name in dump}
+    pointers = _pointers(machine)
+    names = {name.removeprefix("%") for name in ([dump] if isinstance(dump, str) else dump)}
     _require_values(module, machine, names)
     written = machine
     if options.get("optimize") and pointers.keys() - given.keys():
@@ -175,7 +180,7 @@ def _require_values(module: ModuleOp, machine: BlockMachine, dumped: Collection[
     results = (value for op in ops_in(module) for value in op.results) if dumped else ()
     tiles = {name_of(value) or "" for value in results if isinstance(value.type, TileType)}
     for name in sorted({*dumped} - tiles):
-        raise CompileError(f"the compiled kernel has no tile %{name}{suggestion(name, tiles)}")
+        raise CompileError(f"the compiled kernel has no tile %{name}{alternatives(name, sorted(tiles - {''}))}")
 
 
 def _lanes(machine: BlockMachine, pinned: Mapping[str, int | float]) -> range:

@@ -1,6 +1,6 @@
 """What orders the ops of two lines, read off runs of the compiled kernel."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from itertools import islice, product
 from typing import NamedTuple
@@ -19,10 +19,11 @@ from ptopass.machine.interpreter import Interpreter, interpreters_of
 from ptopass.machine.races import must_be_ordered, pipe_orders
 from ptopass.machine.trace import Issued, Run, SyncInstruction, Verb, Work
 from ptopass.machine.wording import core_text, inputs_text, line_of, mnemonic, operand_text
+from ptopass.report.hangs import stop_error
 from ptopass.target import PIPES, Arch, Pipe, has_barrier
 
 _REMEMBERED = 32
-"""How many of a line's earlier runs each op is compared with."""
+"""How many of a line's earlier runs each op is compared with, and how many messages between two ops are followed."""
 
 Chain = tuple[Issued, ...]
 
@@ -68,6 +69,19 @@ def _no_op(module: ModuleOp, line: int) -> CompileError:
     )
 
 
+def _meant_runs(block: BlockMachine, pinned: Mapping[str, int | float]) -> Iterator[BlockRun]:
+    """Those that pass the kernel's assertions. It is an error if none does."""
+    has_passed = False
+    for _, run in runs_of(block, pinned, QUICK.runs, QUICK.ops_per_run):
+        if not run.failed_assertion:
+            has_passed = True
+            yield run
+        if run.is_decided_by(pinned):
+            break
+    if not has_passed:
+        raise stop_error(run)
+
+
 def _explain(
     kernel: Interpreter,
     ops: tuple[set[Operation], set[Operation]],
@@ -76,9 +90,7 @@ def _explain(
 ) -> Iterator[str]:
     conflicts: dict[int, _Dependence] = {}
     runs = both_ran = 0
-    for _, run in runs_of(kernel, pinned, QUICK.runs, QUICK.ops_per_run):
-        if run.failed_assertion:
-            continue
+    for (run,) in (each.runs for each in _meant_runs(BlockMachine([kernel]), pinned)):
         ran = {instruction.op for instruction in run.instructions}
         runs, both_ran = runs + 1, both_ran + all(not side.isdisjoint(ran) for side in ops)
         for first in {0, ops[0] != ops[1]} - conflicts.keys():
@@ -102,8 +114,8 @@ def _across(
 ) -> list[str]:
     """For lines on two cores, each way: the first message that orders the one's first execution before the other."""
     found: dict[int, list[str]] = {}
-    for _, run in islice(runs_of(block, pinned, QUICK.runs, QUICK.ops_per_run), QUICK.runs):
-        for first in {0, 1} - found.keys() if not run.failed_assertion else ():
+    for run in islice(_meant_runs(block, pinned), QUICK.runs):
+        for first in {0, 1} - found.keys():
             if texts := _first_handover(run, ops[first], ops[1 - first], reasons):
                 found[first] = texts
     nothing = ["No FIFO op or signal orders the two lines on the runs that were tried."]
@@ -114,11 +126,15 @@ def _first_handover(
     block: BlockRun, sources: set[Operation], sinks: set[Operation], reasons: Mapping[Operation, str]
 ) -> list[str]:
     starts = [_next_of(run, sources, 0) for run in block.runs]
+    tried = Counter[tuple[Operation, Operation]]()
     for receiver in block.runs:
         for received, messages in receiver.received.items():
             for core, sent in messages:
                 sender, start = block.runs[core], starts[core]
-                if start is None or (before := _order(sender, start, sent)) is None:
+                if start is None or sent < start:
+                    continue
+                tried[ends := (sender.instructions[sent].op, receiver.instructions[received].op)] += 1
+                if tried[ends] > _REMEMBERED or (before := _order(sender, start, sent)) is None:
                     continue
                 end = _next_of(receiver, sinks, received)
                 if end is None or (after := _order(receiver, received, end, is_wait=True)) is None:

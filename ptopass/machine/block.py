@@ -54,6 +54,10 @@ class BlockRun(NamedTuple):
     def failed_assertion(self) -> Operation | None:
         return next((run.failed_assertion for run in self.runs if run.failed_assertion), None)
 
+    def is_decided_by(self, pinned: Mapping[str, int | float]) -> bool:
+        """Whether any other input with those arguments would give the same run."""
+        return not any(run.loaded for run in self.runs) and self.arguments.keys() <= pinned.keys()
+
     def sender(self, message: Message) -> Operation:
         return self.runs[message.core].instructions[message.instruction].op
 

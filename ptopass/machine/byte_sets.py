@@ -12,6 +12,7 @@ from math import prod
 from typing import NamedTuple
 
 from ptopass.target import Space
+from ptopass.target.costs import CACHE_LINE_BYTES
 
 Span = tuple[int, int]
 Axes = tuple[tuple[int, int], ...]
@@ -53,6 +54,10 @@ class ByteSet(NamedTuple):
 
 def contiguous(memory: Memory, begin: int, size: int) -> ByteSet:
     return ByteSet(memory, begin, begin + size, size)
+
+
+def cache_line(memory: Memory, address: int) -> ByteSet:
+    return contiguous(memory, address - address % CACHE_LINE_BYTES, CACHE_LINE_BYTES)
 
 
 def strided(memory: Memory, begin: int, run: int, axes: Axes) -> ByteSet:

@@ -10,6 +10,7 @@ from xdsl.ir import BlockArgument
 
 from ptopass.dialects import pto
 from ptopass.dialects.pto import MemoryType, MultiTileType, PointerType, TileType, ViewType, name_of
+from ptopass.dialects.pto.types import LocalArrayType
 from ptopass.dialects.pto.views import layout_of
 from ptopass.machine.byte_sets import Memory
 from ptopass.machine.frame import Action, Frame
@@ -282,16 +283,31 @@ def _declare_variable(frame: Frame, op: pto.PtoOp) -> Action:
     return frame.computing(op, dict)
 
 
+def _element_of(op: pto.PtoOp) -> Callable[[tuple[int, ...]], object]:
+    """From an op's indices to the key of that element in its variable."""
+    if op.name.startswith("pto.struct"):
+        return lambda _: op.option("path")
+    type: Any = op.operands[0].type
+    shape = type.shape if isinstance(type, LocalArrayType) else (type.size,)
+
+    def key(indices: tuple[int, ...]) -> object:
+        if not all(0 <= index < extent for index, extent in zip(indices, shape, strict=True)):
+            raise Stop("reaches outside a local array")
+        return indices
+
+    return key
+
+
 @_executes("local_array_get", "eventid_array_get", "struct_get")
 def _get(frame: Frame, op: pto.PtoOp) -> Action:
-    path = op.option("path") if op.name == "pto.struct_get" else ()
-    return frame.computing(op, lambda variable, *at: variable.get(at or path, 0), *op.operands)
+    key = _element_of(op)
+    return frame.computing(op, lambda variable, *at: variable.get(key(at), 0), *op.operands)
 
 
 @_executes("local_array_set", "eventid_array_set", "struct_set")
 def _set(frame: Frame, op: pto.PtoOp) -> Action:
-    path = op.option("path") if op.name == "pto.struct_set" else ()
-    return frame.computing(op, lambda variable, *rest: variable.update({rest[:-1] or path: rest[-1]}), *op.operands)
+    key = _element_of(op)
+    return frame.computing(op, lambda variable, *rest: variable.update({key(rest[:-1]): rest[-1]}), *op.operands)
 
 
 @_executes("get_l2_cache_offset")

@@ -108,7 +108,7 @@ def explore(
         for name, value in run.arguments.items():
             verdict.values.setdefault(name, set()).add(value)
         executed += run.executed
-        is_only_run = not run.loaded and run.arguments.keys() <= pinned.keys()
+        is_only_run = BlockRun([run]).is_decided_by(pinned)
         if is_only_run or len(verdict.faults) >= MAX_FINDINGS or (executed > effort.ops and verdict.runs >= _FIRST_FEW):
             break
     verdict.unreached = kernel.unreached()
@@ -148,8 +148,7 @@ def faithful_runs(block: BlockMachine, pinned: Mapping[str, int | float]) -> Ite
         if not run.failed_assertion and block.is_faithful(run, pinned):
             yield inputs, run
         executed += run.executed
-        is_only_run = not any(each.loaded for each in run.runs) and run.arguments.keys() <= pinned.keys()
-        if is_only_run or (executed > THOROUGH.ops and count >= _FIRST_FEW):
+        if run.is_decided_by(pinned) or (executed > THOROUGH.ops and count >= _FIRST_FEW):
             return
 
 

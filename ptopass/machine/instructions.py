@@ -13,7 +13,7 @@ from ptopass.dialects import pto
 from ptopass.dialects.pto import Effects, Part, Remote, Role, TileType, ViewType, scalar_of
 from ptopass.dialects.pto.extents import Dimension, Element, Extent, Size, Window
 from ptopass.dialects.pto.views import layout_of
-from ptopass.machine.byte_sets import ByteSet, Memory, contiguous
+from ptopass.machine.byte_sets import ByteSet, Memory, cache_line, contiguous
 from ptopass.machine.dataflow import UNDEFINED, Dataflow
 from ptopass.machine.descriptors import Unplaced, dense_view, new_tile
 from ptopass.machine.frame import Action, Frame
@@ -22,7 +22,6 @@ from ptopass.machine.scalars import bits_of, is_float, wrap
 from ptopass.machine.trace import Invalidate, SyncInstruction, TracedAccess, Verb, Work
 from ptopass.machine.wording import line_of
 from ptopass.target import LIBRARY_SCRATCH, Pipe, Space
-from ptopass.target.costs import CACHE_LINE_BYTES
 
 _FRACTIONS = 1 << 16
 _OPERATORS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max}
@@ -65,7 +64,7 @@ def _assert(frame: Frame, op: Operation, holds: int) -> None:
 
 
 def _line(view: ViewHandle | None) -> ByteSet | None:
-    return view and contiguous(view.memory, view.address - view.address % CACHE_LINE_BYTES, CACHE_LINE_BYTES)
+    return view and cache_line(view.memory, view.address)
 
 
 class Issuer:

@@ -12,13 +12,14 @@ into its own. Each access is then compared with those in the access history that
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
 from ptopass.dialects.pto import FenceOp, PushOp, Remote, Role, TileType
-from ptopass.machine.byte_sets import ByteSet, Memory, shared_bytes
+from ptopass.machine.byte_sets import ByteSet, Memory, Span, cache_line, shared_bytes
 from ptopass.machine.findings import Clash, Finding, FindingKind
+from ptopass.machine.history import AccessHistory
 from ptopass.machine.trace import Invalidate, Issued, Run, SyncInstruction, Verb, Work
 from ptopass.target import EVENT_IDS, PIPES, Arch, Core, Pipe, Space, capacity, has_barrier, has_flag
 from ptopass.target.chip import ACCUMULATE_BOXES, CHAIN_BYTES
@@ -30,10 +31,6 @@ _S, _GM, _ACC, _ATOMIC = Pipe.S, Space.GM, Space.ACC, Role.ATOMIC
 
 Clock = list[int]
 Flag = tuple[Pipe, Pipe, int]
-Record = tuple[int, Work, int]
-"""An instruction's number, the instruction, and which of its accesses is meant."""
-AccessHistory = dict[ByteSet, Record]
-"""The latest access to each set of bytes, oldest first."""
 
 
 class Hazard(NamedTuple):
@@ -59,11 +56,13 @@ class RaceDetector:
         self._lowered: dict[Flag, int] = {}
         self._locked: dict[int, SyncInstruction] = {}
         self._unlocked: dict[int, tuple[Clock, int]] = {}
-        self._histories: defaultdict[Memory, dict[tuple[Pipe, bool, bool], AccessHistory]] = defaultdict(dict)
+        self._histories: defaultdict[Memory, dict[tuple[Pipe, bool, bool], AccessHistory]] = defaultdict(
+            lambda: defaultdict(AccessHistory)
+        )
         self._last_store: dict[Pipe, int] = {}
         self._last_push: dict[Pipe, int] = {}
         """It must end before the kernel does, but not before a signal: its consumer waits for the FIFO's own."""
-        self._uninvalidated: defaultdict[tuple[Memory, bool], AccessHistory] = defaultdict(dict)
+        self._uninvalidated: defaultdict[tuple[Memory, bool], AccessHistory] = defaultdict(AccessHistory)
         """Writes to global memory since the last cacheinvalid, through the cache or past it."""
         self._invalidated: dict[ByteSet, int] = {}
 
@@ -215,9 +214,8 @@ class RaceDetector:
                 self.join(pipe, self._done_on(effects.pipe))
             for number, bytes in touched:
                 access = work.accesses[number]
-                history = self._histories[bytes.memory].setdefault((pipe, access.writes, access.role is _ATOMIC), {})
-                history.pop(bytes, None)
-                history[bytes] = self.now, work, number
+                kind = pipe, access.writes, access.role is _ATOMIC
+                self._histories[bytes.memory][kind].add(bytes, (self.now, work, number))
                 if access.writes and bytes.memory.space is _GM and pipe is not _S:
                     self._last_store[pipe] = self.now
 
@@ -230,7 +228,7 @@ class RaceDetector:
             if (was_atomic and access.role is _ATOMIC) or (other is pipe and not has_barrier(self.run.arch, pipe)):
                 continue
             horizon, lookback = self.clocks[pipe][other], self.lookback
-            for touched, (moment, earlier, its_number) in reversed(history.items()):
+            for touched, (moment, earlier, its_number) in history.near(bytes, self.now - horizon):
                 if moment <= horizon and (lookback := lookback - 1) < 0:
                     self.is_ordered(pipe, other, moment)  # It stands for any hazard further back.
                     break
@@ -260,15 +258,17 @@ class RaceDetector:
         cached, bytes = work.effects.cached, work.touched[number]
         if not cached and work.effects.pipe is _S:
             return  # Signals invalidate their own line.
-        for touched, (moment, earlier, its_number) in self._uninvalidated[bytes.memory, not cached].items():
-            shared = shared_bytes(touched, bytes)
-            if shared and not any(_covers(line, bytes.memory, shared) for line in self._lines_since(moment)):
+        for touched, (moment, earlier, its_number) in self._uninvalidated[bytes.memory, not cached].near(
+            bytes, self.now
+        ):
+            if (shared := shared_bytes(touched, bytes)) and not self._is_invalidated(bytes.memory, shared, moment):
                 self._report(FindingKind.STALE_CACHE, work, earlier, clash=Clash(its_number, number, shared))
         if work.accesses[number].writes:
-            self._uninvalidated[bytes.memory, cached][bytes] = self.now, work, number
+            self._uninvalidated[bytes.memory, cached].add(bytes, (self.now, work, number))
 
-    def _lines_since(self, moment: int) -> Iterable[ByteSet]:
-        return (line for line, dropped in self._invalidated.items() if dropped > moment)
+    def _is_invalidated(self, memory: Memory, span: Span, since: int) -> bool:
+        line = cache_line(memory, span[0])
+        return span[1] <= line.end and self._invalidated.get(line, -1) > since
 
     def _invalidate(self, instruction: Invalidate) -> None:
         if instruction.line:
@@ -286,10 +286,6 @@ def _has_direction(core: Core | None, source: Pipe, sink: Pipe) -> bool:
 def must_be_ordered(one_writes: bool, memory: Memory, first: Pipe, second: Pipe) -> bool:
     """Of two accesses that overlap. In an accumulator, so must two reads on different pipes."""
     return one_writes or (memory.space is _ACC and first is not second)
-
-
-def _covers(line: ByteSet, memory: Memory, span: tuple[int, int]) -> bool:
-    return line.memory is memory and line.begin <= span[0] and span[1] <= line.end
 
 
 def pipe_orders(earlier: Work, later: Work, bytes: ByteSet, pipe: Pipe) -> bool:

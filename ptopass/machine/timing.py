@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from ptopass.dialects.pto import LoadScalarOp
 from ptopass.dialects.pto.cost import Volume, cost_of
-from ptopass.machine.byte_sets import Memory
+from ptopass.machine.byte_sets import ByteSet, cache_line
 from ptopass.machine.trace import Invalidate, Message, Run, SyncInstruction, Verb, Work
 from ptopass.target import PIPES, Arch, Pipe
-from ptopass.target.costs import CACHE_LINE_BYTES, Case, Cost
+from ptopass.target.costs import Case, Cost
 from ptopass.target.timer import Timer
 
 _S = Pipe.S
@@ -81,7 +81,7 @@ class CoreSchedule:
         self._last: dict[Pipe, Busy] = {}
         self._flags: dict[object, Signal] = {}
         self._sent: dict[int, Signal] = {}
-        self._lines: set[tuple[Memory, int]] = set()
+        self._lines: set[ByteSet] = set()
         self._free: list[TimeCause | None] = [None] * len(PIPES)
         self._done: list[TimeCause | None] = [None] * len(PIPES)
         """The causes of the timer's times."""
@@ -95,8 +95,7 @@ class CoreSchedule:
             elif type(instruction) is SyncInstruction:
                 self._sync(instruction)
             elif type(instruction) is Invalidate:
-                line = instruction.line
-                self._lines = self._lines - {(line.memory, line.begin // CACHE_LINE_BYTES)} if line else set()
+                self._lines -= {instruction.line} if instruction.line else self._lines
 
     def end(self) -> TimeCause | None:
         """The cause of the time at which all that was issued is done."""
@@ -139,7 +138,7 @@ class CoreSchedule:
     def _misses(self, work: Work) -> bool:
         if not (work.effects.cached and isinstance(work.op, LoadScalarOp) and work.op.result.first_use):
             return False
-        line = work.touched[0].memory, work.touched[0].begin // CACHE_LINE_BYTES
+        line = cache_line(work.touched[0].memory, work.touched[0].begin)
         is_new = line not in self._lines
         self._lines.add(line)
         return is_new

@@ -100,7 +100,7 @@ def telling_inputs(block: BlockMachine, pinned: Mapping[str, int | float]) -> In
         iterations = {iteration for each in work for iteration in each.iterations if iteration.number < _ITERATIONS}
         is_meant, ops = not (run.failed_assertion or run.hang), {each.op for each in work}
         merits.setdefault((is_meant, len(ops), run.stopped in ("", TOO_LONG), len(iterations), -len(work)), inputs)
-        if (executed := executed + run.executed) > _OPS_TO_CHOOSE:
+        if (executed := executed + run.executed) > _OPS_TO_CHOOSE or run.is_decided_by(pinned):
             break
     return merits[max(merits)]
 

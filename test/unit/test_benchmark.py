@@ -26,3 +26,12 @@ def test_every_way_to_compile_a_folder_is_run(tmp_path):
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert all(f"| {row}" in done.stdout for row in ("batch, `-j 1`", "library calls", "`check`"))
+
+
+def test_every_command_is_timed():
+    kernel = f"{PROJECT / 'examples' / 'add.pto'},rows=32"
+    done = subprocess.run(
+        [sys.executable, BENCHMARK / "commands.py", kernel, "--runs=1"], capture_output=True, text=True
+    )
+    title, *seconds = done.stdout.splitlines()[-1].strip("| ").split(" | ")
+    assert (title, len([*map(float, seconds)])) == ("`add.pto`", 8)

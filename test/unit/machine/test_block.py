@@ -9,7 +9,7 @@ from sketch import kernel, verdict
 import ptopass
 from ptopass import pipeline
 from ptopass.cli import check as check_command
-from ptopass.cli import timeline
+from ptopass.cli import explain, timeline
 from ptopass.dialects.pto import PopOp, PushOp
 from ptopass.explain.chain import between
 from ptopass.machine.block import blocks_of
@@ -212,7 +212,7 @@ pto.store_scalar %v, %out[%i] : !pto.ptr<f32>, f32
         ({"rows": 1.5}, {}, "'rows' needs a value of type index"),
         ({"rows": 32, "x": 3}, {}, "'x' is an array"),
         ({"rows": 33}, {}, "rows must be a multiple of 32"),
-        ({"rows": 32}, {"blocks": 0}, "blocks must be a positive integer"),
+        ({"rows": 32}, {"blocks": 0}, "blocks must be an integer of at least 1"),
         ({"rows": 32}, {"block": 1}, "block must be from 0 to 0"),
         ({"rows": 32}, {"function": "f"}, "no kernel 'f'"),
     ],
@@ -220,3 +220,9 @@ pto.store_scalar %v, %out[%i] : !pto.ptr<f32>, f32
 def test_wrong_arguments_are_named(args, options, message):
     with pytest.raises(ptopass.CompileError, match=message):
         ptopass.estimate(MIXED, args, **options)
+
+
+@pytest.mark.parametrize("lines", [["37", "66"], ["37", "38"]])
+def test_explain_says_if_every_run_fails_an_assertion(lines):
+    with pytest.raises(ptopass.CompileError, match="must be a multiple of 32"):
+        explain.main([str(EXAMPLES / "matmul_relu.pto"), *lines, "--arg", "rows=33"])

@@ -1,4 +1,5 @@
 from itertools import product
+from random import Random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 from ptopass.machine.byte_sets import Memory, shared_bytes, strided, uncovered
 from ptopass.machine.dataflow import Contents
 from ptopass.machine.handles import ViewHandle
+from ptopass.machine.history import AccessHistory
 from ptopass.target import Space
 
 MEMORY = Memory(Space.GM, "m")
@@ -46,3 +48,14 @@ def test_a_window_of_mx_scales_stands_for_its_whole_tensor():
     first, second = tensor.somewhere(0, 0), tensor.somewhere(16, 2)
     assert first.valid().spans() == second.valid().spans() == [(64, 64 + 256)]
     assert first != second
+
+
+def test_a_long_history_gives_every_access_that_overlaps_newest_first():
+    random, history, latest = Random(0), AccessHistory(), {}
+    for moment in range(1000):
+        bytes = strided(MEMORY, 8 * random.randrange(2000), 8, ((64, random.randint(1, 3)),))
+        found = [record[0] for other, record in history.near(bytes, moment) if shared_bytes(other, bytes)]
+        assert found == sorted((at for other, at in latest.items() if shared_bytes(other, bytes)), reverse=True)
+        history.add(bytes, (moment, None, 0))
+        latest[bytes] = moment
+    assert len(list(history.near(bytes, 1000))) < 100
