@@ -53,7 +53,8 @@ class Forecast:
         pipe, loop = min(buffer.origins, key=lambda access: access.instruction.order).effects.pipe, buffer.body.loop
         own = [self._span(access.instruction, loop) for access in buffer.origins if access.effects.pipe is pipe]
         others = [self._span(access.instruction, loop) for access in buffer.origins if access.effects.pipe is not pipe]
-        return sum(max(end for _, end in times) - min(start for start, _ in times) for times in (own, others))
+        spans = (max(end for _, end in times) - min(start for start, _ in times) for times in (own, others))
+        return max(1.0, sum(spans))  # After a deep nest the clock is so far on that a short span rounds to nothing.
 
     def _walk(self, body: Body) -> list[float]:
         work, overheads = self._work.setdefault(body, [0.0] * len(self._timer.work)), self._timer.overheads

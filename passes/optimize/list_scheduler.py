@@ -43,9 +43,9 @@ def _job(node: Node, arch: Arch) -> _Job:
             _Job(node.effects.pipe, instruction_cost(node, arch, Case.ALONE)) if node.effects else _Job(Pipe.S, Cost(0))
         )
     inside = [inner for body in node.bodies for inner in body.walk()]
-    jobs = [_job(inner, arch) for inner in inside if inner.effects]
-    if jobs and any(isinstance(each, Loop) for each in (node, *inside)):
+    if any(each.effects for each in inside) and any(isinstance(each, Loop) for each in (node, *inside)):
         return _Job(None, Cost(_LOOP_CYCLES))
+    jobs = [_job(inner, arch) for inner in inside if inner.effects]
     pipe = next((job.pipe for job in jobs if job.pipe is not Pipe.S), Pipe.S)
     own, latency = sum(job.cost.busy for job in jobs if job.pipe is pipe), {job.pipe: job.cost.latency for job in jobs}
     return _Job(pipe, Cost(own, sum(latency.values()) + sum(job.cost.busy for job in jobs) - own))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 
 from xdsl.dialects import arith, scf
 from xdsl.ir import Operation, SSAValue
@@ -13,6 +14,9 @@ from ptopass.dialects import pto
 from ptopass.dialects.xdsl_internals import operands_of, ops_of
 from ptopass.passes.optimize.base import Analyses
 from ptopass.passes.optimize.list_scheduler import WINDOW
+
+_DEEPEST = 3
+"""A nest of more loops than this follows all that stands before it, so that each level need not look through it."""
 
 
 def straight_runs(analyses: Analyses, body: Body) -> Iterator[list[Operation]]:
@@ -44,7 +48,10 @@ def predecessors(analyses: Analyses, ops: list[Operation]) -> dict[Node, set[Nod
             needs[op] = inputs
             continue
         horizon = nodes[max(0, len(nodes) - 2 * WINDOW)].order if nodes else node.order
-        for inner in (node, *(each for body in node.bodies for each in body.walk())):
+        for inner in chain((node,), *map(Body.walk, node.bodies)):
+            if inner.body.depth > node.body.depth + _DEEPEST:
+                inputs.update(nodes[-2 * WINDOW :])
+                break
             for dependence in analyses.ordering.of(inner) if isinstance(inner, Instruction) else ():
                 for source in () if dependence.loop else _since(dependence.source, horizon):
                     if (earlier := node.body.ancestor_of(source)) in before and earlier:

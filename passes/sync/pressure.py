@@ -23,6 +23,8 @@ from ptopass.passes.sync.ids import Colouring, IdInterference
 _order = attrgetter("order")
 _NEIGHBOURS = 3
 """How many users at either end of an id's list are looked at, which bounds the work for one channel."""
+_FAR_NEIGHBOURS = 32
+"""As many are searched for one that is in the way, if none of those is."""
 
 
 class _Chain:
@@ -94,8 +96,7 @@ class IdPressure:
             return (each for each in others if each.members and self._interference.interfere(channel, each))
 
         users = self._colouring.users[id] if self._colouring.is_taken(id, channel) else []
-        ends = users[:_NEIGHBOURS] + users[max(_NEIGHBOURS, len(users) - _NEIGHBOURS) :]
-        return list(among(ends)) or list(islice(among(users), 1))
+        return list(among(_ends(users, _NEIGHBOURS))) or list(islice(among(_ends(users, _FAR_NEIGHBOURS)), 1))
 
     def _chain(self, rivals: list[Channel]) -> bool:
         """Loops that run one after the other hand their flags on, under one seed and one drain."""
@@ -217,6 +218,10 @@ class IdPressure:
             ring = max(size for size in range(1, ring + 1) if longest.ring % size == 0)
         self._plan.budget.rings[loop] = min(ring, self._plan.budget.rings[loop])
         return True
+
+
+def _ends(users: list[Channel], count: int) -> list[Channel]:
+    return users[:count] + users[max(count, len(users) - count) :]
 
 
 def _overlap(a: Channel, b: Channel) -> bool:

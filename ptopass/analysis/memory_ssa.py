@@ -25,12 +25,13 @@ from operator import attrgetter
 
 from xdsl.dialects.func import CallOp
 
+from ptopass.analysis.addresses import UNPLACED, declaration_of
 from ptopass.analysis.linear import ZERO
 from ptopass.analysis.overlap import FAR, Footprint, may_overlap
 from ptopass.analysis.program import Body, Branch, Instruction, Loop, MemoryAccess, Node, Program
 from ptopass.analysis.regions import Dims, Region, clusters
 from ptopass.analysis.state import StateAccess, state_accesses
-from ptopass.dialects.pto.effects import Role
+from ptopass.dialects.pto import AllocOp, Role
 from ptopass.target import PIPES, Pipe, Space, has_barrier
 
 _bounds = attrgetter("footprint.low", "footprint.high")
@@ -152,6 +153,8 @@ class MemorySSA:
         self._touches: dict[Node, list[_Touch]] = {}
         self._state: _State = {}
         self._undo: _State = {}
+        self._declared_at: dict[Hashable, int] = {}
+        """For the areas of tiles that have no address yet: how many loops lie around their declarations."""
         self._left_by: dict[Loop, _State] = {}
         self._walk_depth = 0
         """While a loop's phis are being found: the depth at which loops are no longer walked."""
@@ -186,6 +189,8 @@ class MemorySSA:
                 found.update((touch.access, touch) for touch in touches)
                 if self._on_pipes and members[0].space is Space.GM:
                     _note_followers(touches)
+                elif origin >= UNPLACED and len(self.program.loops) > _NEAR_LEVELS:
+                    self._declared_at[area] = min(map(self._declaration_depth, members))
         for access in accesses:
             if touch := found.get(access):
                 self._touches.setdefault(access.instruction, []).append(touch)
@@ -196,6 +201,10 @@ class MemorySSA:
                     footprint = footprints.get(state) or footprints.setdefault(state, _fresh_footprint())
                     touch = _Touch(StateAccess(instruction, state, role, footprint), footprint, 0, False, (Pipe.ALL,))
                     self._touches.setdefault(instruction, []).append(touch)
+
+    def _declaration_depth(self, access: MemoryAccess) -> int:
+        op = access.declared and declaration_of(access.declared.value).owner
+        return self.footprints.depth(op.parent) if isinstance(op, AllocOp) and op.addr is None else 0
 
     def _by_root(self, accesses: list[MemoryAccess]) -> list[list[MemoryAccess]]:
         """Those to global memory, by the argument that they go through. One that is not known joins them all."""
@@ -223,14 +232,16 @@ class MemorySSA:
                 self._loop(node, record)
 
     def _loop(self, loop: Loop, record: bool) -> None:
-        if record:
-            changes = self._changes(loop.inner, record, self._loop_phis(loop))
-            left = {area: tuple([e for e in entries if e.loop is not loop]) for area, entries in changes.items()}
-        elif loop.body.depth < self._walk_depth:
-            left = self._changes(loop.inner, record)
-        else:
-            return self._join(loop.body, [self._left_by[loop], {}])
-        self._join(loop.body, [left] if loop.min_trip_count else [left, {}])
+        is_walked = record or loop.body.depth < self._walk_depth
+        start = self._loop_phis(loop) if record else None
+        changes = self._changes(loop.inner, record, start) if is_walked else self._left_by[loop]
+        # A tile that is declared far inside starts afresh there, so the loops further out need not follow it.
+        left = {
+            area: tuple([entry for entry in entries if entry.loop is not loop])
+            for area, entries in changes.items()
+            if self._declared_at.get(area, 0) < loop.inner.depth + _NEAR_LEVELS
+        }
+        self._join(loop.body, [left] if loop.min_trip_count and is_walked else [left, {}])
 
     def _instruction(self, touches: list[_Touch], record: bool) -> None:
         for touch in touches if record else ():
