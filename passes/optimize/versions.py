@@ -28,6 +28,7 @@ from ptopass.passes.pipeline_loops import PipelineLoops
 from ptopass.passes.plan_memory import plan_memory
 from ptopass.passes.rename_tiles import RenameTiles
 from ptopass.passes.schedule_ops import ScheduleOps
+from ptopass.passes.sink_prefetches import SinkPrefetches
 from ptopass.passes.split_branches import SplitBranches
 from ptopass.passes.strip_sync import StripSync
 from ptopass.passes.unroll_loops import UnrollLoops
@@ -37,6 +38,7 @@ PASSES = (
     GuardArguments(),
     StripSync(),
     RenameTiles(),
+    SinkPrefetches(),
     UnrollLoops(),
     CleanUpTiles(),
     HoistTiles(),
@@ -48,7 +50,7 @@ PASSES = (
     MultiBuffer(),
 )
 
-_UNSET = 3
+_UNSET = 4
 """The first passes have no settings, so they run once."""
 
 
