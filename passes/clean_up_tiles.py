@@ -25,8 +25,9 @@ class CleanUpTiles(OptimisingPass):
         sink_fills(analyses)
         before = analyses.program
         drop_copies(analyses)
-        if analyses.program is not before:
+        if analyses.program is not before:  # Tiles that have become one may let more go.
             sink_fills(analyses)
+            drop_copies(analyses)
         if Setting.SPEND in analyses.settings:
             drop_repeats(analyses)
 
