@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, product
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from xdsl.dialects import arith, func, scf
 from xdsl.dialects.builtin import UnitAttr, i32, i64
@@ -47,32 +47,17 @@ class GuardArguments(OptimisingPass):
     takes_own_sync: ClassVar[bool] = True
 
     def run(self, analyses: Analyses) -> None:
-        guard(analyses, tests_for(analyses))
-
-
-class Tests(NamedTuple):
-    """By the numbers of the arguments."""
-
-    pairs: list[tuple[int, int]]
-    indices: list[int]
-
-
-def tests_for(analyses: Analyses) -> Tests:
-    """Of cores that share the block to be guarded, the first gets the tests of all."""
-    block = block_to_guard(analyses.function, analyses.core)
-    cores = [each for each in analyses.all_cores if block_to_guard(each.function, each.core) is block]
-    if cores[0] is not analyses or any(SAME_TENSORS in op.attributes for op in block.ops):
-        return Tests([], [])
-    pairs = sorted({pair for each in cores for pair in _pairs_to_test(each)})
-    return Tests(pairs, sorted({index for each in cores if not _is_skewed(each) for index in _clamped_arguments(each)}))
-
-
-def guard(analyses: Analyses, tests: Tests) -> None:
-    if any(tests):
         block, arguments = block_to_guard(analyses.function, analyses.core), analyses.function.args
-        pairs = [(arguments[first], arguments[second]) for first, second in tests.pairs]
-        _guard(block, pairs, [arguments[index] for index in tests.indices], analyses.constant)
-        analyses.changed("arguments tested", len({*tests.indices, *chain(*tests.pairs)}), Edit.LOOPS)
+        # Of cores that share the block, the first makes the tests of all.
+        cores = [each for each in analyses.all_cores if block_to_guard(each.function, each.core) is block]
+        if cores[0] is not analyses or any(SAME_TENSORS in op.attributes for op in block.ops):
+            return
+        pairs = sorted({pair for each in cores for pair in _pairs_to_test(each)})
+        indices = sorted({index for each in cores if not _is_skewed(each) for index in _clamped_arguments(each)})
+        if pairs or indices:
+            pointers = [(arguments[first], arguments[second]) for first, second in pairs]
+            _guard(block, pointers, [arguments[index] for index in indices], analyses.constant)
+            analyses.changed("arguments tested", len({*indices, *chain(*pairs)}), Edit.LOOPS)
 
 
 def _is_skewed(analyses: Analyses) -> bool:

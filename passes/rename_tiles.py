@@ -59,7 +59,7 @@ class RenameTiles(OptimisingPass):
         for op in (each.op for each in analyses.program.instructions if optional_scratch(each.op, arch)):
             supply_scratch(op, arch)
             analyses.note("scratch tiles supplied", 1)
-        analyses.changed("", edit=Edit.TILES)
+        analyses.changed("", edit=Edit.ADDRESSES)
 
 
 @dataclass(eq=False)

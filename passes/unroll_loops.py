@@ -53,6 +53,8 @@ class UnrollLoops(OptimisingPass):
         unroller, form = _Unroller(analyses.constant), analyses.program.footprints.of
         ops = [loop.op for loop in factors if isinstance(loop.op, scf.ForOp)]
         wrapping = {op for op in ops if form(op.ub).low - form(op.lb).high < INT64.low}
+        for result in (result for op in ops for result in op.results):
+            analyses.moved(result)  # it may become a constant
         for loop, factor in factors.items():
             assert isinstance(loop.op, scf.ForOp)
             if factor is _WHOLE:

@@ -78,7 +78,7 @@ def run(
     if options.check:
         _apply([CheckFifos()], module, observe)
         with observe(CheckAccesses.name, module):
-            warnings = check_accesses(module, programs if options.optimize < 2 else None)
+            warnings = check_accesses(module, programs)
     return replace(lower(module, options, observe, programs), warnings=warnings)
 
 
@@ -103,7 +103,7 @@ def lower(
 
         _apply([CheckSync(may_drain=options.sync is Sync.AUTO)], module, observe)
     if options.optimize >= 2:
-        lowered.report, plans = _optimize(module, options.sync is Sync.NONE, observe)
+        lowered.report, plans = _optimize(module, options.sync is Sync.NONE, observe, programs)
     if options.sync is Sync.BARRIERS:
         from ptopass.passes.inject_barriers import InjectBarriers
 
@@ -131,7 +131,9 @@ def _refuse_bare_barriers(module: ModuleOp) -> None:
             raise error_at(op, "-O2 moves tiles and ops, so this barrier may no longer suffice; drop --no-insert-sync")
 
 
-def _optimize(module: ModuleOp, keep_sync: bool, observe: Observer) -> tuple[Report, list[Plan]]:
+def _optimize(
+    module: ModuleOp, keep_sync: bool, observe: Observer, programs: Programs | None
+) -> tuple[Report, list[Plan]]:
     from ptopass.passes.optimize.driver import optimize
     from ptopass.passes.optimize.tune import Tune
     from ptopass.passes.optimize.versions import PASSES
@@ -141,7 +143,7 @@ def _optimize(module: ModuleOp, keep_sync: bool, observe: Observer) -> tuple[Rep
     _apply([PairCores()], module, observe)
     with observe("optimize", module):
         with observe(Tune.name, module):
-            report, plans = optimize(module, keep_best=observe is unobserved, keep_sync=keep_sync)
+            report, plans = optimize(module, keep_best=observe is unobserved, keep_sync=keep_sync, programs=programs)
         if observe is not unobserved:
             _apply(PASSES, module, observe)
     _apply([PlanMemory()] if observe is not unobserved else [], module, observe)

@@ -64,6 +64,8 @@ class Edit(Enum):
     """It has added, dropped or moved ops, and has said which tiles it has `moved`."""
     TILES = auto()
     LOOPS = auto()
+    ADDRESSES = auto()
+    """As `TILES`, but any tile may have moved."""
 
 
 class Analyses:
@@ -72,7 +74,7 @@ class Analyses:
     def __init__(self, function: func.FuncOp, core: Core, of_function: FunctionAnalyses) -> None:
         self.function, self.core, self._of_function = function, core, of_function
         self._footprints: Footprints | None = None
-        self._unchanged: dict[Operation, Instruction] = {}
+        self._earlier: dict[Operation, Instruction] = {}
         self._kept = set(vars(self)) | {"_kept"}
 
     @cached_property
@@ -85,11 +87,9 @@ class Analyses:
 
     @cached_property
     def program(self) -> Program:
-        program = Program(self.function, self.core, False, self._footprints, self._unchanged)
+        program = Program(self.function, self.core, False, self._footprints, self._earlier)
         self._footprints = program.footprints
-        self._unchanged = {
-            each.op: each for each in program.instructions if each.accesses and not each.accesses[0].site.guards
-        }
+        self._earlier = {each.op: each for each in program.instructions if each.accesses}
         return program
 
     @cached_property
@@ -150,7 +150,7 @@ class Analyses:
         """Ahead of an edit that puts a tile, and all that is cut from it, in other bytes."""
         self.program.footprints.forget(tile)
         for user in (use.operation for use in tile.uses):
-            self._unchanged.pop(user, None)
+            self._earlier.pop(user, None)
             for result in user.results if pto.is_pure(user) else ():
                 self.moved(result)
 
@@ -159,12 +159,18 @@ class Analyses:
         for analyses in self._of_function.cores if count else ():
             for name in vars(analyses).keys() - analyses._kept:
                 delattr(analyses, name)
-            footprints = analyses._footprints
-            if edit is Edit.LOOPS or analyses is not self:
-                analyses._footprints, analyses._unchanged = None, {}
-            elif footprints and (edit is Edit.TILES or footprints.cut_at_run_time):
-                footprints.forget_tiles()
-                analyses._unchanged = {}
+            if analyses is not self:
+                analyses._footprints, analyses._earlier = None, {}
+        if not count or (edit is Edit.OPS and not (self._footprints and self._footprints.cut_at_run_time)):
+            return
+        if edit is Edit.LOOPS:
+            self._footprints = None
+        elif self._footprints:
+            self._footprints.forget_tiles()
+        for instruction in self._earlier.values():
+            instruction.located = False
+        if edit is Edit.ADDRESSES:
+            self._earlier = {}
 
 
 class FunctionAnalyses:

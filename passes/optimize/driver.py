@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ptopass.analysis.program import Program
+from ptopass.analysis.program import Program, Programs
 from ptopass.passes.optimize.report import Report
 from ptopass.passes.optimize.tune import tune
 from ptopass.passes.optimize.versions import arms_as_written
@@ -28,12 +28,14 @@ class Optimize(ModulePass):
         optimize(op, keep_best=True)
 
 
-def optimize(module: ModuleOp, keep_best: bool, keep_sync: bool = False) -> tuple[Report, list[Plan]]:
+def optimize(
+    module: ModuleOp, keep_best: bool, keep_sync: bool = False, programs: Programs | None = None
+) -> tuple[Report, list[Plan]]:
     """Tunes a placed module. `keep_best` takes each winning copy, which is what the passes would make again.
 
     With the report come the plans that sync insertion would make again.
     """
-    report, plans, tuned = Report(), [], tune(module, keep_sync)
+    report, plans, tuned = Report(), [], tune(module, keep_sync, programs or Programs(module))
     for function, (outcome, best) in tuned.items():
         if function.body.blocks:
             report.functions.append(outcome)

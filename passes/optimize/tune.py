@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -14,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
 from ptopass.analysis.peers import EARLY_TRANSFERS
-from ptopass.analysis.program import Program, cores_of
+from ptopass.analysis.program import Program, Programs, cores_of, roots_of
 from ptopass.dialects import pto
 from ptopass.dialects.pto.peers import connections_of
 from ptopass.passes.check_sync import has_own_sync
@@ -22,7 +23,7 @@ from ptopass.passes.optimize.base import AS_WRITTEN, SETTINGS, obstacle_in
 from ptopass.passes.optimize.pricing import Price, price, shortest_run
 from ptopass.passes.optimize.report import Outcome
 from ptopass.passes.optimize.search import Version
-from ptopass.passes.optimize.versions import Versions
+from ptopass.passes.optimize.versions import Versions, version_of
 from ptopass.passes.pair_cores import skewed_loops
 from ptopass.passes.strip_sync import why_sync_stays
 from ptopass.passes.sync.flags import Plan
@@ -44,7 +45,7 @@ class Tune(ModulePass):
     """Leave the functions that have sync of their own as written, because none will be inserted."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        tune(op, self.keep_sync)
+        tune(op, self.keep_sync, Programs(op))
 
 
 class Tuned(NamedTuple):
@@ -53,15 +54,16 @@ class Tuned(NamedTuple):
     """With a copy that has been through the passes, unless the function is left as written."""
 
 
-def tune(module: ModuleOp, keep_sync: bool) -> dict[func.FuncOp, Tuned]:
+def tune(module: ModuleOp, keep_sync: bool, programs: Programs) -> dict[func.FuncOp, Tuned]:
     """Notes on each placed function what is best for it."""
     found: dict[func.FuncOp, Tuned] = {}
+    programs.drop_if_changed()
     for function in (functions := list(pto.functions_of(module))):
         for attribute in (AS_WRITTEN, SETTINGS):
             function.attributes.pop(attribute, None)
     for group in _groups(module, functions):
         reasons = [_why_not(function, keep_sync) for function in group]
-        found.update(zip(group, _tune_together(group, reasons), strict=True))
+        found.update(zip(group, _tune_together(group, reasons, programs), strict=True))
     for function, (outcome, best) in found.items():
         if best and best.function:
             function.attributes[SETTINGS] = best.function.attributes[SETTINGS]
@@ -92,14 +94,19 @@ def _why_not(function: func.FuncOp, keep_sync: bool) -> str:
     return "it has sync of its own" if keep_sync else next(filter(None, reasons), "")
 
 
-def _tune_together(group: list[func.FuncOp], reasons: list[str]) -> list[Tuned]:
+def _tune_together(group: list[func.FuncOp], reasons: list[str], programs: Programs) -> list[Tuned]:
+    def as_written(function: func.FuncOp) -> Version:
+        trees = [programs.take(function, core, roots_of(function)[-1]) for core in cores_of(function)]
+        return version_of(None, trees, Counter(), {})
+
     marks = {loop: loop.attributes[EARLY_TRANSFERS] for function in group for loop in skewed_loops(function)}
-    skewed = _Choice(group, reasons) if marks and not all(reasons) else None
+    written = [] if all(reasons) else list(map(as_written, group))
+    skewed = _Choice(group, reasons, written) if marks and written else None
     for loop in marks:
         del loop.attributes[EARLY_TRANSFERS]
-    if all(reasons):
+    if not written:
         return [Tuned(Outcome(each.sym_name.data, why_not=why)) for each, why in zip(group, reasons, strict=True)]
-    choice = _Choice(group, reasons)
+    choice = _Choice(group, reasons, written)
     if skewed and prod(skewed.after.cycles) < prod(choice.after.cycles):
         choice = skewed
         for loop, mark in marks.items():
@@ -108,16 +115,16 @@ def _tune_together(group: list[func.FuncOp], reasons: list[str]) -> list[Tuned]:
 
 
 class _Choice:
-    def __init__(self, group: list[func.FuncOp], reasons: list[str]) -> None:
+    def __init__(self, group: list[func.FuncOp], reasons: list[str], as_written: list[Version]) -> None:
         self.group, self.reasons = group, reasons
         self.versions = [Versions(function, not reason) for function, reason in zip(group, reasons, strict=True)]
-        self.chosen: Sequence[Version] = [each.as_written for each in self.versions]
+        self.chosen: Sequence[Version] = as_written
         self.before = self.after = _price(self.chosen)
         written = _plans(self.chosen)
         # A function whose peer counts on its new order cannot stay as written.
         options = [
-            [*[each.as_written] * (not skewed_loops(function)), *each.others]
-            for function, each in zip(group, self.versions, strict=True)
+            [*[old] * (not skewed_loops(function)), *each.others]
+            for function, old, each in zip(group, as_written, self.versions, strict=True)
         ]
         priced = [(_price(each), each) for each in product(*options) if any(v.function for v in each)]
         has_open_loops = any(

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from xdsl.dialects import func
 from xdsl.ir import Block, SSAValue
 
+from ptopass.analysis.program import Program
 from ptopass.diagnostics import CompileError
 from ptopass.dialects import pto
 from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.passes.clean_up_tiles import CleanUpTiles
 from ptopass.passes.editing import copy_of, extend
-from ptopass.passes.guard_arguments import GuardArguments, Tests, guard, tests_for
+from ptopass.passes.guard_arguments import GuardArguments
 from ptopass.passes.hoist_tiles import HoistTiles
 from ptopass.passes.merge_transfers import MergeTransfers
 from ptopass.passes.multi_buffer import MultiBuffer
@@ -58,13 +60,10 @@ class Versions:
     """What the first pass keeps as written is set aside while they are made."""
 
     def __init__(self, function: func.FuncOp, is_open: bool) -> None:
-        written = FunctionAnalyses(function)
-        tests = [tests_for(each) for each in written.cores] if is_open else []
-        self.as_written = _version(None, written, {})
         self.others: list[Version] = []
         if is_open:
             with _beside(function, copy_of(function, {})) as renamed:
-                analyses = self._prepared(renamed, tests)
+                analyses = self._prepared(renamed)
                 search = Search(analyses, self._made)
                 self._changes = analyses.changes.copy()
                 self.others = search.run()
@@ -76,12 +75,11 @@ class Versions:
             extend(arm, [copy_of(op, values) for op in ops] if values else ops)
         return version
 
-    def _prepared(self, function: func.FuncOp, tests: list[Tests]) -> FunctionAnalyses:
+    def _prepared(self, function: func.FuncOp) -> FunctionAnalyses:
         """Runs the passes that have no settings. The first version goes on from there, and the others from a spare."""
         analyses = FunctionAnalyses(function)
         self._unused: FunctionAnalyses | None = analyses
-        for each, own in zip(analyses.cores, tests, strict=True):
-            guard(each, own)
+        analyses.run(PASSES[:1])
         self._aside = [[arm.detach_op(op) for op in list(arm.ops)] for arm in arms_as_written(function)]
         analyses.run(PASSES[1:_UNSET])
         self._function, self._in_spare = function, dict[SSAValue, SSAValue]()
@@ -106,13 +104,15 @@ def _finished(analyses: FunctionAnalyses, settings: Setting, values: dict[SSAVal
     except CompileError:
         return None
     for each in analyses.cores[:1]:
-        each.changed("", edit=Edit.TILES)
-    return _version(analyses.function, analyses, values)
+        each.changed("", edit=Edit.ADDRESSES)
+    return version_of(analyses.function, analyses.programs, analyses.changes, values)
 
 
-def _version(function: func.FuncOp | None, analyses: FunctionAnalyses, values: dict[SSAValue, SSAValue]) -> Version:
-    plans = list(map(planned, analyses.programs))
-    return Version(function, plans, price(plans), analyses.changes, values)
+def version_of(
+    function: func.FuncOp | None, programs: list[Program], changes: Counter[str], values: dict[SSAValue, SSAValue]
+) -> Version:
+    plans = list(map(planned, programs))
+    return Version(function, plans, price(plans), changes, values)
 
 
 @contextmanager

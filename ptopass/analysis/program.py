@@ -65,6 +65,8 @@ class Instruction(Node):
     def __init__(self, op: Operation, effects: Effects | None) -> None:
         self.op, self.effects, self.operands = op, effects, operands_of(op)
         self.accesses: list[MemoryAccess] = []
+        self.located = False
+        """Whether its accesses hold wherever it stands, until its tiles are looked up afresh."""
         self.costs: Sequence[Cost] = ()
         """In each `Case`. Kept here by `costs.instruction_cost`."""
 
@@ -210,14 +212,15 @@ class Program:
         core: Core | None = None,
         as_written: bool = True,
         footprints: Footprints | None = None,
-        unchanged: Mapping[Operation, Instruction] = MappingProxyType({}),
+        earlier: Mapping[Operation, Instruction] = MappingProxyType({}),
         root: Block | None = None,
     ) -> None:
         """Without `as_written`, a branch on `SAME_TENSORS` stands for its second arm. `root` is one of `roots_of`.
 
-        After an edit, it can take over the `footprints` and the `unchanged` instructions of an earlier tree.
+        After an edit, it can take over the `footprints` of an earlier tree, and the effects of the `earlier`
+        instructions whose tiles have not moved. Those that are `located` by these footprints are used again whole.
         """
-        self._as_written, self._unchanged = as_written, unchanged
+        self._as_written, self._earlier = as_written, earlier
         self.function, self.arch = function, arch_of(function)
         self.core = core or core_of(function) or Core.VECTOR
         self.instructions: list[Instruction] = []
@@ -284,15 +287,18 @@ class Program:
         )
 
     def _instruction(self, body: Body, op: Operation, guards: tuple[Guard, ...]) -> None:
-        if (known := self._unchanged.get(op)) and known.operands is operands_of(op) and not (guards or self._shapes):
+        known = self._earlier.get(op)
+        if known and known.operands is not operands_of(op):
+            known = None
+        if known and known.located and not (guards or self._shapes):
             body.add(known)
             self.instructions.append(known)
             return
-        body.add(instruction := Instruction(op, effects := effects_of(op, self.arch)))
+        body.add(instruction := Instruction(op, effects := known.effects if known else effects_of(op, self.arch)))
         (self.instructions if effects else self.other_instructions).append(instruction)
         if effects:
             shapes = self._shapes and {value: self._shapes[value] for value in op.operands if value in self._shapes}
-            site = Site(op, guards, shapes or {})
+            site, instruction.located = Site(op, guards, shapes or {}), not guards
             declared = (*effects.accesses, None) if effects.library_scratch else effects.accesses
             instruction.accesses = [MemoryAccess(instruction, access, site, self.footprints) for access in declared]
         elif isinstance(op, SetValidShapeOp) and op.source not in self.footprints.reshaped_elsewhere:

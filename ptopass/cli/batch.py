@@ -1,7 +1,6 @@
 """`ptopass FILES_OR_FOLDERS --out-dir DIR`: many kernels for one start-up."""
 
 import dataclasses
-import gc
 import os
 import signal
 import sys
@@ -115,8 +114,6 @@ def _compile(job: Job, source: Path, output: Path) -> Compiled:
         warnings, report = job.run(str(source), str(output))
     except Exception as error:
         return Compiled(source, True, describe(error, str(source)) + "\n")
-    finally:
-        gc.collect(0)  # The kernel's IR is garbage now, and is freed soonest while it is in the processor's cache.
     return Compiled(source, False, warnings + (report and f"{source}:\n{report}"))
 
 
