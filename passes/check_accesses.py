@@ -26,7 +26,7 @@ from ptopass.dialects.pto.effects import Remote
 from ptopass.dialects.pto.ops.fifo import ONE_AT_A_TIME
 from ptopass.dialects.pto.ops.movement_rules import index_steps
 from ptopass.dialects.pto.queries import TAIL_HINT, TAILS, tail_of
-from ptopass.dialects.pto.views import root_of, strides_of
+from ptopass.dialects.pto.views import extents_of, root_of, spans_matrices, strides_of
 from ptopass.passes.check_spills import check_spills, name_of
 from ptopass.target import Arch, Core, Pipe, Space, alignment, plannable
 
@@ -209,6 +209,11 @@ def _past_tensor(program: Program, access: MemoryAccess) -> CompileWarning | Non
     for axis, (offset, size, extent) in enumerate(zip(window.offsets, window.sizes, shape, strict=True)):
         start = of(offset)
         if start.low >= 0 and start.high + of(size).high <= of(extent).low:
+            continue
+        source = window.source
+        if spans_matrices(
+            axis, pto.constant_of(offset), extents_of(window.result), extents_of(source), strides_of(source)
+        ):
             continue
         for side, excess in (
             ("before the start", start.times(-1)),

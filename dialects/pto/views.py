@@ -47,6 +47,14 @@ def strides_of(view: SSAValue[Any]) -> Extents:
     return [None] * len(extents_of(view))
 
 
+def spans_matrices(dim: int, offset: int | None, sizes: Extents, shape: Extents, strides: Extents) -> bool:
+    """Whether a window takes whole matrices of a dense tensor as rows of one, as PyPTO's 1x6x8 of a 2x3x8 does."""
+    if not 0 < dim < len(shape) - 1 or offset != 0 or sizes[dim - 1] != 1:
+        return False
+    size, extent, stride = sizes[dim], shape[dim], strides[dim]
+    return bool(size and extent and stride and not size % extent and strides[dim - 1] == extent * stride)
+
+
 def slot_view_of(entry: SSAValue) -> SSAValue | None:
     """For an entry of a FIFO in global memory, the view that describes the FIFO's slots."""
     owner = entry.owner

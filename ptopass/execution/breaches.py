@@ -28,7 +28,7 @@ from ptopass.dialects.pto.values import VALUES, TileData
 from ptopass.dialects.pto.values.gathering import unsigned
 from ptopass.dialects.pto.values.memory import REPEAT_BYTES
 from ptopass.dialects.pto.verification import rules_of
-from ptopass.dialects.pto.views import extents_of, layout_of, root_of, strides_of
+from ptopass.dialects.pto.views import extents_of, layout_of, root_of, spans_matrices, strides_of
 from ptopass.execution.arrays import GlobalArray
 from ptopass.machine.frame import Frame
 from ptopass.machine.handles import TileHandle, ViewHandle
@@ -185,9 +185,10 @@ def _beyond_tensor(frame: Frame, op: PtoOp) -> str | None:
     while isinstance(window := view.owner, pto.PartitionViewOp):
         starts = [*map(sum, zip(starts, frame.getter(window.offsets)(frame.values), strict=False))]
         view = window.source
-    extents = frame.values[frame.slot(tensor)].shape if min(*sizes, *valid) > 0 else ()
+    whole = frame.values[frame.slot(tensor)]
+    extents = whole.shape if min(*sizes, *valid) > 0 else ()
     for dim, (start, size, extent) in enumerate(zip(starts, sizes, extents, strict=False)):
-        if start < 0 or start + size > extent:
+        if start < 0 or (start + size > extent and not spans_matrices(dim, start, sizes, extents, whole.strides)):
             verb = "reads" if op.name == "pto.tload" else "writes"
             return f"{verb} [{start}, {start + size}) of dimension {dim} of %{name_of(tensor)}, which has {extent}"
     return None

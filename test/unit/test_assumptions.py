@@ -61,6 +61,15 @@ def test_a_run_holds_its_values_to_the_rules_for_constants(case):
     assert re.search(message, found)
 
 
+@pytest.mark.parametrize(("rows", "stride", "leaves"), [(4, 256, False), (5, 320, True), (4, 512, True)])
+def test_a_window_may_take_whole_matrices_of_a_dense_tensor_as_one(rows, stride, leaves):
+    body = f"""%v = pto.make_tensor_view %in, shape = [%c2, %c{rows}, %c64], strides = [%c{stride}, %c64, %c1] : $ALL
+    %w = pto.partition_view %v, offsets = [%c0, %c0, %c0], sizes = [%c1, %c8, %c64] : $ALL -> $FLAT
+    name %w: FLAT\ntile %x: V\nload %w %x"""
+    types = {"ALL": "!pto.tensor_view<?x?x?xf32>", "FLAT": "!pto.partition_tensor_view<1x8x64xf32>"}
+    assert len(ptopass.compile(kernel(body, **types)).warnings) == len(breaches(body, 0, **types)) == leaves
+
+
 def test_a_step_that_is_not_positive_is_refused_or_ends_the_run():
     with pytest.raises(ptopass.CompileError, match="needs a positive step, not -4"):
         ptopass.compile(kernel("%back = arith.subi %c4, %c8 : index\nscf.for %i = %c0 to %c8 step %back {\n}"))
