@@ -7,7 +7,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ptopass.analysis.dependences import Dependences
-from ptopass.analysis.memory_ssa import MemoryRoute, Purpose, route_of
+from ptopass.analysis.memory_definitions import MemoryRoute, Purpose, route_of
 from ptopass.analysis.program import Instruction, Program, cores_of
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Remote

@@ -15,7 +15,8 @@ from collections.abc import Hashable
 from itertools import count
 from typing import NamedTuple
 
-from ptopass.analysis.memory_ssa import MemoryDefinition, MemorySSA, Purpose, Reaching, shared_depth
+from ptopass.analysis.memory_definitions import MemoryDefinition, Purpose, Reaching, shared_depth
+from ptopass.analysis.memory_ssa import MemorySSA
 from ptopass.analysis.overlap import Distance, Footprint, Pair
 from ptopass.analysis.program import Instruction, Loop, MemoryAccess, Program
 from ptopass.analysis.regions import covers
