@@ -53,7 +53,8 @@ class MultiBuffer(OptimisingPass):
 
 def _can_rotate(buffer: Buffer) -> bool:
     declaration = buffer.declaration
-    if not (buffer.is_value and isinstance(declaration, pto.AllocTileOp) and can_float(declaration)):
+    is_fresh = buffer.is_plain and buffer.body.depth <= buffer.depth
+    if not (is_fresh and isinstance(declaration, pto.AllocTileOp) and can_float(declaration)):
         return False
     return (
         len({access.effects.pipe for access in buffer.origins}) > 1

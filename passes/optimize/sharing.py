@@ -64,6 +64,8 @@ def rotate(old: pto.AllocTileOp, count: int, slot: SSAValue, outside: Block, con
     ring = pto.AllocMultiTileOp(pto.MultiTileType(old.tile_type, count), None, old.valid_row, old.valid_col)
     tile = pto.MultiTileGetOp(ring.result, slot)
     ring.location = tile.location = old.location
+    if LIVE_IN in old.attributes:
+        ring.attributes[LIVE_IN] = old.attributes[LIVE_IN]
     pto.set_name(ring.result, f"{pto.name_of(old.result)}_slots")
     pto.set_name(tile.result, pto.name_of(old.result))
     declare_in(outside, ring, constant)

@@ -40,8 +40,9 @@ class Touch:
         self.may, self.killed = _blocks_of(footprint, origin)
         self.entries = [Reaching(MemoryDefinition(footprint, pipe, role, body, access), self.may) for pipe in pipes]
         # What sync orders before this access is ordered before all that follow it, whichever bytes it really touches.
-        self.replaces = not values or (role.writes and access.overwrites_all and footprint.exact)
-        if not self.replaces:
+        self.replaces = not values or (role.writes and access.overwrites_all)
+        """Whether it ends the life of an earlier definition with the same footprint, even one of a run-time shape."""
+        if values and not (self.replaces and footprint.exact):
             part = role.writes and access.overwritten
             self.killed = _blocks_of(part, origin)[1] if part and part.exact else 0
 
