@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import func
+from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
@@ -23,10 +23,14 @@ class Legalise(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         functions, arch = pto.functions_of(op), pto.arch_of(op)
         for function in functions:
-            if len(function.body.blocks) > 1:
-                from ptopass.passes.legalisation.branches import structure
+            scopes = [inner for inner in pto.ops_in(function) if type(inner) is scf.ExecuteRegionOp]
+            if scopes or len(function.body.blocks) > 1:
+                from ptopass.passes.legalisation.branches import flatten, structure
 
-                structure(function)
+                for scope in reversed(scopes):
+                    flatten(scope)
+                if len(function.body.blocks) > 1:
+                    structure(function)
         if len(functions) > 1:
             from ptopass.passes.legalisation.inlining import inline_tile_code
 

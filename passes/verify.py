@@ -54,7 +54,10 @@ class _Walker:
         else:
             check_module(op)
             for inner in op.regions[0].ops:
-                self.container(inner, core, depth + 1)
+                if isinstance(inner, pto.InlineCppOp):
+                    self.ops.check(inner, None)
+                else:
+                    self.container(inner, core, depth + 1)
 
     def region(self, region: Region, core: Core | None, depth: int) -> None:
         visible, defined = self.visible, []

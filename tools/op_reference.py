@@ -36,6 +36,7 @@ TITLES = {
     "matrix": "Matrix products",
     "convolution": "Convolution",
     "scalars": "Scalars",
+    "inline_cpp": "C++ as text",
     "sync": "Synchronisation",
     "fifo": "FIFOs",
     "comm": "Other devices",

@@ -30,6 +30,7 @@ from ptopass.dialects.pto.ops.fifo import (
     released_by,
 )
 from ptopass.dialects.pto.ops.fifo_rules import BOTH, C2V, V2C
+from ptopass.dialects.pto.ops.inline_cpp import InlineCppOp
 from ptopass.dialects.pto.ops.memory import (
     AliasOp,
     AllocMultiTileOp,
@@ -133,6 +134,7 @@ __all__ = [
     "CacheInvalidOp", "Compact", "CopyDescriptorOp", "CubeSectionOp", "DeclareGlobalOp", "DeclareTileOp", "Definition",
     "DynamicFlagOp", "Effects", "EnumAttr", "EpilogueAttr", "EventArrayType", "FenceOp", "Fifo", "FlagOp", "FreeOp",
     "GetBufDynOp", "GetBufOp", "GetValidShapeOp", "GetValueOp", "Handles", "ImportBufferOp", "InitializePipeOp",
+    "InlineCppOp",
     "KernelKindAttr", "Kind", "LoadScalarOp", "LocalArrayType", "MakeTensorViewOp", "MemoryType", "MultiTileGetOp",
     "MultiTileType", "MutexOp", "Operand", "Option", "Order", "Pad", "Part", "PartitionViewOp", "PartitionViewType",
     "Permit", "PointerCastOp", "PointerType", "PopOp", "Position", "PtoOp", "PushOp", "ReinterpretOp", "Remote",

@@ -1,7 +1,8 @@
-"""Turns a function of several blocks into structured control flow."""
+"""Turns a function, or an `scf.execute_region`, of several blocks into structured control flow."""
 
 from xdsl.dialects import cf, func, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import Rewriter
 
 from ptopass.diagnostics import error_at
 from ptopass.dialects.pto.queries import MAX_NESTING
@@ -24,19 +25,26 @@ def structure(function: func.FuncOp) -> None:
     function.add_region(Region(body))
 
 
+def flatten(scope: scf.ExecuteRegionOp) -> None:
+    """Its code, structured likewise, takes its place."""
+    code = Block()
+    yielded = _Structurer(scope).run(scope.region.blocks[0], [], None, code, {}, 0)
+    Rewriter.replace_op(scope, [code.detach_op(op) for op in code.ops], yielded)
+
+
 class _Structurer:
-    def __init__(self, function: func.FuncOp) -> None:
-        self.budget = _MAX_GROWTH * sum(1 for _ in function.walk())
-        self.function = function
+    def __init__(self, outer: Operation) -> None:
+        self.budget = _MAX_GROWTH * sum(1 for _ in outer.walk())
+        self.outer = outer
         # For each block, those that every path from it passes, nearest first.
         self.passes: dict[Block, list[Block]] = {}
-        for block in reversed(function.body.blocks):
+        for block in reversed(outer.regions[0].blocks):
             last = block.last_op
             assert last is not None
             if any(successor not in self.passes for successor in last.successors):
                 raise error_at(last, "a branch must go to a later block; write a loop with scf.for or scf.while")
             if len(self.passes) >= MAX_NESTING:
-                raise error_at(function, f"a function may have at most {MAX_NESTING} blocks")
+                raise error_at(outer, f"{outer.name} may have at most {MAX_NESTING} blocks")
             paths = [[successor, *self.passes[successor]] for successor in last.successors]
             self.passes[block] = [later for later in paths[0] if later in paths[-1]] if paths else []
 
@@ -55,12 +63,12 @@ class _Structurer:
             *ops, last = block.ops
             self.budget -= len(ops) + 1
             if self.budget < 0 or depth > MAX_NESTING // 2:
-                raise error_at(self.function, "these branches are too tangled; write them with scf.if")
+                raise error_at(self.outer, "these branches are too tangled; write them with scf.if")
             for op in (*ops, last):
                 self.check_dominance(op, values)
                 if op is not last:
                     into.add_op(op.clone(values))
-            arguments = [values[operand] for operand in last.operands]
+            arguments = [values.get(operand, operand) for operand in last.operands]
             if isinstance(last, cf.ConditionalBranchOp):
                 join = next(iter(self.passes[block]), None)
                 arguments = self.branch(last, arguments, join, into, values, depth)
@@ -98,5 +106,9 @@ class _Structurer:
     def check_dominance(self, op: Operation, values: dict[SSAValue, SSAValue]) -> None:
         for inner in op.walk():
             for operand in inner.operands:
-                if operand not in values and not op.is_ancestor(operand.owner):
+                if (
+                    operand not in values
+                    and not op.is_ancestor(operand.owner)
+                    and self.outer.is_ancestor(operand.owner)
+                ):
                     raise error_at(inner, f"{inner.name} uses a value that is not defined on every path to it")

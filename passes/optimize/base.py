@@ -213,6 +213,8 @@ def obstacle_in(function: func.FuncOp) -> str:
             has_tiles = True
             if on_a5 and (core := pto.core_of(op)) and (op.result.type.space is Space.VEC) != (core is Core.VECTOR):
                 return f"the {mention(op)} is in the other core's memory"
+        elif isinstance(op, pto.InlineCppOp):
+            return f"the {mention(op)} may do anything"
         elif isinstance(op, ConvolutionOp):
             return f"the {mention(op)} works with registers that other copies overwrite"
         elif on_a5 and (isinstance(op, pto.SignalOp) or op.name == "pto.syncall"):

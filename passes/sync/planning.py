@@ -122,6 +122,8 @@ def _free_ids(program: Program, event_ids: int) -> dict[Direction, list[int]]:
 
 def _may_use_any_flag(node: Node) -> bool:
     """A callee that is not inlined has flags of its own, so none of ours may be set while it runs."""
+    if isinstance(node.op, pto.InlineCppOp):
+        return node.op.runs
     if not (isinstance(call := node.op, func.CallOp) and node.effects and len(node.effects.starts) > 1):
         return False
     callee = pto.callee_of(call)

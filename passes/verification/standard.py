@@ -59,6 +59,8 @@ def check_module(module: Operation) -> None:
         raise error_at(module, f"{pto.ARCH} must be {listed(map(repr, ARCH_NAMES))}")
     named: dict[str, Operation] = {}
     for op in module.regions[0].ops:
+        if isinstance(op, pto.InlineCppOp):
+            continue
         if not isinstance(op, func.FuncOp | ModuleOp):
             raise error_at(op, f"{op.name} must be inside a function")
         name = op.properties.get("sym_name")
@@ -79,6 +81,7 @@ def check_function(function: func.FuncOp) -> None:
     inputs, outputs = function.function_type.inputs.data, function.function_type.outputs.data
     _passable(function, (*inputs, *outputs))
     _require(function, len(outputs) <= 1, "can return at most one value")
+    _require(function, function.body.blocks or not pto.is_entry(function), "is an entry, so it needs a body")
     _require(function, not (outputs and pto.is_entry(function)), "is an entry, so it must return nothing")
     if (mode := function.attributes.get(SCHEDULING_MODE)) is not None:
         is_mode = isinstance(mode, IntegerAttr) and mode.value.data in (0, 1)
@@ -210,6 +213,16 @@ def _while_loop(op: Any) -> None:
     _yields(op, op.after_region, op.result_types, op.operand_types)
 
 
+def _scope(op: Any) -> None:
+    _require(op, op.region.blocks and not op.region.blocks[0].args, "needs a first block without arguments")
+    _passable(op, op.result_types)
+    for last in (block.last_op for block in op.region.blocks):
+        is_end = last is not None and last.name in ("scf.yield", "cf.br", "cf.cond_br")
+        _require(op, is_end, "needs each block to end with scf.yield or a branch")
+        if last.name == "scf.yield":
+            _match(last, "values", last.operand_types, op.result_types)
+
+
 def _ends(*parents: str) -> Callable[[Operation], None]:
     def check(op: Operation) -> None:
         parent = op.parent_op()
@@ -225,10 +238,10 @@ def _leave(op: Any) -> None:
 
 
 def _jump(op: Any) -> None:
-    _ends("func.func")(op)
+    _ends("func.func", "scf.execute_region")(op)
     _require(op, len(op.successors) == 1 + (op.name == "cf.cond_br"), "needs its successors")
     blocks = list(op.parent_region().blocks)
-    _require(op, blocks[0] not in op.successors, "cannot jump to the function's first block")
+    _require(op, blocks[0] not in op.successors, "cannot jump to the first block")
     expected = [type for block in op.successors for type in block.arg_types]
     _match(op, "operands", op.operand_types, [i1] * (op.name == "cf.cond_br") + expected)
     _passable(op, expected)
@@ -259,7 +272,8 @@ _CHECKS: dict[str, Callable[[Any], None]] = {
     "scf.for": _for_loop,
     "scf.if": _branch,
     "scf.while": _while_loop,
-    "scf.yield": _ends("scf.for", "scf.if", "scf.while"),
+    "scf.yield": _ends("scf.for", "scf.if", "scf.while", "scf.execute_region"),
+    "scf.execute_region": _scope,
     "scf.condition": _ends("scf.while"),
     "func.return": _leave,
     "func.call": _call,

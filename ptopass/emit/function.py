@@ -85,6 +85,12 @@ class FunctionEmitter(Values):
         else:
             self.result_of_call(op.result, last)
 
+    def inline_cpp(self, op: pto.InlineCppOp) -> None:
+        """It may touch any tile, so nothing else is in flight while it runs."""
+        barrier = ["pipe_barrier(PIPE_ALL);"] * op.runs
+        for line in filter(str.strip, (*barrier, op.option("value"), *barrier)):
+            self.code.line(line)
+
     def result_of_call(self, result: SSAValue, call: str) -> None:
         declaration = f"{self.type_of(result)} {self.name(result)} = " if result.first_use else ""
         self.code.line(f"{declaration}{call};")
@@ -217,6 +223,7 @@ _STANDARD: dict[type, Callable[[Any, Any], None]] = {
     func.CallOp: FunctionEmitter.call,
     func.ReturnOp: FunctionEmitter.leave,
     pto.SectionOp: FunctionEmitter.section,
+    pto.InlineCppOp: FunctionEmitter.inline_cpp,
     pto.PtoOp: FunctionEmitter.templated,
 }
 

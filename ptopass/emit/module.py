@@ -1,6 +1,6 @@
 """The C++ file: its head, and each function's signature and guard."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 
 from xdsl.dialects import func
@@ -37,7 +37,15 @@ def emit_cpp(module: Operation, comments: Mapping[Operation, str] = MappingProxy
     wanted = (f for f in functions if f.body.blocks or f.sym_name.data not in defined)
     texts = [_function(function, names, comments) for function in wanted]
     helpers = [_BIT_CAST] if any("ptopass_bit_cast<" in text for text in texts) else []
-    return "\n".join([_HEAD, *helpers, *texts])
+    return "\n".join([_HEAD, *_file_scope_text(module), *helpers, *texts])
+
+
+def _file_scope_text(module: Operation) -> Iterator[str]:
+    for op in module.regions[0].ops:
+        if isinstance(op, pto.InlineCppOp):
+            yield op.option("value")
+        elif not isinstance(op, func.FuncOp):
+            yield from _file_scope_text(op)
 
 
 def _linkage(function: func.FuncOp) -> str:

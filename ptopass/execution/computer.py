@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ptopass.diagnostics import CompileError, error_at, location_of
 from ptopass.dialects import pto
-from ptopass.dialects.pto import MemoryType, PopOp, PushOp, Role, TileType, TransferOp
+from ptopass.dialects.pto import InlineCppOp, MemoryType, PopOp, PushOp, Role, TileType, TransferOp
 from ptopass.dialects.pto.ops.fifo import quantiser_of
 from ptopass.dialects.pto.ops.memory import physical_type_of
 from ptopass.dialects.pto.values import VALUES, GlobalData, OpCall, OutOfBounds, Patch, Storage, TileData, Touch
@@ -72,6 +72,8 @@ class Computer:
                 self._transfer(frame, op)
             elif op.name == "pto.trap":
                 raise error_at(op, "the kernel traps")
+            elif isinstance(op, InlineCppOp) and op.runs:
+                raise error_at(op, "C++ that is given as text cannot be run")
         except OutOfBounds as error:
             raise error_at(op, f"{mnemonic(op)} {error}", self._place(frame, work)) from None
         except CompileError as error:

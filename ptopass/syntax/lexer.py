@@ -70,8 +70,8 @@ def scalar_family() -> Mapping[str, Standard]:
 def unknown_op(name: str) -> str:
     if _VPTO.match(name):
         return f"{name} belongs to the VPTO vector-register backend, which ptopass does not support"
-    if name == "emitc.verbatim":
-        return "emitc.verbatim is not supported: ptopass cannot synchronise C++ that it does not understand"
+    if name.startswith("emitc."):
+        return f"{name[:80]} is not supported; give the C++ as the text of an emitc.verbatim"
     return f"unknown op '{name[:80]}'{suggestion(name, [*OPS, *STANDARD, *STRUCTURED, *scalar_family()], cutoff=0.8)}"
 
 

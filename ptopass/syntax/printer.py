@@ -279,4 +279,4 @@ def _inline(attribute: Attribute) -> str:
 
 
 def _is_implicit(op: Operation) -> bool:
-    return isinstance(op, scf.YieldOp) and not op.operands and not isinstance(op.parent_op(), scf.WhileOp)
+    return isinstance(op, scf.YieldOp) and not op.operands and isinstance(op.parent_op(), scf.ForOp | scf.IfOp)

@@ -117,7 +117,7 @@ class Reader:
             else:
                 label, parameters = item.children
                 blocks.append(self.block(self.names.blocks[label.text], self.arguments(parameters, label)))
-        if terminator and not isinstance(blocks[-1].last_op, terminator):
+        if terminator and len(blocks) == 1 and not isinstance(blocks[-1].last_op, terminator):
             blocks[-1].add_op(terminator.create())
         while len(self.names.values) > outer_names:
             self.names.values.popitem()
@@ -214,13 +214,15 @@ class Reader:
     def section(self, keyword: Any, body: Any, dictionary: Any) -> Operation:
         return OPS[keyword.text].create(attributes=self.literals.dictionary(dictionary), regions=[self.region(body)])
 
-    def scope(self, keyword: Any, results: Any, body: Any, dictionary: Any) -> Expansion:
+    def scope(self, keyword: Any, results: Any, body: Any, dictionary: Any) -> Operation | Expansion:
         return self.inlined(keyword, self.region(body, terminator=scf.YieldOp), self.literals.types(results))
 
-    def inlined(self, keyword: Any, region: Region, types: list[Attribute]) -> Expansion:
-        """An `scf.execute_region` runs once, so its ops take its place."""
-        if len(region.blocks) != 1 or region.block.args:
-            raise self.source.error(keyword.offset, "scf.execute_region needs one plain block; branch with scf.if")
+    def inlined(self, keyword: Any, region: Region, types: list[Attribute]) -> Operation | Expansion:
+        """An `scf.execute_region` runs once, so its ops take its place. One that branches is left to `legalise`."""
+        if region.blocks[0].args:
+            raise self.source.error(keyword.offset, "the first block of scf.execute_region takes no arguments")
+        if len(region.blocks) > 1:
+            return scf.ExecuteRegionOp.create(result_types=types, regions=[region])
         *ops, last = [region.block.detach_op(op) for op in region.block.ops]
         yielded = list(last.operands)
         if [value.type for value in yielded] != types:
@@ -228,7 +230,7 @@ class Reader:
         last.erase()
         return Expansion("scf.execute_region", ops, yielded)
 
-    def switch(self, keyword: Any, selector: Any, dictionary: Any, results: Any, *cases: Any) -> Expansion:
+    def switch(self, keyword: Any, selector: Any, dictionary: Any, results: Any, *cases: Any) -> Operation | Expansion:
         """A chain of branches."""
         if len(cases) > MAX_NESTING:
             raise self.source.error(keyword.offset, f"scf.index_switch may have at most {MAX_NESTING // 2 - 1} cases")

@@ -59,7 +59,12 @@ STANDARD = {
 }
 STRUCTURED = {"builtin.module": 1, "func.func": 1, "scf.for": 1, "scf.if": 2, "scf.while": 2}
 """The number of regions of each."""
-SPELLINGS = {"return": "func.return", "call": "func.call", "pto.constant": "arith.constant"}
+SPELLINGS = {
+    "return": "func.return",
+    "call": "func.call",
+    "pto.constant": "arith.constant",
+    "emitc.verbatim": "pto.inline_cpp",
+}
 PREDICATES = {"arith.cmpi": arith.CMPI_COMPARISON_OPERATIONS, "arith.cmpf": arith.CMPF_COMPARISON_OPERATIONS}
 
 _CLASSES = {op.name: op for dialect in (arith.Arith, builtin.Builtin, func.Func, scf.Scf) for op in dialect.operations}

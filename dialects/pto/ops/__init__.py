@@ -9,6 +9,7 @@ from ptopass.dialects.pto.ops import (  # noqa: F401
     fifo,
     gathering,
     indirect,
+    inline_cpp,
     interleaving,
     matrix,
     memory,
