@@ -5,6 +5,7 @@ from typing import Any
 
 from xdsl.ir import Attribute, SSAValue
 
+from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import ENUMS, enum
 from ptopass.dialects.pto.definition import OPS, Option, PtoOp, define
 from ptopass.dialects.pto.effects import Effects, Role, exactly, somewhere_in
@@ -33,6 +34,9 @@ def tile_op(name: str, summary: str, signature: str, precision: str = "", **fiel
         arguments = "".join(f", ${source}" for source in sources if source != "dst")
         fields["cpp"] = f"{name.upper()}{'<@precisionType?>' * bool(precision)}($dst{arguments})"
     fields.setdefault("pipe", Pipe.V)
+    if "tmp?" in signature:
+        own = fields["rules"]
+        fields["rules"] = lambda: [*own(), r.full_precision("tmp")]
     return define(name, summary, signature, **fields)
 
 

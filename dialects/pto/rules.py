@@ -152,6 +152,11 @@ def elements(names: str, dtypes: str, more_on_a5: str = "") -> Rule:
     return Rule(text, lambda op: chips[op.arch is A5].check(op))
 
 
+def full_precision(names: str) -> Rule:
+    wanted = "not of 8-bit or 4-bit floats"
+    return _each(names, wanted, "of integers or wider floats", dtype_of, lambda t: not is_one_of(t, LOW_PRECISION))
+
+
 def _same(names: str, what: str, of: Callable[[Any], tuple[Any, ...]]) -> Rule:
     def check(op: Subject) -> str | None:
         given = [(name, of(type)) for name, type in op.each(names)]

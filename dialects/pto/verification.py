@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, SSAValue
 from ptopass.diagnostics import CompileError, error_at, listed, suggestion
 from ptopass.dialects.pto.attributes import EnumAttr, VerbatimAttr
 from ptopass.dialects.pto.definition import SEGMENTS, Definition, Kind, PtoOp, Rule
-from ptopass.dialects.pto.ops.fifo import ImportBufferOp, InitializePipeOp, ReserveBufferOp, TransferOp
+from ptopass.dialects.pto.ops.fifo import ImportBufferOp, InitializePipeOp, ReserveBufferOp, SetQuantOp, TransferOp
 from ptopass.dialects.pto.ops.sync import FlagOp
 from ptopass.dialects.pto.queries import name_of
 from ptopass.dialects.pto.rules import Subject
@@ -23,6 +23,8 @@ _OF_PTOAS_PLANNER = {
     "pto.multi_buffer_addrs": "give the first slot's address as 'addr', at level3",
     "pto.multi_buffer": "declare the slots with pto.alloc_multi_tile, or use -O2",
 }
+_ON_FIFOS = (TransferOp, InitializePipeOp, SetQuantOp)
+_FIXPIPE_SETTINGS = ("stphase", "atomictype", "subblockid", "cliprelumode", "ischannelsplit", "channelsplit")
 _KINDS = {int: "an integer", bool: "true or false", str: "a string", tuple: "a list of integers"}
 
 
@@ -61,6 +63,8 @@ class OpChecker:
         wanted, pipe = op.definition.core, op.definition.pipe
         if wanted is not None and wanted is not core:
             raise error_at(op, f"{op.name} must be inside a {wanted} kernel or section")
+        if core is None and isinstance(op, TransferOp):
+            raise error_at(op, f"{op.name} must be inside a cube or vector kernel or section")
         if isinstance(op, TransferOp | InitializePipeOp | ReserveBufferOp | ImportBufferOp):
             self.has_fifos = True
             return
@@ -125,7 +129,7 @@ def _type_faults(type: Attribute) -> Iterator[str]:
         yield f"has a {tile.rows}x{tile.cols} tile whose valid shape is larger than that"
     if isinstance(type, ViewType) and not (0 < len(type.shape) <= MAX_RANK and 0 not in type.shape):
         yield f"needs views of 1 to {MAX_RANK} dimensions, each of a positive extent, not {type}"
-    if isinstance(tile, MemoryType) and tile.dtype in ("index", "f64") and not isinstance(tile, PointerType):
+    if isinstance(tile, MemoryType) and tile.dtype in ("i1", "index", "f64") and not isinstance(tile, PointerType):
         yield f"cannot have elements of the type {tile.dtype}"
 
 
@@ -146,5 +150,7 @@ def _attribute_faults(op: PtoOp) -> Iterator[str]:
         of_dialect = isinstance(attribute, EnumAttr) or (
             isinstance(attribute, VerbatimAttr) and attribute.data.startswith(("#pto.", "#pto<"))
         )
-        if near or (of_dialect and "." not in name and name != "layout"):
+        # Ignored on a FIFO, what one of these asks of the fixpipe would not happen.
+        of_fixpipe = isinstance(op, _ON_FIFOS) and name.replace("_", "").lower() in _FIXPIPE_SETTINGS
+        if near or of_fixpipe or (of_dialect and "." not in name and name != "layout"):
             yield f"has no attribute '{name[:80]}'{near}"

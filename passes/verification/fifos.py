@@ -8,12 +8,10 @@ from xdsl.ir import Operation
 from ptopass.diagnostics import error_at, listed
 from ptopass.dialects import pto
 from ptopass.dialects.pto.ops.fifo import SetQuantOp, quantiser_of
-from ptopass.dialects.pto.ops.fifo_rules import BOTH, QUANT_MODES
+from ptopass.dialects.pto.ops.fifo_rules import BOTH, ODD_SPLITS, QUANT_MODES
 from ptopass.dialects.pto.peers import Connection, connections_of
 from ptopass.dialects.pto.rules import is_one_of
 from ptopass.target import Arch, Core, Space
-
-_ODD_SPLITS = (3, 4)
 
 
 def check_fifos(module: Operation) -> None:
@@ -29,6 +27,11 @@ def check_fifos(module: Operation) -> None:
             peer, name = op.option("peer_func"), op.option("name")
             reason = f"reserves no buffer {name!r}" if op.peer else "is not one function that this module can see"
             raise error_at(op, f"the peer_func @{peer} {reason}")
+        elif isinstance(op, pto.ImportBufferOp):
+            first = declared.setdefault((pto.function_of(op), op.reserved), op)
+            if first is not op:
+                message = f"the buffer {op.option('name')!r} is imported twice"
+                raise error_at(op, message, [("it is first imported here", first)])
         elif isinstance(op, SetQuantOp):
             _check_scale_has_fifo(op)
     for connection in connections_of(module):
@@ -43,8 +46,17 @@ def check_fifos(module: Operation) -> None:
 def _check_scale_has_fifo(op: SetQuantOp) -> None:
     """A scale with a mistaken id would leave the pushes with the one before it."""
     ends = (end for end in pto.ops_in(pto.function_of(op) or op) if isinstance(end, pto.InitializePipeOp))
-    if all(not end.results and end.option("id") != op.option("id") for end in ends):
+    named = [end for end in ends if end.results or end.option("id") == op.option("id")]
+    if not named:
         raise error_at(op, f"{op.name} is for the FIFO with id = {op.option('id')}, which this function does not open")
+    epilogues: list[Any] = [end.properties["acc_push_epilogue"] for end in named if end.option("acc_push_epilogue")]
+    if all(_setter_for(epilogue.fields["quant"]) != op.name for epilogue in epilogues):
+        message = f"{op.name} needs a FIFO whose epilogue takes such a scale"
+        raise error_at(op, message, [("the FIFO is opened here", named[0])])
+
+
+def _setter_for(quant: str) -> str | None:
+    return {"scalar": "pto.set_quant_scalar", "vec": "pto.set_quant_vector"}.get(quant.rpartition("_")[2])
 
 
 def _check_ends(connection: Connection) -> None:
@@ -65,13 +77,15 @@ def _check_ends(connection: Connection) -> None:
     for other in others:
         mine, theirs = _contract(first), _contract(other)
         for name, value in mine.items():
-            if None not in (value, theirs[name]) and value != theirs[name]:
+            if None not in (value, theirs.get(name)) and value != theirs[name]:
                 message = f"the ends of this FIFO differ in {name}: {value} and {theirs[name]}".replace("True", "true")
                 raise error_at(first, message.replace("False", "false"), [("the other end is here", other)])
 
 
 def _contract(end: pto.InitializePipeOp) -> dict[str, Any]:
     contract = {name: end.option(name) for name in ("dir_mask", "slot_size", "flag_base", "nosplit")}
+    if end.gm_ring and end.ring_address(end.directions & -end.directions) and pto.arch_of(end) is Arch.A3:
+        contract["local_slot_num"] = end.option("local_slot_num") or end.slots
     return contract | {"slot_num": end.slots, "acc_push_epilogue": end.option("acc_push_epilogue") or "none"}
 
 
@@ -83,7 +97,7 @@ def _check_transfer(op: pto.TransferOp, order: dict[Operation, int]) -> None:
     if not init.directions & fifo.direction:
         way = "cube to vector" if fifo.direction == pto.C2V else "vector to cube"
         raise error_at(op, f"{op.name} goes from {way}, which dir_mask = {init.directions} does not allow", opened)
-    if op.option("split") in _ODD_SPLITS and not (init.directions == pto.C2V and fifo.in_gm and fifo.base):
+    if op.option("split") in ODD_SPLITS and not (init.directions == pto.C2V and fifo.in_gm and fifo.base):
         raise error_at(op, "an odd split needs a FIFO of tiles from cube to vector through global memory", opened)
     if entry is not None and isinstance(entry.type, pto.ViewType):
         slots: Any = init.gm_ring.type if init.gm_ring else None
@@ -97,6 +111,14 @@ def _check_transfer(op: pto.TransferOp, order: dict[Operation, int]) -> None:
             )
         if any(None not in pair and pair[0] != pair[1] for pair in zip(slots.shape, entry.type.shape, strict=True)):
             raise error_at(op, f"{op.name} needs an entry of the slots' shape, {slots}", opened)
+        if init.results and fifo.base:
+            raise error_at(op, f"{op.name} of a view needs a FIFO without a local address", opened)
+        size = (entry.type.size or 0) * entry.type.element_bits // 8
+        if size and fifo.slot_bytes not in (size, size * (1 + bool(op.option("split")))):
+            message = (
+                f"{op.name} needs an entry of a slot's {fifo.slot_bytes} bytes, or half if it is split, not {size}"
+            )
+            raise error_at(op, message, opened)
     elif isinstance(op, pto.PopOp) and fifo.base is None:
         raise error_at(op, f"{op.name} of a tile needs a FIFO with a consumer buffer", opened)
     elif entry is not None and not isinstance(op, pto.FreeOp) and (wanted := _unmet(op, fifo, entry.type)):
@@ -152,6 +174,12 @@ def _check_epilogue(connection: Connection) -> None:
     if popped.dtype not in results.split() or popped.layout != layout:
         wanted = f"a tile of {listed(results.split())} laid out {layout}"
         raise error_at(pops[0], f"the epilogue {quant} gives {wanted}, not {popped.dtype} laid out {popped.layout}")
+    fifo = pto.fifo_of(pops[0])
+    if fifo.slot_bytes < popped.nbytes:
+        message = f"the epilogue's result needs a slot_size of at least {popped.nbytes}, not {fifo.slot_bytes}"
+        raise error_at(fifo.init, message, [("it is popped here", pops[0])])
+    if fifo.base and isinstance(fifo.base.owner, pto.ImportBufferOp):
+        raise error_at(fifo.init, "the consumer of a FIFO with an epilogue must reserve the ring, not import it")
     for push in pushes:
         pushed: Any = push.entry and push.entry.type
         wanted = source or popped.dtype
@@ -162,8 +190,7 @@ def _check_epilogue(connection: Connection) -> None:
 
 
 def _check_quantiser(push: pto.TransferOp, quant: str) -> None:
-    wanted = {"scalar": "pto.set_quant_scalar", "vec": "pto.set_quant_vector"}.get(quant.rpartition("_")[2])
-    setter = quantiser_of(push)
+    wanted, setter = _setter_for(quant), quantiser_of(push)
     if wanted and (setter is None or setter.name != wanted):
         raise error_at(push, f"the epilogue {quant} needs a {wanted} with the FIFO's id earlier in this block")
     if quant.startswith(("qs322", "qf322hif8", "qf322fp8")) and pto.arch_of(push) is Arch.A3:

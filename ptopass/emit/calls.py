@@ -71,7 +71,8 @@ def _option(op: pto.PtoOp, name: str, skip_default: bool) -> str:
     if value is None or (skip_default and value == option.default):
         return ""
     if issubclass(option.kind, pto.EnumAttr):
-        return option.kind.cases[value]
+        cases = option.kind.cases
+        return "" if skip_default and cases[value] == cases.get(option.default) else cases[value]
     return _string_literal(value) if isinstance(value, str) else str(value).lower()
 
 

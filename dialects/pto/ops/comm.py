@@ -14,7 +14,7 @@ from ptopass.dialects.pto.definition import Option, PtoOp, Retyped, Rule, define
 from ptopass.dialects.pto.effects import Access, Effects, Permit, Remote, somewhere_in
 from ptopass.dialects.pto.families import Refinement, atomic_if_asked, inner_flags
 from ptopass.dialects.pto.ops.memory import valid_of
-from ptopass.dialects.pto.ops.urma import UrmaOp
+from ptopass.dialects.pto.ops.urma import UrmaOp, awaitable
 from ptopass.dialects.pto.types import Handles, PartitionViewType, ViewType
 from ptopass.dialects.pto.views import extents_of, layout_of
 from ptopass.target import Arch, Pipe
@@ -128,7 +128,11 @@ def _collective(name: str, summary: str, local: str) -> None:
         f"${local}, recv($ping <<, $pong>>), group($members...)",
         f"($members:group, ${local}, $ping, $pong)",
         options=(_ROOT,),
-        rules=lambda: [*_group_rules(local), _same_layout(local, "members")],
+        rules=lambda: [
+            *(*_group_rules(local), _same_layout(local, "members")),
+            *[r.needs("src and members of one shape", lambda op: op.src.shape == op.members.shape)]
+            * (name == "tbroadcast"),
+        ],
     )
 
 
@@ -160,7 +164,11 @@ def _remote(how: Remote) -> Refinement:
 
 
 def _signal_rules(value: str) -> list[Rule]:
-    return [_known_shape("signal"), r.elements(f"signal {value}", "i32")]
+    return [
+        _known_shape("signal"),
+        r.elements(f"signal {value}", "i32"),
+        r.needs("a signed signal", lambda op: op.signal.dtype == "i32"),
+    ]
 
 
 define(
@@ -283,7 +291,7 @@ for _name, _summary in (
         "event:any:none session:any:none",
         i1,
         cpp=f"$event.{_name.capitalize()}($session)",
-        rules=lambda: _handles(event=Handles.EVENT, session=Handles.SESSION),
+        rules=lambda: [*_handles(event=Handles.EVENT, session=Handles.SESSION), *awaitable()],
     )
 _asynchronous(
     "make_prefetch_async_context",

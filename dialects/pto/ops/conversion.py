@@ -314,6 +314,14 @@ def _flat_scaling_bytes(op: Any) -> int:
     return ceil_div(groups * (1 + unrolled) * src.element_bits // 8, 256) * 256
 
 
+def _interleaved_fits(op: Any) -> bool:
+    return bool((op.exp.rows, op.exp.cols) == (op.src.rows // 64, ceil_div(2 * op.src.cols, 32) * 32))
+
+
+def _has_one_pitch(op: Any) -> bool:
+    return bool(_logical(op.dst, (1, op.dst.cols))[1] == op.src.cols)
+
+
 def _mx_rules() -> list[Rule]:
     tiles = "src dst exp max scaling exp_zz"
 
@@ -339,13 +347,36 @@ def _mx_rules() -> list[Rule]:
             lambda op: (op.src.valid_rows if _by_columns(op) else op.src.valid_cols) % MX_GROUP == 0,
         ),
         *map(_has_value_per_group, ("max", "scaling", "exp")),
-        r.needs("16-bit elements for interleave", lambda op: op.src.element_bits == 16 or not op.option("interleave")),
+        r.needs(
+            "exp_zz to have as many valid elements as exp",
+            lambda op: len({tile.valid_rows * tile.valid_cols for _, tile in op.each("exp exp_zz")}) == 1,
+        ),
+        r.when(
+            "with interleave",
+            lambda op: op.option("interleave"),
+            r.elements("src", "f16 bf16"),
+            r.needs("exp to have a row for each 64 of src, twice as long", _interleaved_fits),
+        ),
+        r.when(
+            "along axis1 or for fp4",
+            lambda op: not _by_columns(op) or op.dst.dtype == "f4E2M1x2",
+            r.needs("src and dst to have rows of one length", _has_one_pitch),
+        ),
+        r.when(
+            "along axis0 from f16 to fp4",
+            lambda op: _by_columns(op) and (op.src.dtype, op.dst.dtype) == ("f16", "f4E2M1x2"),
+            r.needs("a multiple of 64 columns", lambda op: op.src.cols % 64 == 0),
+        ),
         r.when(
             "along axis1",
             lambda op: not _by_columns(op),
             r.needs(
-                "src and dst to have rows of one length",
-                lambda op: _logical(op.dst, (1, op.dst.cols))[1] == op.src.cols,
+                "exp to have one row if just one is valid", lambda op: (op.exp.rows == 1) == (op.exp.valid_rows == 1)
+            ),
+            r.when(
+                "from 16-bit elements",
+                lambda op: op.src.element_bits == 16,
+                r.needs("ocp, and exp in one row", lambda op: (op.option("quantScaleAlg"), op.exp.rows) == ("ocp", 1)),
             ),
             r.when(
                 "with exp in one row",

@@ -64,6 +64,7 @@ def _elementwise(
             if arch not in unsigned_on and "i" in allowed
         ]
         types = [r.elements("dst", dtypes, on_a5), *signs]
+        types += [_integer_scalar()] * ("scalar" in signature and "f" not in dtypes)
         return [*shared, *types, *order, r.same_valid(tiles), v.one_layout(tiles), *more()]
 
     if any_order:
@@ -97,8 +98,13 @@ def _strict_scalar_rules() -> list[Rule]:
     return [r.on(A3, v.same_known_valid("src"), v.whole_rows_reached("src", unary=False))]
 
 
-def _scratch_rules(text: str, least: Callable[[Any], int], *more: Rule) -> list[Rule]:
-    return [r.on(A3, r.same_element("tmp dst"), r.row_major("tmp"), r.holds_bytes("tmp", text, least), *more)]
+def _scratch_rules(text: str, least: Callable[[Any], int]) -> list[Rule]:
+    return [r.on(A3, r.same_element("tmp dst"), r.row_major("tmp"), r.holds_bytes("tmp", text, least))]
+
+
+def _integer_scalar() -> Rule:
+    """C++ would drop the fraction of a float."""
+    return r.needs("scalar to be an integer", lambda op: not r.dtype_of(op.scalar).startswith(("f", "bf")))
 
 
 def _scalar_is_element() -> list[Rule]:
@@ -245,6 +251,13 @@ def _remainder_bytes(dst: TileType) -> int:
     return row_bytes(dst) + (max(REPEAT_BYTES, dst.cols // 8 + BLOCK_BYTES) if dst.dtype == "f32" else row_bytes(dst))
 
 
+def _remainder_rules() -> list[Rule]:
+    def covers(op: Any) -> bool:
+        return op.tmp is None or (op.tmp.valid_rows != 0 and r.at_least(op.tmp.valid_cols, op.dst.valid_cols))
+
+    return [r.row_major("tmp"), r.on(A3, r.needs("tmp to have a valid row as wide as those of dst", covers))]
+
+
 _binary(
     "trem",
     "The remainder of `src0 / src1`, with the sign of `src1`. On A3 it destroys an integer `src1`.",
@@ -256,6 +269,7 @@ _binary(
         lambda op: scratch_tile(op.dst.type.element, 2, 2 * physical_type_of(op.dst).cols + 64),
     ),
     more=lambda: [
+        *_remainder_rules(),
         *_scratch_rules("two rows of dst", lambda op: 2 * row_bytes(op.dst)),
         r.on(A3, v.scratch_holds("a pitch of dst and a mask", lambda op: _remainder_bytes(v.physical(op, "dst")))),
         r.when("for i32 on A3", lambda op: op.arch is A3 and op.dst.dtype == "i32", r.distinct("src0 src1")),
@@ -268,7 +282,11 @@ _with_scalar(
     "i16 f16",
     steps=(reuses_dst_on_a3, _remainder_effects),
     scratch=placeholder_on_a5(lambda op: scratch_tile(op.dst.type.element, 1, 2 * op.dst.type.cols + 64)),
-    more=lambda: [*_scalar_is_element(), *_scratch_rules("a row of dst", lambda op: row_bytes(op.dst))],
+    more=lambda: [
+        *_scalar_is_element(),
+        *_remainder_rules(),
+        *_scratch_rules("a row of dst", lambda op: row_bytes(op.dst)),
+    ],
 )
 
 
@@ -301,7 +319,8 @@ def _power(name: str, summary: str, sources: str, more: More = list) -> None:
             r.when("with high precision", is_precise, r.only_on(A5), r.elements("dst", "f16 bf16 f32")),
             r.needs("high precision for bf16", lambda op: op.dst.dtype != "bf16" or is_precise(op)),
             r.needs("no tmp for integers", lambda op: is_float(op) or op.tmp is None),
-            *_scratch_rules("the size of dst", lambda op: op.dst.nbytes, r.same_valid("tmp dst")),
+            *(r.same_element("tmp dst"), r.row_major("tmp"), r.same_valid("tmp dst")),
+            r.on(A3, r.holds_bytes("tmp", "the size of dst", lambda op: op.dst.nbytes)),
             *more(),
         ],
     )
@@ -389,12 +408,11 @@ _binary(
     lower=with_unsigned_mask("tmp"),
     scratch=placeholder_on_a5(lambda op: scratch_tile(MASK_ELEMENT, op.dst.type.rows + 1, _mask_cols(op.dst.type))),
     more=lambda: [
-        r.same_shape("src0 src1 dst"),
+        *(r.same_shape("src0 src1 dst"), r.row_major("tmp")),
         r.when(
             "with a tmp on A3",
             lambda op: op.tmp and op.arch is A3,
             r.elements("tmp", "i8"),
-            r.row_major("tmp"),
             r.needs(
                 "tmp to have one row more than dst has valid",
                 lambda op: r.at_least(op.tmp.rows - 1, v.known(op, "dst")[0]),
@@ -441,7 +459,8 @@ def _two_steps(name: str, summary: str, first: str, signature: str) -> None:
         if not rest:
             return [r.only_on(A3)]
         text = f"dst and {rest[0]} at different addresses"
-        return [r.needs(text, lambda op: not same_place(op.op.dst, op.op.operand(rest[0])), contextual=True)]
+        apart = r.needs(text, lambda op: not same_place(op.op.dst, op.op.operand(rest[0])), contextual=True)
+        return [apart, *[r.same_shape(f"{signature.replace(' scalar', '')} dst")] * name.startswith("tadd")]
 
     dtypes = (NUMBERS, "i8 bf16") if rest else (FLOATS, "")
     _elementwise(name, summary, f"{signature} dst", *dtypes, more, (_not_in_place,), cpp="", lower=lower)

@@ -14,6 +14,8 @@ C2V, V2C, BOTH = 1, 2, 3
 """The values of `dir_mask`."""
 
 CROSS_CORE_FLAGS = 16
+ODD_SPLITS = (3, 4)
+"""The values of `split` that give the first vector core a row, or a column, more than the second."""
 
 QUANT_MODES = {
     "no_convert": ("NoQuant", "", "f32 i32"),
@@ -111,6 +113,7 @@ def frontend_end() -> list[Rule]:
 def handle_end() -> list[Rule]:
     return [
         *_end(),
+        r.needs("a local_addr for local_slot_num", lambda op: op.local_addr or op.option("local_slot_num") is None),
         r.needs("an address for each direction", lambda op: op.local_addr is None or _has_rings(op)),
         r.needs(
             "peer_local_addr only for dir_mask = 3", lambda op: op.peer_local_addr is None or op.op.directions == BOTH
@@ -129,8 +132,23 @@ def transfer() -> list[Rule]:
         binds = op.op.name in ("pto.tpop", "pto.talloc")
         return not binds or getattr(op.op.entry.owner, "name", "").startswith(("pto.declare_", "pto.alloc_tile"))
 
+    def halves_as_split(op: Any) -> bool:
+        """The cube core's tile is shared out by its valid rows, or columns."""
+        tile, split = entry(op), op.option("split")
+        if not (split and op.op.produces and is_tile_in((Space.ACC,))(op)):
+            return True
+        extent = r.valid(tile)[split % 2 == 0]
+        return extent is None or extent % 2 == (split in ODD_SPLITS)
+
     return [
         r.in_range("split", 0, 4),
+        r.needs("an even valid extent for split 1 or 2, and an odd one for 3 or 4", halves_as_split),
+        r.when(
+            "with an odd split",
+            lambda op: op.option("split") in ODD_SPLITS,
+            r.needs("a tile, not a view", lambda op: entry(op) is None or isinstance(entry(op), TileType)),
+            r.needs("each core's valid extents", lambda op: op.valid_row or not op.op.results),
+        ),
         r.needs("a !pto.pipe as its handle", lambda op: op.pipe_handle in (None, Handles.PIPE)),
         r.needs("a tile or view from declare_tile or declare_global", is_declared, contextual=True),
         r.needs(

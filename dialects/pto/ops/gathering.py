@@ -12,7 +12,14 @@ from ptopass.dialects.pto.attributes import CmpAttr, enum
 from ptopass.dialects.pto.definition import OPS, Option, PtoOp, Retyped, Rule
 from ptopass.dialects.pto.effects import Effects, Permit
 from ptopass.dialects.pto.extents import Part, Window, cols_of, rows_of, scaled, shaped_like, valid_in_both
-from ptopass.dialects.pto.families import ceil_div, ends_on_scalar_pipe, scalar_steps_on_a3, scratch_tile, tile_op
+from ptopass.dialects.pto.families import (
+    ceil_div,
+    ends_on_scalar_pipe,
+    scalar_steps_on_a3,
+    scratch_like,
+    scratch_tile,
+    tile_op,
+)
 from ptopass.dialects.pto.ops.memory import AllocTileOp, physical_type_of, valid_of
 from ptopass.dialects.pto.queries import arch_of
 from ptopass.dialects.pto.rules import A3, A5, ALL_NUMBERS, FP8, NUMBERS
@@ -99,7 +106,7 @@ def _gather_stand_ins(op: Any, arch: Arch) -> dict[str, Retyped]:
     if op.cdst:
         # For ui16 the call tests for equality in either mode, while it compares i16 without a sign (a5/TGather.hpp).
         signed = {"src": lib.retyped(op, "src", element=IntegerType(16))} if op.src.type.dtype == "ui16" else {}
-        return signed | lib.unsigned(op, "kValue")
+        return signed | lib.unsigned(op, "kValue dst cdst")
     if op.option("axis") == "col" and _spread(op) > 1:
         # The call copies as many rows as src has valid, and so leaves both tiles (TGather.hpp).
         return {"src": lib.with_run_time_shape(op, "src")._replace(rows=lib.valid_text("dst", 0))}
@@ -108,7 +115,7 @@ def _gather_stand_ins(op: Any, arch: Arch) -> dict[str, Retyped]:
 
 def _has_own_scratch(op: Any) -> bool:
     """Whether the compiler places tmp, and so can give the op a larger one."""
-    return isinstance(op.tmp.owner, AllocTileOp) and op.tmp.owner.addr is None
+    return op.tmp is None or (isinstance(op.tmp.owner, AllocTileOp) and op.tmp.owner.addr is None)
 
 
 def _prepare_comparison(op: Any) -> list[PtoOp] | None:
@@ -129,7 +136,7 @@ def _prepare_comparison(op: Any) -> list[PtoOp] | None:
         if src.scalar.is_float:
             whole = new_tile("kValue", filled.type.replace(element=IntegerType(src.element_bits)))
             ops.append(OPS["pto.tcvt"].build(src=filled, dst=whole))
-    if arch is A3 and op.tmp.type.nbytes < _comparison_bytes(op):
+    if arch is A3 and op.tmp and op.tmp.type.nbytes < _comparison_bytes(op):
         new_tile("tmp", scratch_tile(IntegerType(8), 1, _comparison_bytes(op)))
     if not ops:
         gather.drop_all_references()
@@ -147,6 +154,15 @@ def _threshold_fits(op: Any) -> bool:
         maker.value.value.data if isinstance(maker, arith.ConstantOp) and isinstance(maker.value, FloatAttr) else 0.5
     )
     return number.is_integer() and abs(number) < 1 << op.src.element_bits - 1
+
+
+def _gather_scratch(op: Any, arch: Arch) -> TileType | None:
+    """A5's calls take one, and do not use it."""
+    if op.cdst:
+        return scratch_tile(IntegerType(8), 1, _comparison_bytes(op) if arch is A3 else 1)
+    if op.indices:
+        return scratch_like(op.indices.type) if arch is A3 else scratch_tile(op.indices.type.element, 1, 1)
+    return None
 
 
 def _gather_cpp(op: Any, arch: Arch) -> str:
@@ -176,7 +192,7 @@ def _gather_rules() -> list[Rule]:
         _pattern_rule(
             "dst",
             "src",
-            r.same_width("src dst"),
+            *(r.needs("no tmp", lambda op: op.tmp is None), r.same_width("src dst")),
             r.elements("src dst", f"{NUMBERS} bf16", f"i8 hif8 {FP8}"),
             _whole_rows("dst"),
             r.when(
@@ -200,7 +216,6 @@ def _gather_rules() -> list[Rule]:
             ),
             r.on(
                 A3,
-                r.needs("a tmp", lambda op: op.tmp),
                 r.same_element("indices tmp"),
                 r.same_valid("indices tmp dst"),
                 r.row_major("tmp"),
@@ -215,7 +230,6 @@ def _gather_rules() -> list[Rule]:
             "with kValue",
             lambda op: op.cdst,
             *(
-                r.needs("a tmp", lambda op: op.tmp),
                 r.row_major("src dst cdst tmp"),
                 r.elements("dst", "i32"),
                 r.same_element("dst cdst"),
@@ -259,7 +273,7 @@ tile_op(
     "src:whole dst cdst?:write:some indices? tmp? kValue?:any:whole",
     forms=(
         "ins($src, $indices <<, $tmp>> : *) outs($dst : *)",
-        "ins($src, $kValue, $tmp : *) outs($dst, $cdst : *)",
+        "ins($src, $kValue <<, $tmp>> : *) outs($dst, $cdst : *)",
         *_PATTERN_FORMS,
     ),
     options=(*_BY_PATTERN, Option("cmpMode", CmpAttr, "eq"), Option("offset", int, 0)),
@@ -267,7 +281,7 @@ tile_op(
     permits=Permit.ALL,
     lower=_prepare_comparison,
     stand_ins=_gather_stand_ins,
-    scratch=lambda op, arch: scratch_tile(op.indices.type.element, 1, 1) if op.indices else None,
+    scratch=_gather_scratch,
     cpp=_gather_cpp,
     rules=_gather_rules,
 )
@@ -299,9 +313,14 @@ tile_op(
     cpp=lambda op, arch: lib.unless_empty(op, "dst", 1) * (arch is A5) + "TGATHERB($dst, $src, $offsets)",
     rules=lambda: [
         *(r.in_space("src offsets dst", "vec"), r.elements("dst", ALL_NUMBERS), r.row_major("offsets dst")),
+        r.full_precision("src"),
         r.on(
             A3,
             *(r.elements("offsets", "i32"), r.same_rows("offsets dst")),
+            r.needs(
+                "a valid offset for each 32 bytes of a row of dst",
+                lambda op: r.at_least(op.offsets.valid_cols, ceil_div(op.dst.valid_cols or 0, lib.per_block(op.dst))),
+            ),
             r.needs(
                 "valid rows of a multiple of 256 bytes, or else room in dst up to that and 8 columns in offsets",
                 _whole_repeats,

@@ -190,6 +190,7 @@ tile_op(
                 "scratch for coalesce elem, and only then",
                 lambda op: (op.scratch is None) == (op.option("coalesce") == "row"),
             ),
+            r.needs("dst to have a multiple of 16 rows", lambda op: op.dst.rows % 16 == 0),
             *(r.same_element("scratch dst"), lib.contiguous("dst")),
             r.needs(
                 "scratch to be as large as dst",

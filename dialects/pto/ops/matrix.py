@@ -158,6 +158,9 @@ def _product_rules(is_vector: bool, scaled: bool, variant: str) -> list[Rule]:
                 lambda op: op.bias.rows == 1 and r.at_least(op.bias.cols, op.dst.valid_cols),
             )
         ]
+        rules += [r.same_valid("bias dst"), r.needs("bias as wide as dst", lambda op: op.bias.cols == op.dst.cols)] * (
+            is_vector and scaled
+        )
     return [*rules, _left_form(is_vector), Rule("tiles whose valid boxes are packed", check_packing, contextual=True)]
 
 
@@ -191,9 +194,9 @@ for _base in ("tmatmul", "tgemv"):
 
 def _scales_fit(op: Any) -> bool:
     rows, cols = r.valid(op.src)
-    return all(
-        map(r.agree, r.valid(op.dst), (rows, groups_in(cols)) if op.src.space == "left" else (groups_in(rows), cols))
-    )
+    if op.src.space == "left":
+        return op.dst.rows == op.src.rows and all(map(r.agree, r.valid(op.dst), (rows, groups_in(cols))))
+    return op.dst.cols == op.src.cols and all(map(r.agree, r.valid(op.dst), (groups_in(rows), cols)))
 
 
 define(

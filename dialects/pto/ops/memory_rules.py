@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from xdsl.dialects import func
+from xdsl.ir import Block
+
 from ptopass.dialects.pto import rules as r
-from ptopass.dialects.pto.definition import Rule
+from ptopass.dialects.pto.definition import PtoOp, Rule
 from ptopass.dialects.pto.queries import constant_of
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, MAX_SLOTS, Compact, TileType
 from ptopass.dialects.pto.types import PointerType
@@ -204,8 +207,12 @@ def bitcast() -> list[Rule]:
 
 
 def set_valid_shape() -> list[Rule]:
+    def is_local(op: Any) -> bool:
+        return not isinstance(block := op.op.source.owner, Block) or not isinstance(block.parent_op(), func.FuncOp)
+
     return [
         r.needs("a tile with '?' for both valid extents", lambda op: r.valid(op.source) == (None, None)),
+        r.needs("a tile of its own function, not an argument", is_local, contextual=True),
         _extents_within(lambda op: op.source),
     ]
 
@@ -214,12 +221,41 @@ def assign() -> list[Rule]:
     return [r.needs("a result of the type of tile", lambda op: op.result == op.tile), _aligned()]
 
 
+def _stated_layout(op: Any) -> str:
+    """Of the whole view that the op makes, or cuts a window from."""
+    while op.name == "pto.partition_view" and isinstance(op.source.owner, PtoOp):
+        op = op.source.owner
+    return str((op.name == "pto.make_tensor_view" and op.option("layout")) or getattr(op.result.type, "layout", ""))
+
+
 def make_view() -> list[Rule]:
+    def has_boxes(op: Any) -> bool:
+        inner = [constant_of(extent) for extent in op.op.shape[3:]]
+        return len(inner) == 2 and all(map(r.agree, inner, (16, BLOCK_BYTES * 8 // op.result.element_bits)))
+
+    def is_dense(op: Any) -> bool:
+        order = -1 if _stated_layout(op.op).endswith("dn") else 1
+        (lines, length), (pitch, step) = ([*map(constant_of, each)][::order] for each in (op.op.shape, op.op.strides))
+        return (length == 1 or r.agree(step, 1)) and (lines == 1 or r.agree(pitch, length))
+
     return [
         *(r.in_space("ptr", "gm"), r.same_element("ptr result")),
         r.needs(
             "an extent and a stride for each dimension",
             lambda op: len(op.op.shape) == len(op.op.strides) == len(op.result.shape),
+        ),
+        r.needs("its layout to be that of its type", lambda op: r.agree(op.option("layout"), op.result.layout or None)),
+        r.when(
+            "with the layout nz",
+            lambda op: _stated_layout(op.op) == "nz",
+            r.needs("five dimensions, which end in boxes of 16 rows of 32 bytes", has_boxes, contextual=True),
+        ),
+        r.when(
+            "with an MX layout",
+            lambda op: _stated_layout(op.op).startswith("mx"),
+            *(r.only_on(r.A5), r.elements("result", "f8E8M0")),
+            r.needs("two dimensions", lambda op: len(op.result.shape) == 2),
+            r.needs("dense rows, or for a dn layout dense columns", is_dense, contextual=True),
         ),
     ]
 
@@ -239,9 +275,14 @@ def partition() -> list[Rule]:
             whole is None or (constant_of(at) or 0) + (constant_of(size) or 0) <= whole for at, size, whole in window
         )
 
+    def starts_on_a_box(op: Any) -> bool:
+        steps = {"mx_a_zz": (16, 2), "mx_b_nn": (2, 16)}.get(_stated_layout(op.op), ())
+        return not any((constant_of(at) or 0) % step for at, step in zip(op.op.offsets, steps, strict=False))
+
     return [
         _shallow(),
         r.same_element("source result"),
+        r.needs("the layout of source", lambda op: r.agree(op.source.layout or None, op.result.layout or None)),
         r.needs(
             "an offset and a size for each dimension",
             lambda op: len(op.op.offsets) == len(op.op.sizes) == len(op.source.shape),
@@ -250,6 +291,11 @@ def partition() -> list[Rule]:
         r.needs("a source that has dropped no dimension", source_is_whole, contextual=True),
         r.needs("sizes that match the result's shape", sizes_as_typed, contextual=True),
         r.needs("a window within source", inside, contextual=True),
+        r.when(
+            "of MX scales",
+            lambda op: op.result.dtype == "f8E8M0",
+            r.needs("a window that starts on a box of 16 lines and 2 groups", starts_on_a_box, contextual=True),
+        ),
     ]
 
 

@@ -136,6 +136,7 @@ def _move_rules() -> list[Rule]:
         r.when("on A3 or from mat", lambda op: op.arch is A3 or op.src.space is Space.MAT, r.same_shape("src dst")),
         r.on(A3, loadable("src dst")),
         *fixpipe_rules(),
+        r.when("with stPhase", lambda op: op.option("stPhase") != "unspecified", r.in_space("src", "acc")),
         _to_vector_rule(),
         r.needs(
             "a single accToVecMode when quantising",
@@ -253,6 +254,13 @@ _window_op(
             "mat",
             "right",
             r.laid_out("dst", "ZN"),
+        ),
+        between(
+            "mat",
+            "scaling",
+            *(r.elements("dst", "f8E8M0"), r.laid_out("src", "ZZ NN")),
+            r.needs("one layout", lambda op: op.src.layout == op.dst.layout),
+            r.needs("fractal=32", lambda op: op.src.fractal == 32 == op.dst.fractal),
         ),
         r.on(A5, between("vec", "vec", r.laid_out("src dst", "ND")), between("acc", "vec", r.laid_out("dst", "ND"))),
     ),

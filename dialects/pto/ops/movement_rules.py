@@ -170,7 +170,7 @@ def index_steps(op: Any, arch: Arch) -> dict[str, int]:
     """What the indices of an extract or insert must be multiples of: the headers divide, and drop the remainders."""
     src, dst = op.src.type, op.dst.type
     large, small = (src, dst) if op.name == "pto.textract" else (dst, src)
-    if dst.space is Space.SCALING or (src.space is dst.space is Space.VEC and r.valid(small) == (1, 1)):
+    if src.space is dst.space is Space.VEC and r.valid(small) == (1, 1):
         return {}
     if src.space is Space.MAT and src.boxed:
         return {"indexRow": large.box[0], "indexCol": large.box[1]}

@@ -44,4 +44,5 @@ def fixpipe_rules() -> list[Rule]:
             lambda op: is_quantised(op) or op.option("reluPreMode") != "no_relu",
             *(r.in_space("src", "acc"), r.in_space("fp", "scaling"), r.elements("src", "i32 f32")),
         ),
+        r.on(A3, r.full_precision("fp")),
     ]

@@ -100,6 +100,11 @@ tile_op(
     rules=lambda: [
         *(r.in_space("tmp dst", "vec"), r.elements("dst", "i16 i32"), r.same_element("start dst")),
         *(r.needs("dst to have more than one column", lambda op: op.dst.cols > 1), r.laid_out("dst", "ND")),
+        r.on(
+            A3,
+            *(r.elements("tmp", "i32 f32"), r.laid_out("tmp", "ND")),
+            r.holds_bytes("tmp", "768 bytes, or 1,792 for i16", lambda op: 768 if op.dst.element_bits == 32 else 1792),
+        ),
     ],
 )
 
@@ -320,6 +325,7 @@ tile_op(
     rules=lambda: [
         *_concat_rules("src0 src1 src0Idx src1Idx dst"),
         *(r.same_element("src0Idx src1Idx"), r.elements("src0Idx", "i8 i16 i32")),
+        r.needs("a valid column of lengths", lambda op: 0 not in (op.src0Idx.valid_cols, op.src1Idx.valid_cols)),
     ],
 )
 
@@ -364,7 +370,7 @@ def _transpose_rules() -> list[Rule]:
         return r.at_least(op.dst.rows, cols) and r.at_least(op.dst.cols, rows)
 
     def scratch_bytes(op: Any) -> int:
-        return _transposed_scratch(op.src, *lib.at_most(op.op.src)).nbytes
+        return int(max(_transposed_scratch(op.src, *lib.at_most(op.op.src)).nbytes, op.src.nbytes))
 
     def indexed(name: str, text: str, is_wide: bool) -> Rule:
         def test(op: Any) -> bool:
@@ -373,7 +379,7 @@ def _transpose_rules() -> list[Rule]:
 
         return r.when(text, test, lib.fits_index(name, lambda op: max(op.src.element_bits, 16)))
 
-    scratch = r.holds_bytes("tmp", "the valid region of src, in whole boxes", scratch_bytes)
+    scratch = r.holds_bytes("tmp", "the size of src, and its valid region in whole boxes", scratch_bytes)
     return [
         *(r.in_space("src tmp dst", "vec"), r.same_element("src tmp dst"), r.elements("src", ALL_NUMBERS)),
         *(r.laid_out("src", "ND"), r.needs("room in dst for the valid region of src, transposed", has_room, True)),

@@ -148,9 +148,10 @@ def _holds_declared_stages(op: Any) -> bool:
 def _fits_row_arg_scratch(op: Any) -> bool:
     src, tmp = op.src, op.tmp
     if src.valid_cols is None or src.valid_cols * src.element_bits > REPEAT_BYTES * 8:
-        return tmp.row_major and r.at_least(tmp.valid_rows, src.valid_rows) and _holds_stages(op)
+        has_rows = tmp.rows == src.rows and r.at_least(tmp.valid_rows, src.valid_rows)
+        return tmp.row_major and has_rows and _holds_stages(op)
     if tmp.layout == "DN":
-        return tmp.cols == 1 and r.at_least(tmp.valid_rows, 2 * (src.valid_rows or 0))
+        return r.agree(tmp.cols, tmp.valid_cols, 1) and r.at_least(tmp.valid_rows, 2 * (src.valid_rows or 0))
     return tmp.layout == "ND" and r.at_least(tmp.valid_rows, src.valid_rows) and r.at_least(tmp.valid_cols, 2)
 
 
@@ -243,6 +244,7 @@ for _name, _what in (("max", "maximum"), ("min", "minimum")):
         rules=lambda: _row_rules(
             "bf16",
             *(*_result_rules(by_rows=True), _arg_scratch_rule(_fits_row_arg_scratch)),
+            r.on(A5, r.row_major("tmp")),
             r.when(
                 "with a tmp on A3",
                 lambda op: op.tmp and op.arch is A3,
@@ -263,7 +265,7 @@ for _name, _what in (("max", "maximum"), ("min", "minimum")):
             r.needs("dst to have one valid row", lambda op: r.agree(op.dst.valid_rows, 1)),
             r.on(
                 A3,
-                *(r.elements("src", "ui16 ui32 f16 f32"), r.same_element("src tmp")),
+                *(r.elements("src", "ui16 ui32 f16 f32"), r.same_element("src tmp"), r.not_empty("tmp")),
                 v.scratch_holds("two repeats of a row, or three of 16-bit elements", _column_arg_bytes),
             ),
             _arg_scratch_rule(_holds_stages),

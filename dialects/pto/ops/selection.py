@@ -1,5 +1,6 @@
 """Comparisons, and ops that choose between sources by a mask of packed bits or by where each is valid."""
 
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import i32
@@ -53,7 +54,7 @@ def _copies_only_its_own(op: Any) -> bool:
     )
 
 
-def _partial_rules(indexed: bool) -> list[Rule]:
+def _partial_rules(indexed: bool, one_shape: bool) -> list[Rule]:
     def covered(op: Any) -> bool:
         return all(all(map(r.at_least, v.known(op, "dst"), v.known(op, source))) for source in ("src0", "src1"))
 
@@ -79,7 +80,7 @@ def _partial_rules(indexed: bool) -> list[Rule]:
     ]
     pairs = (r.same_valid(f"{tile} {tile}Idx") for tile in tiles.split())
     more = [r.elements(indices, "i32"), r.same_element(indices), r.laid_out(indices, "ND"), *pairs] if indexed else []
-    return [*rules, *more]
+    return [*rules, *more, *[r.same_shape(f"{tiles} {indices * indexed}")] * one_shape]
 
 
 for _name, _what in (("add", "sum"), ("mul", "product"), ("max", "maximum"), ("min", "minimum")):
@@ -88,7 +89,7 @@ for _name, _what in (("add", "sum"), ("mul", "product"), ("max", "maximum"), ("m
         f"The {_what} where both sources are valid, and elsewhere the one that is.",
         "src0 src1 dst:some",
         _partial_effects,
-        rules=lambda: _partial_rules(indexed=False),
+        rules=partial(_partial_rules, indexed=False, one_shape=_name in ("max", "min")),
     )
 for _name in ("max", "min"):
     vector_op(
@@ -97,7 +98,7 @@ for _name in ("max", "min"):
         "src0 src1 src0Idx:some src1Idx:some dst:some dstIdx:write:some",
         _partial_effects,
         cpp=f"TPARTARG{_name.upper()}($dst, $src0, $src1, $dstIdx, $src0Idx, $src1Idx)",
-        rules=lambda: _partial_rules(indexed=True),
+        rules=lambda: _partial_rules(indexed=True, one_shape=True),
     )
 
 
@@ -156,7 +157,7 @@ vector_op(
     rules=lambda: [
         *(r.same_element("src0 src1"), r.elements("dst", "i8")),
         *_comparison_rules("src0 src1", "i32 f16 f32", "i8 i16 bf16"),
-        r.on(A3, r.same_valid("src0 src1")),
+        *(r.on(A3, r.same_valid("src0 src1")), r.on(A5, r.same_shape("src0 src1"))),
         r.when(
             "for 32-bit elements on A5",
             lambda op: op.arch is A5 and op.src0.element_bits == 32,
@@ -217,7 +218,7 @@ tile_op(
     rules=lambda: [
         *(r.in_space("mask src0 src1 tmp dst", "vec"), r.same_element("src0 src1 dst")),
         *(r.row_major("src0 src1 dst"), r.elements("dst", f"{NUMBERS} bf16", "i8"), _has_bit_for_each("mask", "dst")),
-        r.on(A3, r.elements("tmp", "i32 f32")),
+        *(r.elements("mask", "i8"), r.row_major("tmp"), r.on(A3, r.elements("tmp", "i32 f32"))),
     ],
 )
 
@@ -227,16 +228,24 @@ def _scalar_selection_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     return effects._replace(starts=(Pipe.V, Pipe.S), inner_flags=inner_flags("S>V")) if arch is A3 else effects
 
 
+def _part_scratch_from_result(op: Any) -> None:
+    """The call is done with `tmp` before it writes, so it may be `dst`; but later passes want a tile of its own."""
+    if op.tmp is op.dst:
+        op.set_operand("tmp", None)
+
+
 vector_op(
     "tsels",
     "`dst = mask ? src : scalar`, with a mask of packed bits.",
     "mask:some src tmp? scalar dst",
     *(follows_dst, _scalar_selection_effects),
     in_place="src",
+    lower=_part_scratch_from_result,
     scratch=placeholder_on_a5(lambda op: scratch_tile(op.src.type.element, 1, 1)),
     rules=lambda: [
         *(r.in_space("mask src tmp dst", "vec"), r.same_element("src dst"), r.same_valid("src dst")),
-        *(r.laid_out("mask src dst", "ND"), r.elements("dst", NUMBERS, "i8 i64"), _has_bit_for_each("mask", "dst")),
+        *(r.laid_out("mask src dst", "ND"), r.full_precision("mask"), _has_bit_for_each("mask", "dst")),
+        *(r.on(A3, r.elements("dst", f"{NUMBERS} bf16")), r.on(A5, r.elements("dst", f"{NUMBERS} i8 i64"))),
         r.on(
             A3, r.same_element("tmp dst"), r.row_major("tmp"), r.holds_bytes("tmp", "one block", lambda _: BLOCK_BYTES)
         ),

@@ -10,7 +10,7 @@ from ptopass.dialects.pto.extents import Formula, Window, cols_of, rows_of, scal
 from ptopass.dialects.pto.families import ceil_div, inner_flags, scratch_tile, tile_op
 from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
 from ptopass.dialects.pto.queries import constant_of
-from ptopass.dialects.pto.rules import A5, FLOATS
+from ptopass.dialects.pto.rules import A3, A5, FLOATS
 from ptopass.dialects.pto.tiles import TileType
 from ptopass.dialects.pto.type_syntax import MERGE_COUNTS
 from ptopass.target import Arch
@@ -70,6 +70,7 @@ def _sort_rules() -> list[Rule]:
             r.holds_bytes("tmp", "a row of src in whole runs", row_bytes),
             lib.contiguous("tmp"),
         ),
+        r.on(A3, r.holds_bytes("tmp", "the size of src", lambda op: op.src.nbytes)),
     ]
 
 
@@ -172,8 +173,10 @@ def _filters_fit(op: Any) -> bool:
     """Only elements whose higher bytes equal those in `idx` are counted."""
     src, idx, byte = op.src, op.idx, _histogram_byte(op)
     if src.element_bits == 16:
-        return byte <= 1 and idx.layout == "DN" and (idx.rows, idx.cols) == (src.rows, 1)
-    return byte == 3 or (idx.layout == "ND" and (idx.rows, idx.cols) == (3 - byte, src.cols))
+        is_column = idx.layout == "DN" and (idx.rows, idx.cols) == (src.rows, 1)
+        return byte <= 1 and is_column and r.agree(idx.valid_rows, src.valid_rows)
+    is_valid = r.agree(idx.valid_rows or None, idx.rows) and r.agree(idx.valid_cols, src.valid_cols)
+    return byte == 3 or (idx.layout == "ND" and (idx.rows, idx.cols) == (3 - byte, src.cols) and is_valid)
 
 
 tile_op(
@@ -192,7 +195,8 @@ tile_op(
         ),
         *(r.in_range("byte", 0, 3), r.only_on(A5), r.in_space("src idx dst", "vec"), r.laid_out("src dst", "ND")),
         *(r.elements("src", "i16 i32"), r.elements("idx", "i8"), r.elements("dst", "i32"), r.same_rows("src dst")),
-        r.needs("idx to be a column for 16-bit elements, and else a row for each higher byte", _filters_fit),
+        r.needs("dst to have as many rows as src", lambda op: op.dst.rows == op.src.rows),
+        r.needs("idx to be a column for 16-bit elements, or a row for each higher byte, valid as src is", _filters_fit),
         r.needs(
             "dst to have 256 valid columns",
             lambda op: op.dst.cols >= 256 and r.at_least(op.dst.valid_cols or None, 256),

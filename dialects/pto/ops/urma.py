@@ -28,6 +28,24 @@ class UrmaOp(PtoOp):
     """Its second result says whether it succeeded."""
 
 
+def awaitable() -> list[Rule]:
+    """For an op that waits for an event, or tests it."""
+
+    def has_own_session(op: Any) -> bool:
+        event, session = op.op.event.owner, op.op.session
+        return (
+            event.operand("session") is session if isinstance(event, UrmaOp) else not isinstance(session.owner, UrmaOp)
+        )
+
+    def is_reported(op: Any) -> bool:
+        return getattr(op.op.event.owner, "properties", {}).get("cqe_policy") != _POLICY.attribute("no_cqe")
+
+    return [
+        r.needs("a URMA event to come with the session that made it", has_own_session, contextual=True),
+        r.needs("an event whose end is reported, which no_cqe turns off", is_reported, contextual=True),
+    ]
+
+
 def _effects(op: PtoOp, arch: Arch, effects: Effects) -> Effects:
     memory = dict.fromkeys([*(access.value for access in effects.accesses), *pointers_at(op)])
     pipes = tuple(sorted(pipes_of(Core.VECTOR), key=lambda pipe: (pipe is not Pipe.S, pipe)))
@@ -105,6 +123,7 @@ def _transfer(name: str, summary: str, remotes: str, call: str, lists: dict[str,
             ),
             *(r.in_space(" ".join(lists), "gm"), r.elements(" ".join(counts.values()), "i32")),
             r.in_range("batch_size", 0, 2**32 - 1),
+            r.when("to defer", lambda op: op.option("submit_mode") != "immediate", r.in_range("batch_size", 1)),
             r.needs("a session from build_urma_session, and the scratch that it got", fits_session, contextual=True),
         ]
 
