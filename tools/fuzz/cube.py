@@ -8,6 +8,7 @@ from episode import Episode
 from fifo import DrawnFifo
 from generator import Generator
 from nests import cube_nest, gathered_rows
+from products import convolution, scaled_product
 from tiles import DrawnTile, Form
 from variants import Shaping
 from writer import PINNED
@@ -88,6 +89,8 @@ class CubeGenerator(Generator):
             self.out.line(f"pto.store_scalar {value}, %b[{offset}] : !pto.ptr<f16>, f16")
         elif self.may("fifo", 0.5):
             self.through_fifo()
+        elif self.may("samples", 0.1) and len(self.loops) < 3:
+            self.pick(convolution, *[scaled_product] * 4 * (self.arch is Arch.A5))(self)
         elif self.may("samples", 0.4):
             shape = self.pick((16, 64), (16, 64), (16, 128), (16, 256), (48, 64), (48, 128))
             Episode(self, Shaping("f32", *shape), 0).play()

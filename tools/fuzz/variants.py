@@ -62,6 +62,10 @@ class Variant(NamedTuple):
         lines = [f"%t{n} = pto.alloc_tile : {each.form.type()}" for n, each in enumerate(self.parameters) if each.form]
         lines += ["%zero = arith.constant 0 : index"]
         values = ["%zero" if type == "index" else name for name, type in zip(names, types, strict=True)]
+        for number, (type, _, constant) in enumerate(each.spec.partition("=") for each in self.parameters):
+            if constant and type != "index":
+                lines.append(f"%given{number} = arith.constant {constant} : {type}")
+                values[number] = f"%given{number}"
         body = "\n".join([*lines, self.text(values, types), "return"])
         return _probe(f"func.func private @k({arguments}) {{\n{body}\n}}", self.sample.arch, placed)
 
