@@ -224,8 +224,18 @@ class _Unroller:
             elif (folded := self._folded(op, operands)) is not None:
                 values[op.results[0]] = folded
             else:
-                ops.append(copy_of(op, values))
+                copy = copy_of(op, values)
+                if type(copy) is pto.SubviewOp and not copy.seems_in_source():
+                    self._compute_offsets(copy, ops)
+                ops.append(copy)
         raise AssertionError("an scf block ends with a yield")
+
+    def _compute_offsets(self, window: pto.SubviewOp, ops: list[Operation]) -> None:
+        """Only its valid part need lie in its source, but the verifier asks more of one whose offsets are constants."""
+        for number, offset in enumerate(window.offsets, 1):
+            if pto.constant_of(offset):
+                ops.append(same := arith.AddiOp(offset, self.constant(0, offset.type)))
+                window.operands[number] = same.result
 
     def _plus(self, value: SSAValue, amount: int, ops: list[Operation]) -> SSAValue:
         return self._apply(arith.AddiOp(value, self.constant(amount, value.type)), ops) if amount else value

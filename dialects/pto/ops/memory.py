@@ -142,6 +142,13 @@ class SubviewOp(PtoOp):
         compact = Compact.Null if window.compact is Compact.Normal else window.compact
         return window.replace(rows=parent.rows, cols=parent.cols, compact=compact)
 
+    def seems_in_source(self) -> bool:
+        """Whether all of it lies within the source and starts on a box, if its run-time offsets are taken for 0."""
+        parent: TileType = self.source.type
+        offsets = (constant_of(at) or 0 for at in self.offsets)
+        window = zip(offsets, self.option("sizes"), (parent.rows, parent.cols), parent.box, strict=True)
+        return all(at >= 0 and at % step == 0 and at + size <= whole for at, size, whole, step in window)
+
     def cuts_packed_boxes(self) -> bool:
         """A compact tile's lines lie as far apart as its valid shape says, which a window cannot follow."""
         parent = self.source.type

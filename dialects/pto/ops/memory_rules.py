@@ -143,11 +143,6 @@ def subview() -> list[Rule]:
             for value, extent in stated
         )
 
-    def placed(op: Any) -> bool:
-        parent, box = (op.source.rows, op.source.cols), op.source.box
-        window = zip((constant_of(at) or 0 for at in op.op.offsets), op.option("sizes"), parent, box, strict=True)
-        return all(at >= 0 and at % step == 0 and at + size <= whole for at, size, whole, step in window)
-
     return [
         _shallow(),
         r.needs("two offsets and two sizes", lambda op: len(op.op.offsets) == 2 == len(op.option("sizes"))),
@@ -163,7 +158,7 @@ def subview() -> list[Rule]:
             lambda op: not op.op.cuts_packed_boxes(),
             contextual=True,
         ),
-        r.needs("a window within source that starts on a box", placed, contextual=True),
+        r.needs("a window within source that starts on a box", lambda op: op.op.seems_in_source(), contextual=True),
         r.needs(
             "sizes of whole boxes",
             lambda op: all(size % step == 0 for size, step in zip(op.option("sizes"), op.source.box, strict=True)),

@@ -4,13 +4,17 @@ import re
 from pathlib import Path
 
 import pytest
+from sketch import kernel
 from xdsl.context import Context
 
 import ptopass
 from ptopass import pipeline
 from ptopass.cli.compile import main
+from ptopass.passes.optimize.base import Setting
 from ptopass.passes.optimize.versions import PASSES
+from ptopass.passes.unroll_loops import UnrollLoops
 from ptopass.registry import find_pass
+from ptopass.syntax import print_ir
 
 PROJECT = Path(__file__).parents[3]
 PLAIN = sorted((PROJECT / "test" / "kernels" / "plain").glob("*.pto"))
@@ -43,3 +47,26 @@ def test_every_step_is_dumped_and_dumping_changes_nothing(tmp_path, capsys):
     assert "alloc_multi_tile : " in dumps["multi-buffer"]
     assert "alloc_multi_tile" not in dumps["schedule-ops"]
     assert (tmp_path / "plain.cpp").read_text() == (tmp_path / "dumped.cpp").read_text()
+
+
+def test_unrolled_windows_that_are_only_partly_in_their_tile_read_back():
+    text = kernel(
+        """tile %x: V
+        scf.for %i = %c0 to %c4 step %c1 {
+          %row = arith.muli %i, %c2 : index
+          %part = pto.subview %x[%row, %c0] sizes [8, 64] valid [%c2, %c64] : $V -> $TOP
+          %rows = pto.partition_view %in_view, offsets = [%row, %c0], sizes = [%c2, %c64] : $ALL -> $ROWS
+          pto.tload ins(%rows : $ROWS) outs(%part : $TOP)
+        }
+        store %x %out0""",
+        TOP="!pto.tile_buf<vec, 8x64xf32, valid=2x64>",
+        ALL="!pto.tensor_view<?x?xf32>",
+        ROWS="!pto.partition_tensor_view<2x64xf32>",
+    )
+    module = pipeline.load(text)
+    Setting.UNROLL.put_on(next(iter(module.ops)))
+    UnrollLoops().apply(Context(), module)
+    unrolled = print_ir(module)
+    assert unrolled.count("pto.subview") == 4
+    arrays = ptopass.run(unrolled).arrays
+    assert (arrays["out"][:8] == arrays["in"][:8]).all()
