@@ -9,6 +9,8 @@ else                         - A flag enters a branch only to get past other wor
 wait MTE2->V
 scf.for %i
   texp %a
+
+If only one arm goes back to global memory, set and wait both stand in that arm, and the other waits for nothing.
 """
 
 from __future__ import annotations
@@ -20,8 +22,8 @@ from ptopass.analysis.program import Body, Branch, Loop, Node, outside_loops
 from ptopass.dialects.pto import SectionOp
 from ptopass.passes.sync.canonical import CanonicalDependence
 from ptopass.passes.sync.events import Events, Packed
-from ptopass.passes.sync.flags import Barrier, Cause, Channel, Plan, Set, Wait, ancestor_in
-from ptopass.target import Pipe
+from ptopass.passes.sync.flags import Barrier, Cause, Channel, Plan, Set, SyncNode, Wait, ancestor_in
+from ptopass.target import Pipe, Space
 
 _Site = tuple[Node, bool]
 """Before (False) or after (True) a node."""
@@ -48,10 +50,18 @@ class Placement:
         scope, distance = cause.source.body.shared_with(cause.sink.body), 0
         if dependence.loop:
             scope, distance = self._carried_scope(dependence.loop, dependence.distance, events, cause, by_slot)
-        channel = Channel(dependence.source_pipe, dependence.sink_pipe, scope, distance)
         setter, waiter = ancestor_in(scope, cause.source), ancestor_in(scope, cause.sink)
+        if stays_in_arm := not dependence.loop and _is_for_one_arm(dependence, cause, sinks, setter, waiter):
+            scope, waiter = cause.sink.body, cause.sink
+            setter = next(
+                node for node in reversed(scope.nodes) if node.order < waiter.order and not isinstance(node, SyncNode)
+            )
+        channel = Channel(dependence.source_pipe, dependence.sink_pipe, scope, distance)
         set_sites, wait_sites = [(setter, True)], [(waiter, False)]
-        if not _are_one_test(setter, waiter) and channel.direction not in self._plan.budget.outside_arms:
+        if (
+            not (stays_in_arm or _are_one_test(setter, waiter))
+            and channel.direction not in self._plan.budget.outside_arms
+        ):
             later = (
                 [sink for sink in sinks if cause.sink.order <= sink.order <= waiter.last_order] if waiter.bodies else []
             )
@@ -112,6 +122,24 @@ class Placement:
             at = arm.nodes.index(anchor)
             gains = gains or _uses(arm.nodes[at + 1 :] if after else arm.nodes[:at], pipe)
         return sites if gains else [(node, after)]
+
+
+def _is_for_one_arm(
+    dependence: CanonicalDependence, cause: Cause, sinks: Iterable[Node], setter: Node, waiter: Node
+) -> bool:
+    """Whether only this arm rereads global memory, and the set can wait until there without taking in other work.
+
+    Then the other arm waits for nothing.
+    """
+    arm, scope = cause.sink.body, waiter.body
+    if isinstance(cause.why, str) or cause.why.sink.space is not Space.GM or not isinstance(waiter, Branch):
+        return False
+    if arm.owner is not waiter or setter is waiter:
+        return False
+    between = scope.nodes[scope.nodes.index(setter) + 1 : scope.nodes.index(waiter)]
+    between += arm.nodes[: arm.nodes.index(cause.sink)]
+    elsewhere = (sink for sink in sinks if waiter.order < sink.order <= waiter.last_order and not arm.ancestor_of(sink))
+    return not _uses(between, dependence.source_pipe) and not any(elsewhere)
 
 
 def _are_one_test(first: Node, second: Node) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from sketch import kernel
 
+import ptopass
 from ptopass import pipeline
 from ptopass.analysis.dependences import Dependences
 from ptopass.analysis.memory_ssa import MemorySSA, Purpose
@@ -127,3 +128,21 @@ def test_loops_in_a_row_share_a_seed_when_ids_are_short():
 def test_rings_shorten_to_the_ids_that_there_are():
     text = (HAZARDS / "sixteen_slots.pto").read_text()
     assert [{channel.ring for channel in plan_of(text, count).channels} for count in (8, 3)] == [{8}, {3}]
+
+
+@pytest.mark.parametrize(
+    ("between", "in_arm"), [("", True), ("store %y %in8", False)], ids=["next on its pipe", "another store follows"]
+)
+def test_a_reload_that_only_one_arm_makes_holds_up_only_that_arm(between, in_arm):
+    body = f"""tile %x: V @ 0
+        tile %y: V @ 2048
+        tile %z: V @ 4096
+        store %x %out0
+        {between}
+        %some = arith.cmpi sgt, %n, %c0 : index
+        scf.if %some {{
+        load %out4 %z
+        }}"""
+    module = ptopass.compile(kernel(body), level=3, sync="insert").module
+    flags = [op for op in module.walk() if op.name in ("pto.set_flag", "pto.wait_flag")]
+    assert [op.parent_op().name == "scf.if" for op in flags] == [in_arm] * 2
