@@ -15,7 +15,7 @@ from ptopass.dialects.pto.definition import PtoOp
 from ptopass.dialects.pto.effects import Effects, Remote, Role, somewhere_in
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.pto.types import MemoryType
-from ptopass.dialects.xdsl_internals import hint_of, operands_of, ops_of, set_hint
+from ptopass.dialects.xdsl_internals import hint_of, operands_of, ops_of, set_hint, users_of
 from ptopass.target import PIPES, Arch, Core, Pipe, Space, pipes_of
 
 ARCH = "pto.target_arch"
@@ -200,6 +200,20 @@ def folded_value_of(value: SSAValue | None, depth: int = 6) -> int | None:
         return fold(op, numbers)
     except ArithmeticError:
         return None
+
+
+def layout_of_scales(whole: SSAValue[Any]) -> str:
+    """MX scales whose view states no layout are stored in the boxes that they are loaded into (a5/TLoad.hpp)."""
+    views = [whole] if whole.type.dtype == "f8E8M0" else []
+    for view in views:
+        for user in users_of(view):
+            views += user.results if user.name == "pto.partition_view" else ()
+            if user.name != "pto.tload" or "layout" in user.properties:
+                continue
+            for tile in user.operand_types:
+                if isinstance(tile, TileType) and (tile.layout == "NN" or (tile.layout == "ZZ" and tile.rows > 1)):
+                    return "mx_a_zz" if tile.layout == "ZZ" else "mx_b_nn"
+    return ""
 
 
 def name_of(value: SSAValue) -> str:

@@ -10,7 +10,7 @@ from ptopass.dialects.pto.definition import PtoOp, python_value
 from ptopass.dialects.pto.ops.fifo import TransferOp, fifo_of
 from ptopass.dialects.pto.ops.memory import DeclareGlobalOp
 from ptopass.dialects.pto.ops.tensor_views import MakeTensorViewOp, PartitionViewOp
-from ptopass.dialects.pto.queries import folded_value_of
+from ptopass.dialects.pto.queries import folded_value_of, layout_of_scales
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.xdsl_internals import users_of
 
@@ -67,8 +67,6 @@ def layout_of(view: SSAValue) -> str:
     root = view
     while not isinstance(maker := root.owner, MakeTensorViewOp) and (source := _source_of(root)) is not None:
         root = source
-    if isinstance(maker, MakeTensorViewOp) and (scales := _layout_of_scales(maker)):
-        return scales
     if isinstance(maker, MakeTensorViewOp) and (stated := maker.option("layout")):
         return str(stated)
     if stated := getattr(view.type, "layout", "") or getattr(root.type, "layout", ""):
@@ -81,23 +79,10 @@ def layout_of(view: SSAValue) -> str:
     preferred = "dn" if any(tile.layout in ("DN", "ZN") for tile in tiles) else "nd"
     if not isinstance(maker, MakeTensorViewOp):
         return preferred
+    if scales := layout_of_scales(root):
+        return scales
     shape, strides = extents_of(root), strides_of(root)
     return _layout_by_strides(shape, strides, maker.ptr.type.element_bits, preferred)
-
-
-def _layout_of_scales(maker: MakeTensorViewOp) -> str:
-    """Unless a matrix of MX scales says otherwise, it is stored in the boxes that it is loaded into (a5/TLoad.hpp)."""
-    type = maker.result.type
-    if type.dtype != "f8E8M0" or len(type.shape) != 2 or (maker.option("layout") or type.layout).startswith("mx"):
-        return ""
-    views: list[SSAValue] = [maker.result]
-    for view in views:
-        for user in users_of(view):
-            views += user.results if isinstance(user, PartitionViewOp) else ()
-            tile: Any = user.operands[1].type if user.name == "pto.tload" else None
-            if tile and tile.space == "mat" and (tile.layout == "NN" or (tile.layout == "ZZ" and tile.rows > 1)):
-                return "mx_b_nn" if tile.layout == "NN" else "mx_a_zz"
-    return ""
 
 
 def _source_of(view: SSAValue) -> SSAValue | None:

@@ -8,7 +8,7 @@ from xdsl.ir import Block
 
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.definition import PtoOp, Rule
-from ptopass.dialects.pto.queries import constant_of
+from ptopass.dialects.pto.queries import constant_of, layout_of_scales
 from ptopass.dialects.pto.tiles import BLOCK_BYTES, MAX_SLOTS, Compact, TileType
 from ptopass.dialects.pto.types import PointerType
 from ptopass.dialects.xdsl_internals import operands_of
@@ -216,11 +216,14 @@ def assign() -> list[Rule]:
     return [r.needs("a result of the type of tile", lambda op: op.result == op.tile), _aligned()]
 
 
-def _stated_layout(op: Any) -> str:
+def _whole_layout(op: Any) -> str:
     """Of the whole view that the op makes, or cuts a window from."""
     while op.name == "pto.partition_view" and isinstance(op.source.owner, PtoOp):
         op = op.source.owner
-    return str((op.name == "pto.make_tensor_view" and op.option("layout")) or getattr(op.result.type, "layout", ""))
+    typed = str(getattr(op.result.type, "layout", ""))
+    if op.name != "pto.make_tensor_view":
+        return typed
+    return str(op.option("layout") or typed or layout_of_scales(op.result))
 
 
 def make_view() -> list[Rule]:
@@ -229,7 +232,7 @@ def make_view() -> list[Rule]:
         return len(inner) == 2 and all(map(r.agree, inner, (16, BLOCK_BYTES * 8 // op.result.element_bits)))
 
     def is_dense(op: Any) -> bool:
-        order = -1 if _stated_layout(op.op).endswith("dn") else 1
+        order = -1 if _whole_layout(op.op).endswith("dn") else 1
         (lines, length), (pitch, step) = ([*map(constant_of, each)][::order] for each in (op.op.shape, op.op.strides))
         return (length == 1 or r.agree(step, 1)) and (lines == 1 or r.agree(pitch, length))
 
@@ -242,12 +245,12 @@ def make_view() -> list[Rule]:
         r.needs("its layout to be that of its type", lambda op: r.agree(op.option("layout"), op.result.layout or None)),
         r.when(
             "with the layout nz",
-            lambda op: _stated_layout(op.op) == "nz",
+            lambda op: _whole_layout(op.op) == "nz",
             r.needs("five dimensions, which end in boxes of 16 rows of 32 bytes", has_boxes, contextual=True),
         ),
         r.when(
             "with an MX layout",
-            lambda op: _stated_layout(op.op).startswith("mx"),
+            lambda op: _whole_layout(op.op).startswith("mx"),
             *(r.only_on(r.A5), r.elements("result", "f8E8M0")),
             r.needs("two dimensions", lambda op: len(op.result.shape) == 2),
             r.needs("dense rows, or for a dn layout dense columns", is_dense, contextual=True),
@@ -271,7 +274,7 @@ def partition() -> list[Rule]:
         )
 
     def starts_on_a_box(op: Any) -> bool:
-        steps = {"mx_a_zz": (16, 2), "mx_b_nn": (2, 16)}.get(_stated_layout(op.op), ())
+        steps = {"mx_a_zz": (16, 2), "mx_b_nn": (2, 16)}.get(_whole_layout(op.op), ())
         return not any((constant_of(at) or 0) % step for at, step in zip(op.op.offsets, steps, strict=False))
 
     return [

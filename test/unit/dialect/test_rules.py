@@ -152,6 +152,7 @@ CHANGES = [
     (VIEWS, {'"a5"': '"a3"'}, "exists only on A5"),
     (VIEWS, {"!pto.f8E8M0": "i8"}, "result of f8E8M0"),
     (VIEWS, {"strides = [%4, %1]": "strides = [%32, %1]"}, "dense rows"),
+    (VIEWS, {"[%4, %1] {layout = #pto.layout<mx_a_zz>}": "[%32, %1]"}, "dense rows, or"),
     (VIEWS, {"mx_a_zz": "mx_a_dn"}, "dense columns"),
     (VIEWS, {"mx_a_zz": "nz"}, "five dimensions"),
     (VIEWS, {"[%0, %0], sizes = [%32": "[%4, %0], sizes = [%4", "view<32x4": "view<4x4"}, "starts on a box"),
@@ -211,6 +212,11 @@ def test_scales_are_stored_in_the_boxes_that_they_are_loaded_into():
     stated = ptopass.compile(VIEWS).cpp
     assert "Layout::MX_A_ZZ" in stated
     assert ptopass.compile(VIEWS.replace("{layout = #pto.layout<mx_a_zz>}", "")).cpp == stated
+
+
+def test_a_layout_that_the_load_states_comes_first():
+    text = changed(VIEWS, {"{layout = #pto.layout<mx_a_zz>}": "", "32>)": "32>) {layout = #pto.layout<mx_a_nd>}"})
+    assert "Layout::MX_A_ND" in ptopass.compile(text).cpp
 
 
 @pytest.mark.parametrize(
