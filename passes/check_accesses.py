@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -243,21 +244,45 @@ def _surely_reaches(value: Linear, instruction: Instruction) -> float:
 
 def _unwritten_reads(program: Program) -> Iterator[CompileWarning]:
     """Reads of a buffer of which no byte can have been written."""
-    written: dict[Space, set[tuple[int, int]]] = {space: set() for space in Space}
+    written, by_end_of_nest = _Written(), _Written()
+    ahead = program.instructions[::-1]
     for instruction in program.instructions if not program.in_sections else ():
         assert instruction.effects is not None
         if instruction.effects.remote and Remote.ACQUIRES in instruction.effects.remote:
             return
         for access in instruction.accesses:
-            if (tile := access.tile) and access.role.reads and (tile.low, tile.high) not in written[access.space]:
-                fresh = not any(low < tile.high and tile.low < high for low, high in written[access.space])
-                if fresh and _needs_value(access) and not _written_on_earlier_iteration(program, access, tile):
-                    written[access.space].add((tile.low, tile.high))
+            if (tile := access.tile) and access.role.reads and not written.overlaps(tile) and _needs_value(access):
+                nest = _nest_that_may_write_first(access)
+                while nest and ahead and ahead[-1].order <= nest.last_order:
+                    by_end_of_nest.add_writes(ahead.pop())
+                if not (nest and by_end_of_nest.overlaps(tile)):
+                    written.add(tile)
                     op = instruction.op
                     yield warning_at(op, f"{op.name} reads {name_of(access)}, which nothing has written")
+        written.add_writes(instruction)
+
+
+class _Written:
+    """The bounds of buffers. Each memory has a sorted list, in which starts and ends take turns."""
+
+    def __init__(self) -> None:
+        self._edges: dict[Space, list[int]] = {space: [] for space in Space}
+
+    def add(self, tile: LocatedTile) -> None:
+        if tile.low < tile.high:
+            edges = self._edges[tile.layout.space]
+            first, last = bisect_left(edges, tile.low), bisect_right(edges, tile.high)
+            edges[first:last] = [tile.low] * (not first % 2) + [tile.high] * (not last % 2)
+
+    def add_writes(self, instruction: Instruction) -> None:
         for access in instruction.accesses:
             if access.tile and access.role.writes:
-                written[access.space].add((access.tile.low, access.tile.high))
+                self.add(access.tile)
+
+    def overlaps(self, tile: LocatedTile) -> bool:
+        edges = self._edges[tile.layout.space]
+        at = bisect_right(edges, tile.low)
+        return bool(at % 2) or (at < len(edges) and edges[at] < tile.high)
 
 
 def _needs_value(access: MemoryAccess) -> bool:
@@ -269,24 +294,11 @@ def _needs_value(access: MemoryAccess) -> bool:
     return is_read and is_local and not access.footprint.region.is_empty
 
 
-def _written_on_earlier_iteration(program: Program, read: MemoryAccess, tile: LocatedTile) -> bool:
-    """Whether a loop that may skip the read at first may write the tile."""
-    loop = read.instruction.body.loop
-    if loop is None:
-        return False
-    loop = loop.outermost
-    if read.footprint.exact and read.footprint.fixed and loop in _unconditional_loops(read.instruction).values():
-        return False
-    return any(
-        access.role.writes
-        and access.space is read.space
-        and access.tile.low < tile.high
-        and tile.low < access.tile.high
-        for instruction in program.instructions
-        if instruction.order <= loop.last_order
-        for access in instruction.accesses
-        if access.tile
-    )
+def _nest_that_may_write_first(read: MemoryAccess) -> Loop | None:
+    """The outermost loop around the read, if its first iteration may skip that."""
+    nest = (loop := read.instruction.body.loop) and loop.outermost
+    is_sure = read.footprint.exact and read.footprint.fixed and nest in _unconditional_loops(read.instruction).values()
+    return None if is_sure else nest
 
 
 def _reused_slots(program: Program) -> Iterator[CompileWarning]:

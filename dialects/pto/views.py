@@ -15,6 +15,7 @@ from ptopass.dialects.pto.tiles import BLOCK_BYTES, TileType
 from ptopass.dialects.xdsl_internals import users_of
 
 MAX_RANK = 5
+_TRANSFERS = ("pto.tload", "pto.tstore")
 Extents = Sequence[int | None]
 
 
@@ -71,18 +72,15 @@ def layout_of(view: SSAValue) -> str:
         return str(stated)
     if stated := getattr(view.type, "layout", "") or getattr(root.type, "layout", ""):
         return str(stated)
-    users = [user for user in users_of(view) if user.name in ("pto.tload", "pto.tstore")]
-    for user in users:
-        if "layout" in user.properties:
+    for user in (users := users_of(view)):
+        if "layout" in user.properties and user.name in _TRANSFERS:
             return str(python_value(user.properties["layout"]))
-    tiles = (value.type for user in users for value in user.operands if isinstance(value.type, TileType))
-    preferred = "dn" if any(tile.layout in ("DN", "ZN") for tile in tiles) else "nd"
-    if not isinstance(maker, MakeTensorViewOp):
-        return preferred
-    if scales := layout_of_scales(root):
-        return scales
-    shape, strides = extents_of(root), strides_of(root)
-    return _layout_by_strides(shape, strides, maker.ptr.type.element_bits, preferred)
+    if isinstance(maker, MakeTensorViewOp):
+        bits = maker.ptr.type.element_bits
+        if shown := layout_of_scales(root) or _layout_by_strides(extents_of(root), strides_of(root), bits):
+            return shown
+    types = (value.type for user in users if user.name in _TRANSFERS for value in user.operands)
+    return "dn" if any(isinstance(each, TileType) and each.layout in ("DN", "ZN") for each in types) else "nd"
 
 
 def _source_of(view: SSAValue) -> SSAValue | None:
@@ -104,16 +102,17 @@ def _source_of(view: SSAValue) -> SSAValue | None:
     return None
 
 
-def _layout_by_strides(shape: Extents, strides: Extents, element_bits: int, preferred: str) -> str:
+def _layout_by_strides(shape: Extents, strides: Extents, element_bits: int) -> str | None:
+    """None if they leave it to the tiles."""
     if len(shape) < 2 or len(shape) != len(strides):
         return "nd"
     if is_dense_nz(shape, strides, element_bits) and shape[0] == 1 and (shape[1], shape[2]) != (1, 1):
         return "nz"
     (rows, cols), (down, across) = shape[-2:], strides[-2:]
     if (cols == 1 and down == 1) or (rows == 1 and across == 1):
-        return preferred  # a dense vector reads the same either way
+        return None  # a dense vector reads the same either way
     if down is None and across is None:
-        return preferred
+        return None
     return "dn" if down == 1 and across != 1 else "nd"
 
 

@@ -106,6 +106,8 @@ class Plan:
         self.channels: list[Channel] = []
         self.runtime_checks: list[Cause] = []
         """The dependences whose barrier runs only if a test finds that the accesses overlap."""
+        self.shorter_rings: dict[Loop, int] = {}
+        """The cuts in the budget that the next plan must keep to."""
         self.in_arms: set[Direction] = set()
         """The directions that have had a flag put into a branch."""
         self.has_written_flags = any(isinstance(each.op, FlagOp) for each in self.program.other_instructions)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from itertools import product
+from itertools import count, product
 
 from xdsl.dialects import func
 
@@ -21,6 +21,10 @@ from ptopass.target import EVENT_IDS, PIPES, Pipe, has_flag
 
 _MAX_ROUNDS = 16
 _MANY_COPIES = 4
+_HASTY_PLANS = 2
+"""So many plans are given up as soon as a ring must be cut."""
+_CAREFUL_PLANS = 12
+"""After so many, a cut holds for all loops, which bounds their number."""
 
 
 def plan_sync(dependences: Dependences, event_ids: int = EVENT_IDS, strict_vector_barriers: bool = True) -> Plan:
@@ -28,16 +32,17 @@ def plan_sync(dependences: Dependences, event_ids: int = EVENT_IDS, strict_vecto
     canonical = Canonicaliser(dependences, strict_vector_barriers)
     rings = {loop: event_ids if loop.countable else 1 for loop in program.loops}
     budget = IdBudget(_free_ids(program, event_ids), rings)
+    attempts = count()
     while True:
         plan = Plan(dependences, budget)
         Reduction(plan, canonical.events, canonical.table).run()
-        if not plan.channels or _allocate_ids(plan):
+        if not plan.channels or _allocate_ids(plan, next(attempts)):
             return plan
 
 
-def _allocate_ids(plan: Plan) -> bool:
+def _allocate_ids(plan: Plan, attempt: int) -> bool:
     """False if the budget had to be cut, so that planning must start again."""
-    budget, rings = plan.budget, dict(plan.budget.rings)
+    budget = plan.budget
     if hopeless := _nested_too_deep(plan):
         budget.rendezvous.update(map(frozenset, hopeless))
         return False
@@ -49,12 +54,13 @@ def _allocate_ids(plan: Plan) -> bool:
             eased = _colour(interference)
             if not (crowded := set(eased)):
                 return True
-            if budget.rings != rings:
-                _cut_look_alikes(budget.rings, rings)
-                return False
-            if not any(eased.values()):
+            # A long function would need a new plan for each loop, if the later ones did not find all the cuts at once.
+            if not any(eased.values()) or (plan.shorter_rings and attempt < _HASTY_PLANS):
                 break
         Reduction(plan, interference.events, interference.acknowledgements).run()
+    if plan.shorter_rings:
+        _cut_rings(budget.rings, plan.shorter_rings, everywhere=attempt >= _CAREFUL_PLANS)
+        return False
     both_ways = crowded | {(sink, source) for source, sink in crowded}
     last_resort = crowded & budget.outside_arms
     if not (last_resort or both_ways & plan.in_arms):
@@ -77,15 +83,16 @@ def _nested_too_deep(plan: Plan) -> set[Direction]:
     return {direction for each in held.values() for direction, ids in each.items() if ids > len(free[direction])}
 
 
-def _cut_look_alikes(rings: dict[Loop, int], before: dict[Loop, int]) -> None:
+def _cut_rings(rings: dict[Loop, int], cuts: dict[Loop, int], everywhere: bool) -> None:
     """Of many copies of a loop, each would ask for the same cut in turn, and planning would start again each time."""
+    rings.update(cuts)
     copies: dict[object, list[Loop]] = {}
     for loop in rings:
-        names = tuple(node.op.name for node in loop.inner.walk() if node.op)
-        copies.setdefault((loop.body.depth, names), []).append(loop)
+        looks = everywhere or (loop.body.depth, tuple(node.op.name for node in loop.inner.walk() if node.op))
+        copies.setdefault(looks, []).append(loop)
     for loops in (each for each in copies.values() if len(each) >= _MANY_COPIES):
-        if cuts := [rings[loop] for loop in loops if rings[loop] != before[loop]]:
-            rings.update((loop, min(rings[loop], *cuts)) for loop in loops)
+        if least := min((cuts[loop] for loop in loops if loop in cuts), default=0):
+            rings.update((loop, min(rings[loop], least)) for loop in loops)
 
 
 def _colour(interference: IdInterference) -> dict[Direction, bool]:

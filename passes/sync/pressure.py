@@ -83,13 +83,11 @@ class IdPressure:
     def _ease(self, channel: Channel) -> bool:
         blockers = {id: self._blockers(channel, id) for id in self._colouring.free}
         rivals = list(dict.fromkeys([channel, *(other for others in blockers.values() for other in others)]))
-        return (
-            self._chain(rivals)
-            or self._merge(rivals)
-            or self._acknowledge(channel, blockers)
-            or self._tighten(channel, rivals)
-            or self._shorten([each for each in rivals if _are_neighbours(each, channel)])
-        )
+        eased = self._chain(rivals) or self._merge(rivals) or self._acknowledge(channel, blockers)
+        if eased or self._tighten(channel, rivals):
+            return True
+        self._shorten([each for each in rivals if _are_neighbours(each, channel)])
+        return False
 
     def _blockers(self, channel: Channel, id: int) -> list[Channel]:
         def among(others: list[Channel]) -> Iterator[Channel]:
@@ -207,17 +205,17 @@ class IdPressure:
         self._moved |= moved
         return moved
 
-    def _shorten(self, rivals: list[Channel]) -> bool:
-        """Cuts the budget of the loop with the longest ring, which must then be planned again."""
+    def _shorten(self, rivals: list[Channel]) -> None:
+        """Asks for a cut in the budget of the loop with the longest ring, which takes a new plan."""
         longest = max((member for rival in rivals for member in rival.members), key=lambda member: member.ring)
         loop = longest.scope.loop
         if loop is None or (ring := longest.ring) == 1:
-            return False
+            return
         ring = max(1, min(ring - 1, ring * len(self._colouring.free) // sum(rival.width for rival in rivals)))
         if any(other.loop is loop and other.conditional and other.distance > 1 for other in self._plan.channels):
             ring = max(size for size in range(1, ring + 1) if longest.ring % size == 0)
-        self._plan.budget.rings[loop] = min(ring, self._plan.budget.rings[loop])
-        return True
+        if ring < self._plan.shorter_rings.get(loop, self._plan.budget.rings[loop]):
+            self._plan.shorter_rings[loop] = ring
 
 
 def _ends(users: list[Channel], count: int) -> list[Channel]:
