@@ -21,10 +21,8 @@ from ptopass.target import EVENT_IDS, PIPES, Pipe, has_flag
 
 _MAX_ROUNDS = 16
 _MANY_COPIES = 4
-_HASTY_PLANS = 2
-"""So many plans are given up as soon as a ring must be cut."""
 _CAREFUL_PLANS = 12
-"""After so many, a cut holds for all loops, which bounds their number."""
+"""After so many, a cut holds for all loops. A long function could otherwise need a new plan for each of them."""
 
 
 def plan_sync(dependences: Dependences, event_ids: int = EVENT_IDS, strict_vector_barriers: bool = True) -> Plan:
@@ -54,8 +52,7 @@ def _allocate_ids(plan: Plan, attempt: int) -> bool:
             eased = _colour(interference)
             if not (crowded := set(eased)):
                 return True
-            # A long function would need a new plan for each loop, if the later ones did not find all the cuts at once.
-            if not any(eased.values()) or (plan.shorter_rings and attempt < _HASTY_PLANS):
+            if plan.shorter_rings or not any(eased.values()):
                 break
         Reduction(plan, interference.events, interference.acknowledgements).run()
     if plan.shorter_rings:

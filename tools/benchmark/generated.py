@@ -1,4 +1,4 @@
-"""Kernels that grow in one direction each: length, branches, tiles and nesting."""
+"""Kernels that grow in one direction each: length, branches, tiles, loops and nesting."""
 
 from collections.abc import Callable, Iterable
 
@@ -31,6 +31,14 @@ def many_tiles(count: int) -> str:
     return _kernel(_loop("%i", "".join(map(step, range(count // 3)))))
 
 
+def row_of_nests(count: int) -> str:
+    def nest(n: int) -> str:
+        inner = _loop(f"%j{n}", "".join(_step(k, f"%j{n}", _shared(k)) for k in range(4 * n + 1, 4 * n + 4)))
+        return _loop(f"%i{n}", _step(4 * n, f"%i{n}", _shared(4 * n)) + inner)
+
+    return _kernel("".join(map(nest, range(count))))
+
+
 def deep_nest(depth: int) -> str:
     body = ""
     for level in reversed(range(depth)):
@@ -43,6 +51,7 @@ FAMILIES: dict[str, tuple[Callable[[int], str], int]] = {
     "lines in a loop body": (long_body, 2700),
     "branches": (many_branches, 100),
     "tiles": (many_tiles, 600),
+    "loop nests in a row": (row_of_nests, 30),
     "nested loops": (deep_nest, 5),
 }
 """Each with the smaller of the two sizes that are timed."""
