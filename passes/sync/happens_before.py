@@ -26,7 +26,7 @@ from typing import NamedTuple
 from ptopass.analysis.program import Body, Instruction, Loop, Node
 from ptopass.dialects import pto
 from ptopass.passes.sync.events import Events, Packed, trimmed, without
-from ptopass.passes.sync.flags import Barrier, Channel, Plan, Wait
+from ptopass.passes.sync.flags import Barrier, Channel, Plan, Set, Wait
 from ptopass.passes.sync.snapshots import BATCH, MANY_EVENTS, Finished, Snapshot, pack_latest
 from ptopass.target import PIPES, Pipe
 
@@ -44,6 +44,9 @@ class _OtherPath(NamedTuple):
 
 
 class HappensBeforeWalk:
+    adds_sync = False
+    """If so, a set may yet be put after any node, so the state after each is kept, and not just that at each set."""
+
     def __init__(self, plan: Plan, events: Events) -> None:
         self.plan, self.events = plan, events
         self.loop: Loop | None = None
@@ -61,7 +64,7 @@ class HappensBeforeWalk:
         self.finished: Finished = (0,) * len(PIPES)
         self.iteration, self._issued = 0, first
         self._history: list[dict[Node, Snapshot]] = []
-        """For each iteration: the state after each node."""
+        """For each iteration: the states that are kept."""
         self._written_flags: dict[object, int] = {}
         """What each of the input's own flags carries."""
         own = (1 << end - first) - 1
@@ -183,7 +186,7 @@ class HappensBeforeWalk:
     def _walk(self, body: Body) -> None:
         after, watched, issued = self._history[-1], self.watched, {} if self.iteration else self.events.issued
         may_stop, is_long = self.iteration and body is self._body, len(self.events.nodes) > MANY_EVENTS
-        asked_at = None
+        keeps_all, asked_at = self.adds_sync, None
         for node in self.nodes_of(body):
             if may_stop and asked_at is not self.finished:
                 if self.is_done():
@@ -212,9 +215,10 @@ class HappensBeforeWalk:
                 self._walk_branch(node)
             if node in issued:
                 self._issued = issued[node]
-            after[node] = (self.finished, self._issued)
-            if is_long and not len(after) % BATCH:
-                pack_latest(after)
+            if keeps_all or type(node) is Set:
+                after[node] = (self.finished, self._issued)
+                if is_long and not len(after) % BATCH:
+                    pack_latest(after)
 
     def _walk_branch(self, branch: Node) -> None:
         first, second = branch.bodies

@@ -34,6 +34,8 @@ _Due = dict[Node, list[tuple[CanonicalDependence, Sinks]]]
 class Reduction(HappensBeforeWalk):
     """Adds to the plan what the table's dependences lack."""
 
+    adds_sync = True
+
     def __init__(self, plan: Plan, events: Events, table: DependenceTable) -> None:
         super().__init__(plan, events)
         self._placement = Placement(plan, events)

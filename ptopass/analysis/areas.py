@@ -28,7 +28,7 @@ _bounds = attrgetter("footprint.low", "footprint.high")
 _BLOCK = 32
 
 
-class Touch:
+class AreaAccess:
     """What an access does to its area, worked out once for all the walks that pass it."""
 
     retires_lumps = False
@@ -52,7 +52,7 @@ class Areas:
         self._program, self._values, self._on_pipes = program, purpose is Purpose.VALUES, purpose is Purpose.SYNC
         self.barriers = {pipe for pipe in (*PIPES, Pipe.ALL) if has_barrier(program.arch, pipe)}
         """The pipes that do not keep their own accesses in order."""
-        self.touches: dict[Node, list[Touch]] = {}
+        self.touches: dict[Node, list[AreaAccess]] = {}
         self.at_entry: dict[Hashable, tuple[Reaching, ...]] = {}
         """For `Purpose.VALUES`: what each area holds when the function is entered."""
         self.declared_at: dict[Hashable, int] = {}
@@ -61,7 +61,7 @@ class Areas:
         areas = overlapping([access for access in accesses if access.space is not Space.GM])
         if not self._values:
             areas += ((0, members) for members in self._by_root(accesses))
-        found: dict[MemoryAccess, Touch] = {}
+        found: dict[MemoryAccess, AreaAccess] = {}
         for area, (origin, members) in enumerate(areas):
             if self._may_conflict(members):
                 for each in self._touches_of(area, origin, members):
@@ -72,9 +72,9 @@ class Areas:
         if purpose is Purpose.REORDERING:
             self._add_states()
 
-    def _touches_of(self, area: int, origin: int, members: list[MemoryAccess]) -> list[Touch]:
+    def _touches_of(self, area: int, origin: int, members: list[MemoryAccess]) -> list[AreaAccess]:
         touches = [
-            Touch(access, area, origin, self._values, access.effects.ends[: None if self._on_pipes else 1])
+            AreaAccess(access, area, origin, self._values, access.effects.ends[: None if self._on_pipes else 1])
             for access in members
             if access.footprint.region.run
         ]
@@ -95,7 +95,7 @@ class Areas:
             for state, role in states:
                 if (footprint := footprints.get(state)) is None:
                     footprint = footprints[state] = Footprint(Space.GM, None, ZERO, Region(0, 1), 0, 1, True)
-                touch = Touch(StateAccess(instruction, state, role, footprint), footprint, 0, False, (Pipe.ALL,))
+                touch = AreaAccess(StateAccess(instruction, state, role, footprint), footprint, 0, False, (Pipe.ALL,))
                 self.touches.setdefault(instruction, []).append(touch)
 
     def _declaration_depth(self, access: MemoryAccess) -> int:
@@ -121,7 +121,7 @@ class Areas:
         return (written or members[0].space is Space.ACC) and unordered
 
 
-def _note_followers(touches: list[Touch]) -> None:
+def _note_followers(touches: list[AreaAccess]) -> None:
     """Global memory has no blocks, and no write ends a lump there. So its bits are the pipes yet to follow it.
 
     `Pipe.ALL` stands for the accesses that stay on the list: those that the scalar cache or a test at run time may

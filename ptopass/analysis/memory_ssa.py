@@ -20,7 +20,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from itertools import chain
 
-from ptopass.analysis.areas import Areas, Touch
+from ptopass.analysis.areas import AreaAccess, Areas
 from ptopass.analysis.memory_definitions import MemoryDefinition, MemoryRoute, Purpose, Reaching, phi_of, shared_depth
 from ptopass.analysis.overlap import FAR, may_overlap
 from ptopass.analysis.program import Body, Branch, Instruction, Loop, MemoryAccess, Program
@@ -83,7 +83,7 @@ class MemorySSA:
         }
         self._join(loop.body, [left] if loop.min_trip_count and is_walked else [left, {}])
 
-    def _instruction(self, touches: list[Touch], record: bool) -> None:
+    def _instruction(self, touches: list[AreaAccess], record: bool) -> None:
         if record:
             for touch in touches:
                 self.conflicts[touch.access] = self._conflicts_of(touch)
@@ -95,7 +95,7 @@ class MemorySSA:
                 if touch.access.role.writes is writes:
                     self._define(touch)
 
-    def _retire_lumps(self, touch: Touch) -> None:
+    def _retire_lumps(self, touch: AreaAccess) -> None:
         """Once an access has followed a lump, so has all later work of its pipe."""
         if lumps := [entry for entry in self.conflicts[touch.access] if entry.definition.is_lump]:
             entries = (
@@ -192,7 +192,7 @@ class MemorySSA:
                 lumps.append(phi_of(group, self.footprints.hull([entry.definition.footprint for entry in group])))
         return (*lumps, *entries[-keep:])
 
-    def _define(self, touch: Touch) -> None:
+    def _define(self, touch: AreaAccess) -> None:
         access, own, killed = touch.access, touch.entries[0].definition, touch.killed
         footprint, route, kind = own.footprint, own.route, own.kind
         writes = own.writes and not (kind is Role.ATOMIC and self._on_pipes)
@@ -218,7 +218,7 @@ class MemorySSA:
             kept.append(entry)
         self._set(touch.area, (*kept, *touch.entries))
 
-    def _conflicts_of(self, touch: Touch) -> list[Reaching]:
+    def _conflicts_of(self, touch: AreaAccess) -> list[Reaching]:
         own, may, starts = touch.entries[0].definition, touch.may, touch.access.effects.starts
         footprint, on_pipes = own.footprint, self._on_pipes
         unordered = starts[0] if on_pipes and len(starts) == 1 and starts[0] not in self._barriers else None
