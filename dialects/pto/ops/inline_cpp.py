@@ -1,5 +1,6 @@
 """C++ that the input gives as text. Nothing is known of it, so all is assumed."""
 
+import re
 from typing import Any
 
 from ptopass.dialects.pto import rules as r
@@ -7,6 +8,8 @@ from ptopass.dialects.pto.definition import Definition, Option, PtoOp
 from ptopass.dialects.pto.effects import Effects, Remote, Role, somewhere_in
 from ptopass.dialects.pto.queries import core_of, pointers_at
 from ptopass.target import PIPES, Arch, Pipe, pipes_of
+
+_LITERAL_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//.*|/\*[\s\S]*?\*/""")
 
 
 def _effects(op: Any, arch: Arch, effects: Effects) -> Effects:
@@ -18,16 +21,20 @@ def _effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     return Effects(pipes, pipes, accesses, drains=True, cached=True, remote=~Remote.NONE)
 
 
+def _code_lines(op: Any) -> list[str]:
+    """Its lines as the preprocessor joins them, with no blanks, comments or contents of literals."""
+    text = _LITERAL_OR_COMMENT.sub(lambda match: "0" * bool(match[1]), op.option("value").replace("\\\n", ""))
+    return ["".join(line.split()) for line in text.splitlines() if line.strip()]
+
+
 def _stands_alone(op: Any) -> bool:
-    """A block or a conditional that it left open would take in ops without the flags that order them."""
-    text = op.option("value")
-    lines = [line.replace(" ", "") for line in text.splitlines()]
+    """A line, a block or a conditional that it left open would take in the code after it, or the flags for that."""
+    lines = _code_lines(op)
+    code = "".join(lines)
     opened, closed = (sum(line.startswith(word) for line in lines) for word in ("#if", "#endif"))
     has_arm = any(line.startswith("#el") for line in lines)
-    is_whole = (
-        text.count("{") == text.count("}") and text.find("{") <= text.find("}") and text.count("/*") == text.count("*/")
-    )
-    return op.op.at_file_scope or (is_whole and opened == closed >= has_arm)
+    is_whole = code.count("{") == code.count("}") and code.find("{") <= code.find("}") and opened == closed >= has_arm
+    return (op.op.at_file_scope or is_whole) and "/*" not in code and not op.option("value").rstrip().endswith("\\")
 
 
 class InlineCppOp(PtoOp):
@@ -38,7 +45,9 @@ class InlineCppOp(PtoOp):
         options=(Option("value", str, required=True),),
         pipe=Pipe.S,
         refine=_effects,
-        rules=lambda: [r.needs("text that closes each brace, comment and #if that it opens", _stands_alone, True)],
+        rules=lambda: [
+            r.needs("text that closes each brace, comment, line and #if that it opens", _stands_alone, True)
+        ],
     )
 
     @property
@@ -48,6 +57,4 @@ class InlineCppOp(PtoOp):
     @property
     def runs(self) -> bool:
         """Whether it holds more than comments and directives."""
-        return not all(
-            line.lstrip()[:2] in ("", "//") or line.lstrip()[0] == "#" for line in self.option("value").splitlines()
-        )
+        return not all(line[0] == "#" for line in _code_lines(self))

@@ -48,11 +48,22 @@ def test_each_path_yields_its_own_value(x):
         ("    scf.yield\n", "cf.br ^store\n", "must go to a later block"),
         ("  return", 'emitc.verbatim "if (x) {"\nreturn', "closes each brace"),
         ("  return", 'emitc.verbatim "#if 0"\nreturn', "closes each brace"),
+        ("  return", 'emitc.verbatim "/* {} */ /*"\nreturn', "closes each brace"),
+        ("  return", 'emitc.verbatim "// path\\\\"\nreturn', "closes each brace"),
     ],
 )
 def test_faults(old, new, message):
     with pytest.raises(ptopass.CompileError, match=message):
         ptopass.compile(SCOPES.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("text", "runs"),
+    [(r"say(\"{ /*\", '}');", True), ("// }", False), (r"/* a\0A b */", False), (r"#define F \\\0A f()", False)],
+)
+def test_literals_and_comments_are_not_code(text, runs):
+    cpp = ptopass.compile(f'func.func @k() {{\nemitc.verbatim "{text}"\nreturn\n}}').cpp
+    assert ("PIPE_ALL" in cpp) == runs
 
 
 def test_text_is_not_run():
