@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from xdsl.dialects.builtin import IntegerAttr, f32, i1, i64
+from xdsl.dialects.builtin import IndexType, IntegerAttr, IntegerType, Signedness, f32, i1, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ptopass.dialects.pto import scalar_of, type_text
@@ -36,6 +36,7 @@ _CASTS_BY_SIGN = {
     "itof": ("sitofp", "uitofp"),
     "index_cast": ("index_cast", "index_castui"),
 }
+_SIZED = ("exti", "trunci", "itof", "ftoi", "shl", "shr")
 _ORDERS = ("lt", "le", "gt", "ge")
 _FLAGS = "<<overflow @flags>> <<fastmath @flags>> {}"
 
@@ -171,12 +172,25 @@ _WRITERS: dict[str, Callable[..., list[SSAValue]]] = {
 _IMPLIED_SIGNS = {"mulsi_extended": {"signedness": "signed"}, "mului_extended": {"signedness": "unsigned"}}
 
 
+def _check_types(mnemonic: str, types: Sequence[Attribute]) -> None:
+    for type in types:
+        if isinstance(type, IntegerType) and type.signedness.data is not Signedness.SIGNLESS:
+            raise ValueError(f"the op takes integers without a sign, such as i32, not {type_text(type)}")
+    indices = sum(isinstance(type, IndexType) for type in types)
+    if mnemonic == "index_cast" and indices != 1:
+        raise ValueError("the op converts between index and an integer")
+    if indices and mnemonic in _SIZED:
+        raise ValueError("the op does not take index; convert it with pto.index_cast")
+
+
 def expand(name: str, operands: Sequence[SSAValue], types: Sequence[Attribute], words: Mapping[str, str]) -> Expansion:
     """`words` has the text of each attribute. Raises ValueError."""
     mnemonic = name.partition(".")[2]
     if len(operands) != (count := FAMILY[name].forms[0].count("$") if name in FAMILY else 1):
         raise ValueError(f"{name} takes {count} scalars")
     w = _Writer(operands, types[0] if types else operands[-1].type, {**words, **_IMPLIED_SIGNS.get(mnemonic, {})})
+    if name.startswith("pto."):
+        _check_types(mnemonic, [*(operand.type for operand in operands), w.type])
     if mnemonic in _WRITERS:
         return Expansion(name, w.ops, _WRITERS[mnemonic](w, *operands))
     if signs := _BY_SIGN.get(mnemonic) or _CASTS_BY_SIGN.get(mnemonic):
