@@ -144,3 +144,17 @@ def stalling_loop(generator: VectorGenerator) -> None:
         _store_rows(generator, tile, generator.tensor(True), pick(own, own, row))
     if total:
         generator.store(total)
+
+
+def chain(generator: VectorGenerator) -> None:
+    """Each op writes a new tile, which -O2 may put in the place of the last one."""
+    with generator.loop(0, generator.pick_index("%n", "%m", 3)):
+        tile = first = generator.produce(generator.temporary())
+        for _ in range(generator.pick(3, 4, 5)):
+            number = generator.scalar()
+            name, *sources = generator.pick(
+                *((name, tile, number) for name in ("tadds", "tmuls", "tdivs")),
+                *(("tdivs", number, tile), ("trecip", tile), ("tsub", first, tile), ("tdiv", tile, first)),
+            )
+            generator.op(name, sources, tile := generator.temporary([tile, first]))
+        generator.store(tile)

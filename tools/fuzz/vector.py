@@ -6,7 +6,7 @@ from buffers import Arena, Slots, alike, allocate, draw_buffers
 from episode import Episode
 from fifo import DrawnFifo
 from generator import Generator
-from idioms import guarded_loads, reload, short_rows, stalling_loop
+from idioms import chain, guarded_loads, reload, short_rows, stalling_loop
 from nests import vector_gather, vector_nest
 from tiles import DrawnTile, Form
 from variants import Shaping
@@ -118,7 +118,7 @@ class VectorGenerator(Generator):
 
     def work(self) -> None:
         if len(self.loops) < 3 and self.may("idioms", 0.5):
-            self.pick(short_rows, reload, guarded_loads, stalling_loop)(self)
+            self.pick(short_rows, reload, guarded_loads, stalling_loop, chain)(self)
         elif self.may("scalars", 0.3):
             self.pick(self.through_element, self.through_scalar, self.scalar_store, self.poll)()
         elif self.may("calls", 0.4):
