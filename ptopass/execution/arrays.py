@@ -38,6 +38,11 @@ class Store(NamedTuple):
     address: int
     patch: Patch
     is_atomic: bool
+    core: int
+    instruction: int
+    """The numbers of the core in its block, and of the instruction in its run."""
+    words: Array | None
+    """What it stored, if the block has other cores."""
 
     def covers(self, byte: int) -> bool:
         begin, end = self.address + self.patch.begin, self.address + self.patch.end

@@ -46,10 +46,14 @@ class Computer:
         garbage: bytes,
         observe: Observer | None = None,
         watch: GarbageWatch | None = None,
+        core: int | None = None,
     ) -> None:
-        """Each word of local memory starts out with bytes like one of `garbage`."""
+        """Each word of local memory starts out with bytes like one of `garbage`.
+
+        `core` is the number of a vector core that runs apart from the other.
+        """
         self._machine, self._block, self._garbage, self._observe = machine, block, garbage, observe
-        self._watch = watch
+        self._watch, self._core = watch, core
         self._arrays = {f"%{name}": array for name, array in arrays.items()}
         self._local: dict[tuple[int, str], Storage] = {}
         self._rings: dict[int, Storage] = {}
@@ -81,9 +85,12 @@ class Computer:
             raise CompileError(error.message, location, [*error.notes, *self._place(frame, work)]) from None
         if self._log:
             is_atomic = any(access.role is Role.ATOMIC for access in work.accesses)
+            core, number = self._core if self._core is not None else frame.run.number, len(frame.run.instructions) - 1
             for touch, storage, address, patch in self._log:
                 if touch is not Touch.READ:
-                    self._stores[storage].append(Store(work, self._block, address, patch, is_atomic))
+                    words = patch.get(storage.data, address) if core is not None and touch is Touch.WRITE else None
+                    store = Store(work, self._block, address, patch, is_atomic, core or 0, number, words)
+                    self._stores[storage].append(store)
                 if touch is Touch.SPOIL and self._watch:
                     self._watch.was_read = True
             self._log.clear()
@@ -183,6 +190,7 @@ class Computer:
         dtype = self._popped_dtype(op) if fifo.init.option("acc_push_epilogue") else tile.dtype
         if fifo.in_gm:
             values = fifos.pushed_values(op, fifo, tile, dtype, self._quantisation(frame, op, tile))
+            self._require_room(frame, op, fifo, slot + values.nbytes)
             return fifos.push_to_ring(op, values, dtype, self._rings[id(channel)], slot, lane)
         memory, base = _local_ring(frame, fifo)
         slot += base
@@ -191,6 +199,14 @@ class Computer:
         values = fifos.pushed_values(op, fifo, tile, dtype, self._quantisation(frame, op, tile))
         buffers = [self._memory(frame, each, memory) for each in range(1, len(self._machine.cores))]
         return fifos.push_to_vectors(op, values, tile.type, buffers, slot)
+
+    def _require_room(self, frame: Frame, push: TransferOp, fifo: pto.Fifo, end: int) -> None:
+        """The ring's bytes are kept apart, but the array that is given for them must hold them."""
+        start = frame.values[frame.slot(fifo.init.gm_ring)]
+        array = self._arrays.get(start.memory.name) if isinstance(start, ViewHandle) else None
+        if array and array.is_given and start.address + end > (size := array.storage.data.size):
+            reach = f"{start.address + end:,} bytes of %{array.name}, which has {size:,}"
+            raise error_at(push, f"{mnemonic(push)} needs {reach}", [("it holds this FIFO's ring", fifo.init)])
 
     def _popped_dtype(self, push: TransferOp) -> str:
         fifo, ops = pto.fifo_of(push), pto.ops_in(self._machine.cores[1].function)

@@ -19,6 +19,7 @@ from ptopass.execution.arrays import GlobalArray, Store, arrays_for, declared_ex
 from ptopass.execution.breaches import BreachWatch, partial_overlaps
 from ptopass.execution.computer import Computer, Observer
 from ptopass.execution.garbage import GarbageWatch
+from ptopass.execution.rivals import race_in
 from ptopass.launch import alternatives, bind, block_named, in_block, require_scalars, whole_number
 from ptopass.machine.block import BlockMachine, BlockRun
 from ptopass.machine.descriptors import argument_name
@@ -131,21 +132,31 @@ def run(
         written = block_named(api.compile(kernel, **{**options, "optimize": 0}).module, function)
     declared = declared_extents((core.function for core in written.cores[:2]), pinned)
     faults: dict[object, CompileError] = {}
-    breaches = BreachWatch()
+    breaches, lanes = BreachWatch(), _lanes(machine, pinned)
+    # Vector cores without a cube core run one after the other, so their signals are not followed.
+    waits_unseen = lanes[1:] and any(
+        isinstance(op, pto.SignalOp) or op.name == "pto.syncall" for op in ops_in(machine.cores[0].function)
+    )
 
     def launch(arrays: Mapping[str, GlobalArray], is_first: bool) -> bool:
         """Whether it has read any bytes that nothing wrote."""
         reads_garbage = False
         for block in range(blocks):
             observe = _observer(names if is_first else (), on_dump, block, progress, block / blocks, breaches)
-            for lane in _lanes(machine, pinned):
+            earlier = {name: len(array.stores) for name, array in arrays.items()}
+            for lane in lanes:
                 watch = GarbageWatch() if is_first and not reads_garbage else None
-                computer = Computer(machine, arrays, block, _GARBAGE[not is_first], observe, watch)
+                computer = Computer(
+                    machine, arrays, block, _GARBAGE[not is_first], observe, watch, 1 + lane if lanes[1:] else None
+                )
                 trace = machine.run(Inputs((0,), pinned={**in_block(pinned, block), LANE: lane}), _MAX_OPS, computer)
                 require_end(trace)
                 reads_garbage |= bool(watch and watch.was_read)
                 for error in _races(trace) if is_first else ():
                     faults.setdefault((error.message, error.location), error)
+            for name, array in arrays.items() if is_first and not waits_unseen else ():
+                if race := race_in(array, array.stores[earlier[name] :], () if lanes[1:] else trace.runs):
+                    faults.setdefault((array.storage, race.location), race)
         return reads_garbage
 
     first = second = arrays_for(pointers, given, pinned, seed, declared)

@@ -220,3 +220,32 @@ def test_a_launch_is_repeated_only_if_it_reads_unwritten_bytes():
         calls = []
         assert not ptopass.run(kernel(body), progress=calls.append).faults
         assert len(calls) == ops
+
+
+@pytest.mark.parametrize("text", [MIXED, ON_A5], ids=["a3", "a5"])
+def test_vector_cores_that_store_their_halves_in_one_place_race(text):
+    (fault,) = ptopass.run(text.replace("%lane, %c16", "%lane, %c0"), {"rows": 192}).faults
+    assert fault.message.startswith("race: vector core 0 and vector core 1 write different values to y[")
+
+
+@pytest.mark.parametrize(("value", "races"), [("%own", True), ("%two", False)])
+def test_vector_cores_on_their_own_may_store_only_the_same_value_in_one_place(value, races):
+    body = f"""%lane = pto.get_subblock_idx
+    %own = arith.sitofp %lane : i64 to f32
+    pto.store_scalar {value}, %out[%c4] : !pto.ptr<f32>, f32"""
+    assert ["different values to out[0, 4]" in each.message for each in ptopass.run(kernel(body)).faults] == [
+        True
+    ] * races
+
+
+@pytest.mark.parametrize(("before", "races"), [("pto.tpush_to_aiv", False), ("return", True)])
+def test_a_push_orders_the_cube_cores_earlier_stores(before, races):
+    store = "%mark = arith.constant -1.0 : f32\npto.store_scalar %mark, %y[%c0] : !pto.ptr<f32>, f32\n"
+    result = ptopass.run(MIXED.replace(before, store + before, 1), {"rows": 32})
+    assert ["the cube core and vector core 0" in each.message for each in result.faults] == [True] * races
+
+
+def test_the_array_for_a_ring_must_hold_the_slots_that_are_used():
+    assert not ptopass.run(MIXED, {"rows": 192, "ring": np.zeros(8192, np.float32)}).faults
+    with pytest.raises(ptopass.CompileError, match="needs 32,768 bytes of %ring, which has 32,764"):
+        ptopass.run(MIXED, {"rows": 192, "ring": np.zeros(8191, np.float32)})
