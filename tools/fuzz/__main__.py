@@ -37,8 +37,8 @@ def try_seed(args: argparse.Namespace, seed: int) -> tuple[str, Failure | None, 
     random, tally = Random(seed), Counter[str]()
     for _ in range(_MOST_DRAWS):
         text = draw_kernel(random, args.optimize, args.values)
-        if (failure := failure_of(text, seed, args, tally)) and refusal_of(text):
-            tally["drawn again, as the verifier refuses them"] += 1
+        if (failure := failure_of(text, seed, args, tally)) and (failure.kind == INVALID or refusal_of(text)):
+            tally["drawn again, as they are invalid"] += 1
         elif not failure and args.values and not tally[COMPARED]:
             tally["drawn again, as they store nothing to compare"] += 1
         else:
