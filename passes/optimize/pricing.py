@@ -61,9 +61,9 @@ def price(plans: Sequence[Plan]) -> Price:
     return Price(cycles, bounds, issuing, utilisation)
 
 
-def shortest_run(plans: Sequence[Plan]) -> float:
-    """The cycles alone, if each loop whose length the input decides runs once."""
-    return max(1.0, *(timer.cycles for timer in _rehearse(plans, Case.ALONE, 1)))
+def short_run(plans: Sequence[Plan], trip_count: int) -> float:
+    """The cycles alone, if each loop whose length the input decides runs that often."""
+    return max(1.0, *(timer.cycles for timer in _rehearse(plans, Case.ALONE, trip_count)))
 
 
 def _ring_of(fifo: pto.Fifo) -> _Ring:

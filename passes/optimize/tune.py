@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from ptopass.dialects import pto
 from ptopass.dialects.pto.peers import connections_of
 from ptopass.passes.check_sync import has_own_sync
 from ptopass.passes.optimize.base import AS_WRITTEN, SETTINGS, obstacle_in
-from ptopass.passes.optimize.pricing import Price, price, shortest_run
+from ptopass.passes.optimize.pricing import Price, price, short_run
 from ptopass.passes.optimize.report import Outcome
 from ptopass.passes.optimize.search import Version
 from ptopass.passes.optimize.versions import Versions, version_of
@@ -31,8 +32,8 @@ from ptopass.passes.sync.flags import Plan
 _LEAST_GAIN = 1.005
 _MOST_LOSS = 0.99
 """A version must win on the whole, and may not lose in either case of the cost model."""
-_MOST_LOSS_IN_SHORTEST_RUN = 0.85
-"""Setting up rings and hoisted loads costs a little even if a loop runs just once."""
+_SHORT_RUNS = ((1, 0.85), (3, 1.0))
+"""Rings and hoisted loads take some setting up. A version must reach one of these speeds at that trip count."""
 
 
 @dataclass(frozen=True)
@@ -130,11 +131,10 @@ class _Choice:
         has_open_loops = any(
             loop.min_trip_count != loop.max_trip_count for each in written for loop in each.program.loops
         )
-        shortest = shortest_run(written) if has_open_loops and priced else 0
+        before = cache(partial(short_run, written))
         for found, versions in sorted(priced, key=lambda each: prod(each[0].cycles)):
-            if self._wins(found) and (
-                not shortest or shortest / shortest_run(_plans(versions)) >= _MOST_LOSS_IN_SHORTEST_RUN
-            ):
+            starts = (before(count) / short_run(_plans(versions), count) >= least for count, least in _SHORT_RUNS)
+            if self._wins(found) and (not has_open_loops or any(starts)):
                 self.after, self.chosen = found, versions
                 break
 

@@ -224,7 +224,7 @@ def _any_version(random: Random) -> Iterator[None]:
 
     floor, thrift = 0, random.choice((Setting.SPEND, Setting.SPEND | Setting.FRUGAL, Setting.FRUGAL))
     with (
-        patch.multiple(tune, _price=price, shortest_run=lambda plans: 1),
+        patch.multiple(tune, _price=price, short_run=lambda plans, trip_count: 1),
         patch.object(versions, "price", lambda plans: None),
         patch.object(Search, "run", search),
     ):
