@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from math import ceil
 
-from ptopass.analysis.liveness import Buffer
+from ptopass.analysis.liveness import FOREVER, Buffer
 from ptopass.analysis.program import Body, Loop
 from ptopass.dialects import pto
 from ptopass.passes.counters import Counters
@@ -130,24 +130,35 @@ class _EventIdDemand:
 
     def __init__(self, buffers: list[Buffer]) -> None:
         self._rings: dict[tuple[Loop, frozenset[Pipe]], dict[Body, int]] = {}
+        self._first_use: dict[frozenset[Pipe], int] = {}
+        """Outside all loops. A ring that took that flag's id too could not start until it had been awaited."""
         for buffer in buffers:
             if loop := buffer.body.loop:
                 self.claim(buffer, loop)
+            else:
+                for pair in _pairs_of(buffer):
+                    self._first_use[pair] = min(self._first_use.get(pair, FOREVER[1]), buffer.lifetime[0])
 
     def claim(self, buffer: Buffer, loop: Loop) -> None:
         for rings in self._of(buffer, loop):
             rings[buffer.body] = max(rings.get(buffer.body, 0), buffer.slots)
 
     def suffice(self, buffers: list[Buffer], loop: Loop, slots: int) -> bool:
-        deeper: dict[int, dict[Body, int]] = {}
+        deeper: dict[frozenset[Pipe], dict[Body, int]] = {}
         for buffer in buffers:
-            for rings in self._of(buffer, loop):
-                deeper.setdefault(id(rings), dict(rings))[buffer.body] = slots
-        return all(sum(rings.values()) <= EVENT_IDS for rings in deeper.values())
+            for pair, rings in zip(_pairs_of(buffer), self._of(buffer, loop), strict=True):
+                deeper.setdefault(pair, dict(rings))[buffer.body] = slots
+        return all(
+            sum(rings.values()) + (self._first_use.get(pair, FOREVER[1]) < loop.outermost.order) <= EVENT_IDS
+            for pair, rings in deeper.items()
+        )
 
     def _of(self, buffer: Buffer, loop: Loop) -> list[dict[Body, int]]:
-        pairs = combinations({access.effects.pipe for access in buffer.origins}, 2)
-        return [self._rings.setdefault((loop.outermost, frozenset(pair)), {}) for pair in pairs]
+        return [self._rings.setdefault((loop.outermost, pair), {}) for pair in _pairs_of(buffer)]
+
+
+def _pairs_of(buffer: Buffer) -> list[frozenset[Pipe]]:
+    return list(map(frozenset, combinations({access.effects.pipe for access in buffer.origins}, 2)))
 
 
 def _runs(loop: Loop | None) -> int:
