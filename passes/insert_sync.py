@@ -12,7 +12,7 @@ from ptopass.analysis.memory_ssa import Purpose
 from ptopass.analysis.program import Programs, cores_of, roots_of
 from ptopass.dialects import pto
 from ptopass.passes.check_sync import has_own_sync
-from ptopass.passes.sync.caches import finish, flush_caches
+from ptopass.passes.sync.caches import finish, flush_caches, flushes_by_hand
 from ptopass.passes.sync.flags import Plan
 from ptopass.passes.sync.materialise import Materialiser
 from ptopass.passes.sync.planning import plan_sync
@@ -52,13 +52,14 @@ def synchronise(
     for function in pto.functions_of(module):
         if options.only_unsynchronised and has_own_sync(function):
             continue
+        by_hand = flushes_by_hand(function)
         for core in cores_of(function):
             done = []
             for root in roots_of(function):
                 if not (plan := plans.get(root)):
                     plan = plan_sync(Dependences(programs.take(function, core, root), Purpose.SYNC), *settings)
                 reasons += insert_runtime_checks(plan) + Materialiser(plan, options.mutexes).run()
-                reasons += flush_caches(plan.dependences)
+                reasons += flush_caches(plan.dependences, by_hand)
                 done.append(plan.program)
             reasons += finish(*done)
     return reasons

@@ -19,14 +19,19 @@ from ptopass.target import Core, Pipe, Space
 
 def keep_coherent(function: func.FuncOp) -> list[Reason]:
     """All of this file's work, for a function whose pipes are ordered by other means."""
-    reasons = []
+    reasons, by_hand = [], flushes_by_hand(function)
     for core in cores_of(function):
         program = Program(function, core)
-        reasons += flush_caches(Dependences(program, Purpose.SYNC)) + finish(program)
+        reasons += flush_caches(Dependences(program, Purpose.SYNC), by_hand) + finish(program)
     return reasons
 
 
-def flush_caches(dependences: Dependences) -> list[Reason]:
+def flushes_by_hand(function: func.FuncOp) -> bool:
+    """Such an input is left to do so around its signals too. Ask before any flush is inserted."""
+    return pto.CacheInvalidOp in map(type, pto.ops_in(function))
+
+
+def flush_caches(dependences: Dependences, by_hand: bool) -> list[Reason]:
     """Drops the line before a scalar access that follows a DMA write, and writes it back after a scalar store."""
     flushes: dict[tuple[Instruction, bool], Instruction] = {}
     seen = set()
@@ -40,7 +45,7 @@ def flush_caches(dependences: Dependences) -> list[Reason]:
             if MemoryRoute.CACHED in source.route and MemoryRoute.DIRECT in route_of(sink) and source not in seen:
                 seen.add(source)
                 flushes.update(((store, True), instruction) for store in source.instructions())
-    for place, signal in _around_signals(dependences.program):
+    for place, signal in () if by_hand else _around_signals(dependences.program):
         flushes.setdefault(place, signal)
     reasons = []
     for (instruction, after), other in flushes.items():
@@ -57,9 +62,9 @@ def flush_caches(dependences: Dependences) -> list[Reason]:
 
 
 def _around_signals(program: Program) -> Iterator[tuple[tuple[Instruction, bool], Instruction]]:
-    """Another core neither sees this one's cache nor refreshes it. An input that flushes it is left to do so."""
+    """Another core neither sees this one's cache nor refreshes it."""
     signals = [each for each in program.instructions if each.effects and each.effects.remote]
-    if not signals or any(isinstance(op, pto.CacheInvalidOp) for op in pto.ops_in(program.function)):
+    if not signals:
         return
     sets = [each for each in signals if releases(each)]
     waits = [each for each in signals if each.effects and Remote.ACQUIRES in each.effects.remote]

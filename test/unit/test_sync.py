@@ -1,5 +1,6 @@
 """Canonical dependences, placement and event ids, seen in the plan; and the checker on what comes of them."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -146,3 +147,16 @@ def test_a_reload_that_only_one_arm_makes_holds_up_only_that_arm(between, in_arm
     module = ptopass.compile(kernel(body), level=3, sync="insert").module
     flags = [op for op in module.walk() if op.name in ("pto.set_flag", "pto.wait_flag")]
     assert [op.parent_op().name == "scf.if" for op in flags] == [in_arm] * 2
+
+
+def test_each_core_of_a_function_writes_its_own_scalar_back_before_its_signal():
+    section = """pto.section.{} {{
+        pto.store_scalar %two, %out[%c{}] : !pto.ptr<f32>, f32
+        pto.sync.set <PIPE_{}>, 0
+        }}
+        """
+    text = kernel(section.format("cube", 0, "FIX") + section.format("vector", 64, "MTE3"))
+    text = re.sub(r"attributes {pto.kernel_kind.*>}", "", text)
+    cpp = ptopass.compile(text, level=2, sync="insert").cpp
+    before_signals = re.findall(r"(?s)\] = 2\.0f;(.*?)cross_core_sync", cpp)
+    assert ["dcci" in each for each in before_signals] == [True, True]
