@@ -23,6 +23,9 @@ from ptopass.passes.sync.reasons import mention
 from ptopass.target import Pipe, Space
 from ptopass.target.costs import CACHE_LINE_BYTES
 
+_LOCAL_PIPES = (Pipe.V, Pipe.M, Pipe.MTE1)
+"""A barrier on any other may be there for what another core sees in global memory, so it stays."""
+
 
 @dataclass(frozen=True)
 class StripSync(OptimisingPass):
@@ -37,9 +40,7 @@ class StripSync(OptimisingPass):
             return
         if any(why_sync_stays(each.program) for each in analyses.all_cores):
             return
-        # A barrier across all pipes may be there for what another core sees.
-        is_heard = any(each.effects and each.effects.remote for each in analyses.program.instructions)
-        barriers = [op for op in ops if isinstance(op, pto.BarrierOp) and not (is_heard and op.pipe is Pipe.ALL)]
+        barriers = [op for op in ops if isinstance(op, pto.BarrierOp) and op.pipe in _LOCAL_PIPES]
         for op in (dropped := [*(op for op in ops if isinstance(op, pto.FlagOp | pto.MutexOp)), *barriers]):
             erase(op)
         analyses.changed("hand-written sync ops removed", len(dropped))

@@ -2,7 +2,7 @@
 
 import pytest
 from sketch import kernel
-from steps import ROW
+from steps import LOOP, ROW, after, outline
 
 import ptopass
 
@@ -29,7 +29,7 @@ def report(body, **options):
 
 
 def test_flags_that_make_the_pipes_take_turns_are_replaced():
-    assert "hand-written sync ops removed: 7" in report(IN_TURNS)
+    assert "hand-written sync ops removed: 6" in report(IN_TURNS)
 
 
 def test_flags_that_cannot_be_bettered_are_kept():
@@ -59,3 +59,28 @@ def test_flags_stay_if_none_will_be_inserted():
 def test_a_store_that_may_acknowledge_a_load_keeps_its_flag():
     body = "tile %x: V\nload %in0 %x\nsync MTE2 S\npto.store_scalar %two, %out[%c0] : !pto.ptr<f32>, f32"
     assert "for another core to see" in report(body)
+
+
+@pytest.mark.parametrize("pipe", ["ALL", "MTE3"])
+def test_a_barrier_before_a_store_that_may_be_a_signal_stays(pipe):
+    body = f"tile %ready: V\npto.texpands ins(%two : f32) outs(%ready : $V)\n{IN_TURNS}store %ready %in0"
+    module = after("schedule-ops", body.replace("barrier ALL", f"barrier {pipe}\nsync V MTE3"), first="strip-sync")
+    *_, barrier, signal = (op for op in module.walk() if op.name == "pto.tstore" or is_barrier(op, pipe))
+    assert (barrier.name, signal.name) == ("pto.barrier", "pto.tstore")
+
+
+def is_barrier(op, pipe):
+    """Not the one that ends the kernel."""
+    return op.name == "pto.barrier" and op.pipe.name == pipe and op.next_op.name != "func.return"
+
+
+def test_a_poll_with_a_barrier_stays_in_its_loop():
+    body = f"""tile %x: V
+        {LOOP}
+        load %in0 %x
+        sync MTE2 V
+        barrier ALL
+        }}
+        sync V MTE3
+        store %x %out0"""
+    assert outline(after("hoist-tiles", body, first="strip-sync")) == "for tload tstore"
