@@ -22,6 +22,7 @@ from xdsl.dialects.builtin import UnitAttr, i32, i64
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ptopass.analysis.footprints import Footprints
 from ptopass.analysis.overlap import Pair
 from ptopass.analysis.peers import EARLY_TRANSFERS, Arguments, peer_uses
 from ptopass.analysis.program import Instruction, MemoryAccess
@@ -32,6 +33,7 @@ from ptopass.passes.editing import copy_of, extend, producers
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass
 from ptopass.passes.optimize.precedence import used_by
 from ptopass.passes.optimize.set_up import SET_UP, block_to_guard
+from ptopass.passes.sync.reasons import mention
 from ptopass.target import Space
 
 _MAX_COMPARED = 256
@@ -58,6 +60,18 @@ class GuardArguments(OptimisingPass):
             pointers = [(arguments[first], arguments[second]) for first, second in pairs]
             _guard(block, pointers, [arguments[index] for index in indices], analyses.constant)
             analyses.changed("arguments tested", len({*indices, *chain(*pairs)}), Edit.LOOPS)
+
+
+def overlaps_at_calls(functions: list[func.FuncOp]) -> Iterator[tuple[str, str]]:
+    """The callees whose pointers may overlap in part, which no test here would see. Each comes with the reason."""
+    for caller in functions if len(functions) > 1 else ():
+        calls = [op for op in pto.ops_in(caller) if type(op) is func.CallOp]
+        root_of = Footprints(caller).root_of if calls else None
+        for call in calls:
+            pointers = {value for value in call.operands if isinstance(value.type, pto.PointerType)}
+            roots = {root_of and root_of(pointer) for pointer in pointers}
+            if len(pointers) > 1 and (None in roots or len(roots) < len(pointers)):
+                yield call.callee.root_reference.data, f"the {mention(call)} may give it two pointers into one tensor"
 
 
 def _is_skewed(analyses: Analyses) -> bool:

@@ -25,6 +25,7 @@ from ptopass.analysis.program import Program
 from ptopass.dialects import pto
 from ptopass.dialects.pto import PopOp, PushOp, TransferOp
 from ptopass.passes.fifos.checks import Fifos, Side
+from ptopass.passes.fifos.lanes import stored_apart
 from ptopass.passes.fifos.traffic import Counts, Repeat, Traffic, TransferPath, Unknown, same_arguments
 
 Pair = tuple[Side, Side]
@@ -65,7 +66,8 @@ def _note_uses(pair: Pair) -> PointerUses | None:
     if not (uses[0] and uses[1]) or not all(each.reads | each.writes <= same for each in uses if each):
         return None
     # The other vector core can be heard from through the cube core.
-    for program, seen in zip(programs, (uses[1], uses[0].joined(uses[1])), strict=True):
+    of_other_lane = uses[1]._replace(writes=uses[1].writes.difference(stored_apart(programs[1], same)))
+    for program, seen in zip(programs, (uses[1], uses[0].joined(of_other_lane)), strict=True):
         for end in (each.op for each in program.other_instructions if isinstance(each.op, pto.InitializePipeOp)):
             seen.note_on(end)
     return uses[1]

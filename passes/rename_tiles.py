@@ -28,9 +28,10 @@ from ptopass.analysis.program import Instruction, Loop, MemoryAccess
 from ptopass.analysis.state import is_popped
 from ptopass.dialects import pto
 from ptopass.dialects.pto import Permit, TileType
+from ptopass.dialects.pto.ops.memory import rebinds
 from ptopass.dialects.pto.queries import SAME_TENSORS
 from ptopass.dialects.pto.tiles import BLOCK_BYTES
-from ptopass.passes.editing import common_block, copy_of, erase, is_unused
+from ptopass.passes.editing import common_block, copy_of, erase, is_unused, move_before
 from ptopass.passes.legalise import supply_scratch
 from ptopass.passes.memory.in_place import can_overwrite
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass
@@ -49,6 +50,7 @@ class RenameTiles(OptimisingPass):
     name = "rename-tiles"
 
     def run(self, analyses: Analyses) -> None:
+        _declare_where_shaped(analyses)
         webs = _Webs(analyses)
         renamer = _Renamer(analyses, webs)
         for instruction in analyses.program.instructions:
@@ -60,6 +62,24 @@ class RenameTiles(OptimisingPass):
             supply_scratch(op, arch)
             analyses.note("scratch tiles supplied", 1)
         analyses.changed("", edit=Edit.ADDRESSES)
+
+
+def _declare_where_shaped(analyses: Analyses) -> None:
+    """A tile whose every use follows a `set_validshape` in one inner block is declared there, to be traced."""
+    moved = 0
+    for tile in analyses.program.footprints.reshaped_elsewhere:
+        declaration, users = tile.owner, {use.operation for use in tile.uses}
+        if not (isinstance(declaration, pto.AllocTileOp) and declaration.addr and users):
+            continue
+        block = common_block(list(users))
+        outermost = set(map(block.find_ancestor_op_in_block, users))
+        first = next(op for op in block.ops if op in outermost)
+        is_local = block is not declaration.parent and all(isinstance(user, pto.PtoOp) for user in users)
+        is_shaped = isinstance(first, pto.SetValidShapeOp) and first in analyses.nodes
+        if is_local and is_shaped and not any(rebinds(user, tile) for user in users):
+            move_before(declaration, first)
+            moved += 1
+    analyses.changed("", moved, Edit.ADDRESSES)
 
 
 @dataclass(eq=False)

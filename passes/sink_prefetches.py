@@ -18,8 +18,10 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ptopass.analysis.linear import ZERO, Linear
 from ptopass.analysis.program import Instruction, Loop
 from ptopass.dialects import pto
+from ptopass.dialects.integers import type_range
 from ptopass.dialects.pto import Permit
 from ptopass.passes.editing import copy_of, erase, move_before, producers
 from ptopass.passes.optimize.base import Analyses, Edit, OptimisingPass
@@ -66,13 +68,11 @@ def _runs_until_last(analyses: Analyses, load: Operation, loop: scf.ForOp) -> bo
     if not isinstance(test, arith.CmpiOp) or arith.CMPI_COMPARISON_OPERATIONS[test.predicate.value.data] not in _BEFORE:
         return False
 
-    def is_made(value: SSAValue, kind: type[Operation], base: SSAValue) -> bool:
-        op = value.owner
-        return isinstance(op, kind) and [*map(form, op.operands)] == [form(base), form(loop.step)]
+    def gap(first: SSAValue, second: SSAValue) -> Linear:
+        """Nothing wraps here while another iteration follows."""
+        return form(first).plus(form(second), -1).unwrapped(type_range(index).size)
 
-    return (is_made(test.lhs, arith.AddiOp, index) and form(test.rhs) == form(loop.ub)) or (
-        test.lhs is index and is_made(test.rhs, arith.SubiOp, loop.ub)
-    )
+    return (gap(test.lhs, index), gap(loop.ub, test.rhs)) in ((form(loop.step), ZERO), (ZERO, form(loop.step)))
 
 
 def _can_be_repeated_later(analyses: Analyses, load: Operation, loop: scf.ForOp) -> bool:

@@ -24,6 +24,8 @@ from ptopass.passes.optimize.transfers import RowTransfer, row_transfer
 from ptopass.target import Space
 
 _MOST_PIECES = 16
+_COPIED_BITS = (8, 16, 32)
+"""pto-isa loads and stores wider elements too, but does not copy them between tiles."""
 
 
 class _Piece(NamedTuple):
@@ -60,6 +62,8 @@ def _pieces_of(analyses: Analyses, load: RowTransfer) -> list[_Piece]:
     """Empty unless stores that run before it, whenever it runs, have written each of its bytes once and last."""
     instruction, declaration = load.instruction, load.buffer.declaration
     starts_its_life = load.buffer.is_value and load.buffer.lifetime[0] == instruction.order
+    if load.tile.element_bits not in _COPIED_BITS:
+        return []
     if not (starts_its_life and isinstance(declaration, pto.AllocTileOp)):
         return []
     if declaration.result is not instruction.op.operands[1] or not can_float(declaration):

@@ -20,9 +20,10 @@ from ptopass.analysis.program import Program, Programs, cores_of, roots_of
 from ptopass.dialects import pto
 from ptopass.dialects.pto.peers import connections_of
 from ptopass.passes.check_sync import has_own_sync
+from ptopass.passes.guard_arguments import overlaps_at_calls
 from ptopass.passes.optimize.base import AS_WRITTEN, SETTINGS, obstacle_in
 from ptopass.passes.optimize.pricing import Price, price, short_run
-from ptopass.passes.optimize.report import Outcome
+from ptopass.passes.optimize.report import HeldBack, Outcome
 from ptopass.passes.optimize.search import Version
 from ptopass.passes.optimize.versions import Versions, version_of
 from ptopass.passes.pair_cores import skewed_loops
@@ -62,8 +63,9 @@ def tune(module: ModuleOp, keep_sync: bool, programs: Programs) -> dict[func.Fun
     for function in (functions := list(pto.functions_of(module))):
         for attribute in (AS_WRITTEN, SETTINGS):
             function.attributes.pop(attribute, None)
+    overlaps = dict(overlaps_at_calls(functions))
     for group in _groups(module, functions):
-        reasons = [_why_not(function, keep_sync) for function in group]
+        reasons = [_why_not(function, keep_sync) or overlaps.get(function.sym_name.data, "") for function in group]
         found.update(zip(group, _tune_together(group, reasons, programs), strict=True))
     for function, (outcome, best) in found.items():
         if best and best.function:
@@ -131,12 +133,15 @@ class _Choice:
         has_open_loops = any(
             loop.min_trip_count != loop.max_trip_count for each in written for loop in each.program.loops
         )
+        self.why_not = "no other schedule is faster in the cost model"
         before = cache(partial(short_run, written))
         for found, versions in sorted(priced, key=lambda each: prod(each[0].cycles)):
             starts = (before(count) / short_run(_plans(versions), count) >= least for count, least in _SHORT_RUNS)
-            if self._wins(found) and (not has_open_loops or any(starts)):
-                self.after, self.chosen = found, versions
-                break
+            if self._wins(found):
+                self.why_not = "the faster schedules are slower when their loops are short"
+                if not has_open_loops or any(starts):
+                    self.after, self.chosen = found, versions
+                    break
 
     def _wins(self, found: Price) -> bool:
         gains = [old / new for old, new in zip(self.before.cycles, found.cycles, strict=True)]
@@ -152,9 +157,11 @@ class _Choice:
                 outcome = Outcome(name, dict(version.changes), self.before.cycles, self.after.cycles, bounds=own)
                 yield Tuned(outcome, versions.completed(version))
             elif versions.others or reason:
-                yield Tuned(
-                    Outcome(name, why_not=reason or "no other schedule is faster in the cost model", bounds=own)
-                )
+                changes = (each for other in versions.others for each in other.changes.items())
+                held_back: dict[str, int] = {
+                    what: count for what, count in changes if isinstance(what, HeldBack) and count
+                }
+                yield Tuned(Outcome(name, held_back, why_not=reason or self.why_not, bounds=own))
             else:
                 yield Tuned(Outcome(name, why_not="its tiles fit in memory in no other way that was tried", bounds=own))
 

@@ -96,3 +96,15 @@ def test_nothing_is_known_of_a_core_that_may_poll():
         }
         %lane ="""
     assert cuts(ATTENTION.replace("%lane =", poll)) == []
+
+
+@pytest.mark.parametrize(("rows", "skewed"), [("%c32", True), ("%c16", False)], ids=["apart", "over the other lane's"])
+def test_a_store_on_each_iteration_allows_a_skew_if_the_lanes_never_meet(rows, skewed):
+    before, _, part, store, end = re.fullmatch(
+        r"(?s)(.*)(%row = .*)(%out_part = .*)(pto.tstore.*)(return.*)", ATTENTION
+    ).groups()
+    place = f"%own = arith.muli %lane, %c16 : index\n%first = arith.muli %block, {rows} : index\n"
+    place += "%row = arith.addi %first, %own : index\n"
+    head, _, tail = before.rpartition("    }\n")
+    text = f"{head}{place}{part}{store}}}\n{tail}{end}"
+    assert ("pipelined" in str(ptopass.compile(text, level=2, optimize=2).report)) is skewed

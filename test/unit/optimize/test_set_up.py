@@ -27,7 +27,7 @@ def in_sections(outside, more=""):
 def test_sections_may_take_values_from_their_function(outside, monkeypatch):
     text = in_sections(outside)
     monkeypatch.setattr(tune._Choice, "_wins", lambda *_: True)
-    monkeypatch.setattr(tune, "_MOST_LOSS_IN_SHORTEST_RUN", 0)
+    monkeypatch.setattr(tune, "_SHORT_RUNS", [(1, 0)])
     result = ptopass.compile(text, optimize=2)
     assert "arguments tested" in str(result.report)
     before, after = (ptopass.run(each, {"rows": 96}, level=level) for each, level in ((text, 2), (result.ir, 3)))

@@ -1,9 +1,15 @@
 """Short transfers become one, and a stored tile takes the place of its reload."""
 
-import pytest
-from steps import after, outline
+import re
 
+import pytest
+from sketch import kernel
+from steps import after, outline
+from xdsl.context import Context
+
+from ptopass import pipeline
 from ptopass.passes.optimize.base import Setting
+from ptopass.registry import find_pass
 
 PART = "!pto.partition_tensor_view<{}x{}xf32>"
 
@@ -117,3 +123,19 @@ def test_a_load_that_repeats_one_row_stays(step, first):
     body = first + broadcast("b", "%out") + view("sum", "out", "%c64", rows=4) + "tadd %a %b %b\nstore %b %sum"
     module = after(step, body, arch="a5", FOUR="!pto.tile_buf<vec, 4x64xf32>", **TYPES)
     assert outline(module).count("tload") == 2
+
+
+@pytest.mark.parametrize(("dtype", "loads"), [("i32", 1), ("i64", 2)])
+def test_only_elements_that_can_be_copied_are_forwarded(dtype, loads):
+    text = kernel(
+        """tile %x: V
+        tile %y: V
+        load %in0 %x
+        store %x %out0
+        load %out0 %y
+        store %y %out8"""
+    )
+    module = pipeline.load(re.sub(r"(?<=[x<])f32", dtype, text))
+    for name in ("plan-memory", "rename-tiles", "clean-up-tiles"):
+        find_pass(name)().apply(Context(), module)
+    assert outline(module).count("tload") == loads
