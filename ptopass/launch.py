@@ -72,8 +72,16 @@ def alternatives(name: str, known: Collection[str]) -> str:
 
 
 def _identity(array: Any) -> object:
-    """An array and its reshaped views are one tensor."""
-    return (array.ctypes.data, array.nbytes) if array.ndim and array.size and array.flags.c_contiguous else id(array)
+    """Views that list the same bytes in the same order are one tensor, whatever their shapes."""
+    if not (hasattr(array, "ctypes") and array.size):
+        return id(array)
+    axes = [(array.itemsize, 1)]
+    for extent, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+        if stride == axes[-1][0] * axes[-1][1]:
+            axes[-1] = axes[-1][0] * extent, axes[-1][1]
+        elif extent != 1:
+            axes.append((extent, stride))
+    return array.ctypes.data, *axes
 
 
 def _joined(sets: Iterable[set[str]]) -> list[set[str]]:

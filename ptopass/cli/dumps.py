@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ptopass.cli.files import make_folder, write_output
+from ptopass.cli.files import make_folder, refuse_to_overwrite, write_output
 from ptopass.diagnostics import suggestion
 
 if TYPE_CHECKING:
@@ -61,7 +61,8 @@ class Dumps:
             return None
         return Dumps(frozenset(args.before), frozenset(after), args.only_changes, args.only_failure, args.dump_folder)
 
-    def observer(self) -> Observer:
+    def observer(self, source: str) -> Observer:
+        """`source` is the input file, which may be an earlier dump."""
         from ptopass.syntax import print_ir
 
         numbers = itertools.count()
@@ -70,23 +71,24 @@ class Dumps:
         def observe(name: str, module: ModuleOp) -> Iterator[None]:
             number, wanted = next(numbers), {name, EVERY_PASS} & self.after
             if {name, EVERY_PASS} & self.before:
-                self._write(f"Before {name}", f"{number}_before-{name}", print_ir(module))
+                self._write(source, f"Before {name}", f"{number}_before-{name}", print_ir(module))
             earlier = print_ir(module) if wanted and self.only_changes else None
             try:
                 yield
             except Exception:
                 if wanted:
-                    self._write(f"After {name} Failed", f"{number}_{name}", print_ir(module))
+                    self._write(source, f"After {name} Failed", f"{number}_{name}", print_ir(module))
                 raise
             if wanted and not self.only_failure and (text := print_ir(module)) != earlier:
-                self._write(f"After {name}", f"{number}_{name}", text)
+                self._write(source, f"After {name}", f"{number}_{name}", text)
 
         return observe
 
-    def _write(self, title: str, stem: str, text: str) -> None:
+    def _write(self, source: str, title: str, stem: str, text: str) -> None:
         text = f"// -----// IR Dump {title} //----- //\n{text}"
         if self.folder is None:
             print(text, file=sys.stderr)
         else:
             make_folder(self.folder)
-            write_output(os.path.join(self.folder, f"{stem}.mlir"), text)
+            refuse_to_overwrite(source, path := os.path.join(self.folder, f"{stem}.mlir"))
+            write_output(path, text)

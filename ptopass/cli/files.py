@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from ptopass.cli.failure import CommandError
 
 STANDARD_STREAM = "-"
+STANDARD_OUTPUT = (STANDARD_STREAM, "/dev/stdout", "/dev/fd/1")
+"""The names by which an output goes there."""
 
 
 def name_of(path: str) -> str:
@@ -40,7 +42,7 @@ def write_bytes(path: str, data: bytes, *, executable: bool = False) -> None:
 def write_pieces(path: str, data: Iterable[bytes], *, executable: bool = False) -> None:
     """Replace a file in one step, so that a failure leaves what was there. Links and devices are written through."""
     with _blaming("write", "<stdout>" if path == STANDARD_STREAM else path):
-        if path in (STANDARD_STREAM, "/dev/stdout"):
+        if path in STANDARD_OUTPUT:
             if sys.stdout is None:
                 raise CommandError("cannot write <stdout>: it is closed")
             sys.stdout.flush()
@@ -59,10 +61,19 @@ def make_folder(path: str) -> None:
 
 
 def refuse_to_overwrite(source: str, output: str) -> None:
-    """An output that is the input would destroy the only copy of a kernel."""
-    paths = (source, output)
-    if STANDARD_STREAM not in paths and all(map(os.path.isfile, paths)) and os.path.samefile(source, output):
-        raise CommandError(f"the output {output} is the input file")
+    """An output that is an input would destroy its only copy. Standard input may come from a file too."""
+    with contextlib.suppress(OSError, ValueError):
+        read = os.stat(0 if source == STANDARD_STREAM else source)
+        if output != STANDARD_STREAM and stat.S_ISREG(read.st_mode) and os.path.samestat(read, os.stat(output)):
+            raise CommandError(f"the output {output} is the input file")
+
+
+def write_report(output: str | None, text: str) -> None:
+    """To standard output, unless the command's `output` goes there."""
+    if output in STANDARD_OUTPUT:
+        sys.stderr.write(text)
+    else:
+        write_output(STANDARD_STREAM, text)
 
 
 def _replace(path: str, data: Iterable[bytes], mode: int) -> None:

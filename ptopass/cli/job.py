@@ -24,7 +24,7 @@ class Job:
         from ptopass.syntax import print_ir
 
         module = pipeline.read(text, name_of(source), self.options.arch)
-        observe = self.dumps.observer() if self.dumps else pipeline.unobserved
+        observe = self.dumps.observer(source) if self.dumps else pipeline.unobserved
         lowered = pipeline.run(module, self.options, observe=observe)
         write_output(output, print_ir(module) if self.emit_ir else pipeline.emit(module, self.options, lowered))
         report = "nothing was optimised: -O2 was not given" if lowered.report is None else lowered.report

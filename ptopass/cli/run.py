@@ -17,11 +17,11 @@ from ptopass import pipeline
 from ptopass.cli.arguments import Parser, add_compile_options, options_from
 from ptopass.cli.check import add_pins, pin_from
 from ptopass.cli.failure import CommandError
-from ptopass.cli.files import STANDARD_STREAM, name_of, read_kernel, refuse_to_overwrite, write_bytes, write_output
+from ptopass.cli.files import name_of, read_kernel, refuse_to_overwrite, write_bytes, write_report
 from ptopass.dialects.pto import PointerType
 from ptopass.dialects.pto.values import DTYPES
 from ptopass.dialects.pto.values.storage import Array
-from ptopass.execution.launcher import TileDump, run
+from ptopass.execution.launcher import run
 from ptopass.launch import alternatives, arguments_of
 
 _DESCRIPTION = """\
@@ -51,7 +51,7 @@ def main(argv: list[str]) -> int:
     add("--function", metavar="NAME", help="the kernel to run, if the file has several")
     add_compile_options(parser)
     args = parser.parse(argv)
-    for source in (args.kernel, *(pin.partition("=")[2] for pin in args.arg)) if args.output else ():
+    for source in (args.kernel, args.expect or "", *(pin.partition("=")[2] for pin in args.arg)) if args.output else ():
         refuse_to_overwrite(source, args.output)
     options, text, filename = asdict(options_from(args)), read_kernel(args.kernel), name_of(args.kernel)
     del options["plan_memory"]
@@ -65,7 +65,7 @@ def main(argv: list[str]) -> int:
         function=args.function,
         seed=args.seed,
         dump=args.dump,
-        on_dump=_show,
+        on_dump=lambda dump: write_report(args.output, f"{dump}\n"),
         progress=_progress(),
         **options,
     )
@@ -75,8 +75,7 @@ def main(argv: list[str]) -> int:
     errors = [*result.faults, *filter(None, differences)]
     lines = [_summary(name, result.arrays[name]) for name in result.written] or ["the kernel stored nothing"]
     lines += [f"as expected: {', '.join(expected)}"] * bool(expected and len(errors) == len(result.faults))
-    if args.output != STANDARD_STREAM:
-        write_output(STANDARD_STREAM, "".join(f"{line}\n" for line in lines))
+    write_report(args.output, "".join(f"{line}\n" for line in lines))
     for error in errors:
         print(error, file=sys.stderr)
     return int(bool(errors))
@@ -129,18 +128,15 @@ def _save(path: str, arrays: Mapping[str, Array]) -> None:
 
 def _summary(name: str, array: Array) -> str:
     low, high, finite = np.inf, -np.inf, 0
+    style = "d" if array.dtype.kind in "iu" else "g"
     for part in np.array_split(array.reshape(-1), array.size // _PART + 1):
-        numbers = part.astype(np.float32 if part.itemsize < 4 else part.dtype, copy=False)
+        numbers = part.astype(np.float32 if part.itemsize < 4 and style == "g" else part.dtype, copy=False)
         numbers = numbers if (is_finite := np.isfinite(numbers)).all() else numbers[is_finite]
         if numbers.size:
             low, high, finite = min(low, numbers.min()), max(high, numbers.max()), finite + numbers.size
-    span = f", from {low:g} to {high:g}" if finite else ""
+    span = f", from {low:{style}} to {high:{style}}" if finite else ""
     rest = f", {array.size - finite:,} not finite" if finite < array.size else ""
     return f"{name}: {'x'.join(map(str, array.shape))} {array.dtype}{span}{rest}"
-
-
-def _show(dump: TileDump) -> None:
-    write_output(STANDARD_STREAM, f"{dump}\n")
 
 
 def _progress() -> Callable[[float], None]:

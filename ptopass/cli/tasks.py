@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ptopass.cli.arguments import Parser
 from ptopass.cli.failure import CommandError
-from ptopass.cli.files import STANDARD_STREAM, name_of, refuse_to_overwrite, write_output, write_pieces
+from ptopass.cli.files import STANDARD_STREAM, name_of, refuse_to_overwrite, write_pieces, write_report
 from ptopass.tasks.audit import DEFAULT_MAX_PAIRS, audit
 from ptopass.tasks.dump import read_dump
 from ptopass.tasks.report import AuditReport
@@ -41,19 +41,17 @@ def main(argv: list[str]) -> int:
 
 
 def _check(args: Namespace) -> int:
-    if args.output is not None:
-        refuse_to_overwrite(args.input, args.output)
-    names = _read_names(args.names) if args.names else _names_beside(args.input)
+    name_map = args.names or _name_map_beside(args.input)
+    for source in filter(None, (args.input, name_map)) if args.output is not None else ():
+        refuse_to_overwrite(source, args.output)
+    names = (_read_names if args.names else _optional_names)(name_map) if name_map else {}
     dump = read_dump(_read(args.input), name_of(args.input))
     findings = audit(dump, strict=args.strict, max_pairs=None if args.all else DEFAULT_MAX_PAIRS)
     report = AuditReport(dump, findings, names)
     text = report.as_json() if args.format == "json" else report.as_text(name_of(args.input), everything=args.all)
     if args.output is not None:
         write_pieces(args.output, map(str.encode, dump.with_edges(findings.missing_edges)))
-    if args.output in (STANDARD_STREAM, "/dev/stdout"):
-        sys.stderr.write(text)
-    else:
-        write_output(STANDARD_STREAM, text)
+    write_report(args.output, text)
     return int(bool(findings.missing_edges))
 
 
@@ -81,14 +79,16 @@ def _read_names(path: str) -> dict[str, str]:
     return {kernel: name for kernel, name in names.items() if isinstance(name, str)}
 
 
-def _names_beside(path: str) -> dict[str, str]:
+def _name_map_beside(path: str) -> str | None:
     maps = (
         [] if path == STANDARD_STREAM else [file for file in Path(path).parent.glob("name_map*.json") if file.is_file()]
     )
-    if not maps:
-        return {}
+    return str(max(maps, key=lambda file: (file.stat().st_mtime, file.name))) if maps else None
+
+
+def _optional_names(path: str) -> dict[str, str]:
     try:
-        return _read_names(str(max(maps, key=lambda file: (file.stat().st_mtime, file.name))))
+        return _read_names(path)
     except CommandError as error:
         # Nobody asked for this file, and the verdict does not depend on it.
         print(str(error).replace(": error: ", ": warning: ", 1), file=sys.stderr)

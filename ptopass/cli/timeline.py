@@ -7,7 +7,7 @@ from ptopass import pipeline
 from ptopass.cli.arguments import Parser, add_compile_options, options_from
 from ptopass.cli.check import add_pins, pins_from
 from ptopass.cli.failure import CommandError
-from ptopass.cli.files import STANDARD_STREAM, name_of, read_kernel, refuse_to_overwrite, write_output
+from ptopass.cli.files import STANDARD_OUTPUT, STANDARD_STREAM, name_of, read_kernel, refuse_to_overwrite, write_output
 from ptopass.machine.block import blocks_of
 from ptopass.machine.inputs import BLOCK
 from ptopass.report.hangs import stop_error
@@ -70,7 +70,7 @@ def main(argv: list[str]) -> int:
         args.output, page(title, charts) if format == "html" else (picture if format == "svg" else trace)(charts)
     )
     drawn = [chart for group in charts for chart in group]
-    if args.output not in (STANDARD_STREAM, "/dev/stdout"):
+    if args.output not in STANDARD_OUTPUT:
         write_output(STANDARD_STREAM, "".join(_summary(chart) for chart in drawn if not chart.hang))
     if hang := next((chart.hang for chart in drawn if chart.hang), None):
         raise hang

@@ -12,7 +12,7 @@ _SPARSE = (-1,) * 12 + (0, 1, 2)
 
 BLOCKS, BLOCK, LANE = "the count of blocks", "the block", "the lane"
 """Pinning one of these, which no argument can be called, says where the core is in its launch."""
-_PLACES = {"subblock_idx": LANE, "block_idx": BLOCK, "block_num": BLOCKS}
+_PLACES = {"__pypto_spmd_subblock_idx": LANE, "__pypto_spmd_block_idx": BLOCK, "__pypto_spmd_block_num": BLOCKS}
 
 
 class Inputs(NamedTuple):
@@ -43,7 +43,7 @@ class Inputs(NamedTuple):
 
 def place_of(name: str) -> str:
     """PyPTO passes a core its place in arguments such as `__pypto_spmd_block_idx`. Empty for any other."""
-    return next((place for ending, place in _PLACES.items() if name.endswith(ending)), "")
+    return _PLACES.get(name, "")
 
 
 def same_tensors(pointers: Iterable[str], pinned: Mapping[str, int | float]) -> dict[str, str]:

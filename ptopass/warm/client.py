@@ -34,7 +34,7 @@ def _suits(argv: list[str]) -> bool:
     """Only a job from file to file can be done again if it dies, and needs no other descriptor of the caller's."""
     words = [*argv, *os.environ.get("PTOPASS_FLAGS", "").split()]
     has_input = any(word.endswith(".pto") and words[place - 1] != "-o" for place, word in enumerate(words))
-    return "-o" in argv and has_input and not (any(map(_is_stream, words)) or os.environ.get(TURN_OFF))
+    return "-o" in argv and has_input and not (any(map(_is_stream, words)) or os.environ.get(TURN_OFF) == "1")
 
 
 def _is_stream(word: str) -> bool:

@@ -194,7 +194,9 @@ def _window_cpp(op: Any, arch: Arch) -> str:
 def _window_rules(small: str, large: str, *more: Rule) -> list[Rule]:
     def fits(op: Any) -> bool:
         window, whole = getattr(op, small), getattr(op, large)
-        rows, cols = (window.rows, window.cols) if small == "dst" else valid_of(op.op.src)
+        # Within vec, only the valid part of dst is extracted (TExtractVecToVec* in TExtract.hpp).
+        by_valid = small == "src" or op.src.space is op.dst.space is Space.VEC
+        rows, cols = valid_of(op.op.operand(small)) if by_valid else (window.rows, window.cols)
         ends = (("indexRow", rows, whole.rows), ("indexCol", cols, whole.cols))
         return all(op.constant(at) is None or op.constant(at) + (size or 0) <= limit for at, size, limit in ends)
 
