@@ -12,11 +12,12 @@ from ptopass.dialects.pto import PopOp, PushOp, arch_of, fifo_of
 from ptopass.launch import bind
 from ptopass.machine.block import BlockMachine, BlockRun, blocks_of
 from ptopass.machine.explore import Verdict, check_against, faithful_runs
+from ptopass.machine.interpreter import kernels_of
 from ptopass.passes.fifos.checks import Fifos
 from ptopass.passes.fifos.tiles import mismatch
 from ptopass.report.describe import describe
 from ptopass.report.hangs import hang_error
-from ptopass.report.verdicts import as_json, as_text, difference_text, is_clean
+from ptopass.report.verdicts import as_json, as_text, difference_text, is_clean, refusal_error
 from ptopass.syntax import print_ir
 
 
@@ -24,7 +25,7 @@ class Fault(NamedTuple):
     """`str()` gives the whole report, as the command line prints it."""
 
     kind: str
-    """`race`, `hang`, `out of range`, `between cores` or `other result`."""
+    """`race`, `hang`, `out of range`, `between cores`, `other result` or `assertion`."""
     error: CompileError
 
     @property
@@ -57,6 +58,7 @@ class CheckResult:
         return [
             *(Fault(str(each.kind), each.error()) for each in described),
             *(Fault("other result", error_at(each.function, difference_text(each))) for each in changed),
+            *(Fault("assertion", error) for error in map(refusal_error, self.verdicts) if error),
             *(Fault("between cores", error) for error in self.between_cores),
         ]
 
@@ -76,7 +78,7 @@ def check(
     other keywords are those of `compile`. A kernel that cannot be compiled is a `CompileError`.
     """
     module = api.compile(kernel, **{**options, "check": False}).module
-    pinned, _ = bind(module, args, blocks)
+    pinned, _ = bind(kernels_of(module), args, blocks)
     if options.get("passes"):  # They may change what the kernel computes.
         original = module
     else:

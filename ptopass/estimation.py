@@ -51,8 +51,8 @@ def estimate(
     """
     blocks, loaded = whole_number("blocks", blocks, 1), whole_number("loaded", loaded)
     result = api.compile(kernel, **options)
-    pinned, arrays = bind(result.module, args, blocks)
     machine = block_named(result.module, function)
+    pinned, arrays = bind(machine.functions, args, blocks)
     require_scalars(machine, pinned)
 
     def read_array(frame: Frame, work: Work) -> int | float | None:

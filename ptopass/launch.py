@@ -1,14 +1,15 @@
 """Matches what a caller gives for a launch with a kernel's arguments."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument
 
 from ptopass.diagnostics import CompileError, error_at, listed, suggestion
-from ptopass.dialects.pto import functions_of, scalar_of
+from ptopass.dialects.pto import scalar_of
 from ptopass.machine.block import BlockMachine, blocks_of
 from ptopass.machine.descriptors import argument_name
 from ptopass.machine.inputs import BLOCK, BLOCKS, place_of
@@ -17,27 +18,36 @@ from ptopass.machine.scalars import bits_of, is_float, rounded, wrap
 _MOST_LISTED = 30
 
 
-def arguments_of(module: ModuleOp) -> dict[str, BlockArgument[Any]]:
-    arguments = (argument for function in functions_of(module) if function.body.blocks for argument in function.args)
-    return {argument_name(argument): argument for argument in arguments}
+def arguments_of(kernels: Sequence[FuncOp]) -> dict[str, BlockArgument[Any]]:
+    """The first of each name, or the first integer, since a value for that suits a float too."""
+    return {name: min(namesakes, key=is_float) for name, namesakes in _by_name(kernels).items()}
+
+
+def _by_name(kernels: Sequence[FuncOp]) -> dict[str, list[BlockArgument[Any]]]:
+    found: dict[str, list[BlockArgument[Any]]] = {}
+    for argument in (argument for kernel in kernels for argument in kernel.args):
+        found.setdefault(argument_name(argument), []).append(argument)
+    return found
 
 
 def bind(
-    module: ModuleOp, args: Mapping[str, Any], blocks: int | None
+    kernels: Sequence[FuncOp], args: Mapping[str, Any], blocks: int | None
 ) -> tuple[dict[str, int | float], dict[str, Any]]:
     """What to pin, with the launch's size, and the arrays. `"%x"` in place of an array stands for that of `x`."""
     if not isinstance(args, Mapping):
         raise TypeError(f"the arguments are a mapping from their names, not {type(args).__name__}")
-    known, pinned, arrays = arguments_of(module), dict[str, int | float](), {}
+    known, pinned, arrays = _by_name(kernels), dict[str, int | float](), {}
     if blocks is not None:
         pinned[BLOCKS] = whole_number("blocks", blocks, 1)
     tensors: dict[object, set[str]] = {}
     for given, value in args.items():
         name = argument_called(str(given), known)
-        if scalar_of(known[name].type):
-            pinned[name] = _scalar(name, known[name], value)
+        if _is_scalar(name, known[name]):
+            values = {_scalar(name, argument, value) for argument in known[name]}
+            # Where the types make different numbers of it, each kernel makes its own.
+            pinned[name] = values.pop() if len(values) == 1 else _plain(value)
         elif isinstance(value, str) and value.startswith("%"):
-            if scalar_of(known[other := argument_called(value, known)].type):
+            if _is_scalar(other := argument_called(value, known), known[other]):
                 raise CompileError(f"the argument '{name}' is an array, so it cannot be the scalar '{other}'")
             tensors[name] = {name, other}
         elif hasattr(value, "flat"):
@@ -93,8 +103,19 @@ def _joined(sets: Iterable[set[str]]) -> list[set[str]]:
     return found
 
 
+def _is_scalar(name: str, namesakes: Sequence[BlockArgument[Any]]) -> bool:
+    kinds = {bool(scalar_of(argument.type)) for argument in namesakes}
+    if len(kinds) > 1:
+        raise CompileError(f"the argument '{name}' is a scalar in one function and an array in another")
+    return kinds.pop()
+
+
+def _plain(given: Any) -> Any:
+    return given.item() if getattr(given, "shape", None) == () else given
+
+
 def _scalar(name: str, argument: BlockArgument[Any], given: Any) -> int | float:
-    value = given.item() if getattr(given, "shape", None) == () else given
+    value = _plain(given)
     if not isinstance(value, Real if is_float(argument) else Integral):
         raise CompileError(f"the argument '{name}' needs a value of type {argument.type}, not {type(value).__name__}")
     if is_float(argument):

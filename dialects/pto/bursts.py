@@ -66,6 +66,17 @@ def bursts_of(view: SSAValue[Any], tile: SSAValue[Any], arch: Arch, loads: bool,
     return Bursts(layout, axes, Window(rows, cols))
 
 
+def dims_of(view: SSAValue[Any], tile: SSAValue[Any], arch: Arch, loads: bool) -> tuple[tuple[int, ...], ...]:
+    """The view's dimensions that count the tile's rows, and those that count its columns, outermost first."""
+    layout, axes, _ = bursts_of(view, tile, arch, loads)
+    dims = tuple(range(len(extents_of(view))))
+    if len(axes) == 2:  # Of a view with one dimension, both axes name it.
+        return tuple(axis.dims if axis.extent != 1 else () for axis in axes)
+    if not layout:
+        return ((2, 3), (0, 1, 4)) if layout_of(view) == "nz" and len(dims) == MAX_RANK else (dims[-2:-1], dims[-1:])
+    return (dims[-2:-1], dims[:-2] + dims[-1:]) if layout == "dn" and not tile.type.boxed else (dims[:-1], dims[-1:])
+
+
 def _size(how: _Counted, own: Dimension, given: Dimension) -> Size:
     return own if how is _Counted.IN_TILE else given if how is _Counted.IN_VIEW else least(own, given)
 

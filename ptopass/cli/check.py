@@ -18,6 +18,7 @@ from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import scalar_of
 from ptopass.launch import argument_called, arguments_of, bind
 from ptopass.machine.explore import check, check_against
+from ptopass.machine.interpreter import kernels_of
 from ptopass.machine.scalars import is_float
 from ptopass.options import Options, Sync
 from ptopass.passes.check_sync import has_own_sync
@@ -45,8 +46,8 @@ def add_pins(
 
 
 def pins_from(args: argparse.Namespace, module: ModuleOp) -> dict[str, int | float]:
-    arguments = arguments_of(module)
-    return bind(module, dict(pin_from(pin, arguments, _refuse_file) for pin in args.arg), args.blocks)[0]
+    arguments = arguments_of(kernels := kernels_of(module))
+    return bind(kernels, dict(pin_from(pin, arguments, _refuse_file) for pin in args.arg), args.blocks)[0]
 
 
 def pin_from(

@@ -18,11 +18,11 @@ from ptopass.cli.arguments import Parser, add_compile_options, options_from
 from ptopass.cli.check import add_pins, pin_from
 from ptopass.cli.failure import CommandError
 from ptopass.cli.files import name_of, read_kernel, refuse_to_overwrite, write_bytes, write_report
-from ptopass.dialects.pto import PointerType
+from ptopass.dialects.pto import PointerType, functions_of
 from ptopass.dialects.pto.values import DTYPES
 from ptopass.dialects.pto.values.storage import Array
 from ptopass.execution.launcher import run
-from ptopass.launch import alternatives, arguments_of
+from ptopass.launch import alternatives, arguments_of, block_named
 
 _DESCRIPTION = """\
 Compiles the kernel and executes it on all its cores, on real bytes. Arrays that are not given are sized from their
@@ -56,7 +56,10 @@ def main(argv: list[str]) -> int:
     options, text, filename = asdict(options_from(args)), read_kernel(args.kernel), name_of(args.kernel)
     del options["plan_memory"]
     module = pipeline.read(text, filename, options["arch"])
-    arguments = arguments_of(module)
+    kernels = [function for function in functions_of(module) if function.body.blocks]
+    if len(kernels) != 1:  # Only a verified module tells which of them run together.
+        kernels = block_named(pipeline.load(text, filename, options["arch"]), args.function).functions
+    arguments = arguments_of(kernels)
     expected = _expected(args.expect, arguments) if args.expect else {}
     result = run(
         module,

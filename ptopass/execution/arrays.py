@@ -19,7 +19,8 @@ from ptopass.machine.descriptors import argument_name
 from ptopass.machine.handles import Stop
 from ptopass.machine.inputs import same_tensors
 from ptopass.machine.scalars import constant_value, function_for
-from ptopass.machine.trace import Work
+from ptopass.machine.trace import Run, Work
+from ptopass.machine.wording import during
 
 _CHUNK = 1 << 16
 """Made-up elements are drawn so many at a time, so that they do not depend on the array's size."""
@@ -32,17 +33,48 @@ Extent = tuple[int, tuple[int, ...]]
 """The byte at which a view ends, and its shape."""
 
 
-class Store(NamedTuple):
-    work: Work
+class Place(NamedTuple):
+    """A core of the launch."""
+
     block: int
+    lane: int | None = None
+    """None for the cube core, and for a vector core that runs alone."""
+
+    def __str__(self) -> str:
+        return f"block {self.block}" + f", vector core {self.lane}" * (self.lane is not None)
+
+    def of(self, run: Run) -> "Place":
+        """Among the cores that run together here."""
+        return Place(self.block, run.number - 1) if run.number else self
+
+
+class GlobalAccess(NamedTuple):
+    work: Work
+    place: Place
     address: int
     patch: Patch
     is_atomic: bool
-    core: int
     instruction: int
-    """The numbers of the core in its block, and of the instruction in its run."""
+    """Its number in its core's run."""
     words: Array | None
     """What it stored, if the block has other cores."""
+
+    @property
+    def core(self) -> int:
+        """Its number in the block."""
+        return 0 if self.place.lane is None else 1 + self.place.lane
+
+    @property
+    def when(self) -> str:
+        return f"in {self.place}{during(self.work)}"
+
+    def first_marked(self, marks: Array) -> int | None:
+        """The first of its bytes that is not 0 in a mirror of the array."""
+        if not self.patch.get(marks, self.address).any():
+            return None
+        own = np.zeros_like(marks)
+        self.patch.put(own, self.address, self.patch.all_bits)
+        return int(np.argmax(own & marks != 0))
 
     def covers(self, byte: int) -> bool:
         begin, end = self.address + self.patch.begin, self.address + self.patch.end
@@ -64,7 +96,7 @@ class GlobalArray:
         self.require_type(name, dtype)
         data = np.zeros(0, np.uint8) if given is None else np.array(given, order="C").reshape(-1).view(np.uint8)
         self.storage = Storage(f"%{name}", data)
-        self.stores: list[Store] = []
+        self.stores: list[GlobalAccess] = []
         self._room = data
         """Its bytes, and space for more."""
         self._numbers = bytearray()
@@ -120,25 +152,22 @@ class GlobalArray:
         index = np.unravel_index(byte // self.element.itemsize, self.values().shape)
         return f"{self.name}[{', '.join(str(int(each)) for each in index)}]"
 
-    def last_store(self, byte: int) -> Store | None:
+    def last_store(self, byte: int) -> GlobalAccess | None:
         return next((store for store in reversed(self.stores) if store.covers(byte)), None)
 
-    def clash(self) -> tuple[Store, Store, int] | None:
+    def clash(self) -> tuple[GlobalAccess, GlobalAccess, int] | None:
         """The first store to a byte that an earlier block has stored to, that store, and the byte."""
-        if not self.stores or self.stores[0].block == self.stores[-1].block:
+        if not self.stores or self.stores[0].place.block == self.stores[-1].place.block:
             return None
         # Atomic adds commute with each other, so they leave a mark of their own.
         plain, added = (np.zeros(self.storage.data.size, np.uint8) for _ in range(2))
         marked = 0
         for store in self.stores:
-            while (earlier := self.stores[marked]).block != store.block:
+            while (earlier := self.stores[marked]).place.block != store.place.block:
                 earlier.patch.put(added if earlier.is_atomic else plain, earlier.address, earlier.patch.all_bits)
                 marked += 1
             for marks in (plain,) if store.is_atomic else (plain, added):
-                if store.patch.get(marks, store.address).any():
-                    own = np.zeros_like(marks)
-                    store.patch.put(own, store.address, store.patch.all_bits)
-                    byte = int(np.argmax(own & marks))
+                if (byte := store.first_marked(marks)) is not None:
                     return store, next(each for each in self.stores if each.covers(byte)), byte
         return None
 

@@ -19,7 +19,7 @@ from xdsl.ir import Operation, SSAValue
 from ptopass.diagnostics import CompileError, error_at
 from ptopass.dialects import pto
 from ptopass.dialects.pto import PtoOp, TileType, ViewType, name_of
-from ptopass.dialects.pto.bursts import bursts_of
+from ptopass.dialects.pto.bursts import bursts_of, dims_of
 from ptopass.dialects.pto.definition import Kind
 from ptopass.dialects.pto.extents import Dimension
 from ptopass.dialects.pto.ops.memory import physical_type_of, valid_of
@@ -29,7 +29,7 @@ from ptopass.dialects.pto.values.gathering import unsigned
 from ptopass.dialects.pto.values.memory import REPEAT_BYTES
 from ptopass.dialects.pto.verification import rules_of
 from ptopass.dialects.pto.views import extents_of, layout_of, root_of, spans_matrices, strides_of
-from ptopass.execution.arrays import GlobalArray
+from ptopass.execution.arrays import GlobalArray, Place
 from ptopass.machine.frame import Frame
 from ptopass.machine.handles import TileHandle, ViewHandle
 from ptopass.machine.trace import Work
@@ -48,7 +48,7 @@ class BreachWatch:
         self._open: dict[Operation, list[SSAValue]] = {}
         self._verified: set[Hashable] = set()
 
-    def __call__(self, frame: Frame, work: Work, data_of: Callable[[SSAValue], Any], block: int) -> None:
+    def __call__(self, frame: Frame, work: Work, data_of: Callable[[SSAValue], Any], place: Place) -> None:
         op: Any = work.op
         if (unknown := self._open.get(op)) is None:
             unknown = self._open[op] = _open_operands(op)
@@ -64,7 +64,7 @@ class BreachWatch:
         elif op.name == "pto.tgather" and op.indices:
             fault = fault or _gathers_own_result(*map(data_of, (op.src, op.dst, op.indices)))
         if fault:
-            notes = [*_described(given), f"in block {block}{during(work)}"]
+            notes = [*_described(given), f"in {place.of(frame.run)}{during(work)}"]
             self.faults[op] = error_at(op, f"{mnemonic(op)} {fault}", notes)
 
 
@@ -115,7 +115,7 @@ def _described(given: dict[SSAValue, Any]) -> Iterator[str]:
             yield f"%{name_of(value)} is {facts}"
 
 
-def _broken_rule(frame: Frame, op: PtoOp, given: dict[SSAValue, Any]) -> str | None:
+def _broken_rule(frame: Frame, op: Any, given: dict[SSAValue, Any]) -> str | None:
     """An op that has nothing to work on breaks none."""
     held = [frame.values[frame.slot(value)] for value in op.operands]
     extents = (
@@ -124,7 +124,11 @@ def _broken_rule(frame: Frame, op: PtoOp, given: dict[SSAValue, Any]) -> str | N
     if any(extent <= 0 for each in extents for extent in each):
         return None
     made: list[Operation] = []
-    stand_in = op.clone({value: _constant_like(value, facts, made) for value, facts in given.items()})
+    constants = {value: _constant_like(value, facts, made) for value, facts in given.items()}
+    if op.name == "pto.tload" and None in extents_of(op.src)[:-1]:
+        # A5 compares the rows of a view and a tile only where both types state them (tload_common.hpp).
+        constants[op.dst] = _constant_like(op.dst, _facts(frame.values[frame.slot(op.dst)]), made, is_open=True)
+    stand_in = op.clone(constants)
     try:
         subject = Subject(stand_in, frame.arch)
         return next(filter(None, (rule.check(subject) for rule in rules_of(op.definition)[1])), None)
@@ -133,8 +137,11 @@ def _broken_rule(frame: Frame, op: PtoOp, given: dict[SSAValue, Any]) -> str | N
             each.drop_all_references()
 
 
-def _constant_like(value: SSAValue[Any], facts: Any, made: list[Operation]) -> SSAValue:
-    """A value of the same type and layout, made from constants by ops that stand in no block."""
+def _constant_like(value: SSAValue[Any], facts: Any, made: list[Operation], is_open: bool = False) -> SSAValue:
+    """A value of the same type and layout, made from constants by ops that stand in no block.
+
+    The type of a tile that `is_open` leaves the valid shape out.
+    """
 
     def keep(op: Operation) -> SSAValue:
         made.append(op)
@@ -152,7 +159,9 @@ def _constant_like(value: SSAValue[Any], facts: Any, made: list[Operation]) -> S
     if not isinstance(type, TileType):
         return constants(facts, type=type)[0]
     (rows, cols), whole = constants(*facts), physical_type_of(value)
-    if whole == type and not isinstance(value.owner, pto.SubviewOp):
+    is_whole = whole == type and not isinstance(value.owner, pto.SubviewOp)
+    type = type.replace(valid_rows=None, valid_cols=None) if is_open else type
+    if is_whole:
         return keep(pto.AllocTileOp(type, None, rows, cols))
     window = {"offsets": constants(0, 0), "sizes": (type.rows, type.cols), "valid_row": rows, "valid_col": cols}
     return keep(pto.SubviewOp.build([type], source=keep(pto.AllocTileOp(whole)), **window))
@@ -179,8 +188,9 @@ def _beyond_tensor(frame: Frame, op: PtoOp) -> str | None:
     view, tile = _view_and_tile(op)
     sizes, valid = [*frame.values[frame.slot(view)].shape], _facts(frame.values[frame.slot(tile)])
     if prod(sizes) != prod(valid):
-        for dim, most in zip(reversed(range(len(sizes))), valid[::-1], strict=False):
-            sizes[dim] = min(sizes[dim], most)
+        for dims, count in zip(dims_of(view, tile, frame.arch, op.name == "pto.tload"), valid, strict=True):
+            for dim in reversed(dims):
+                sizes[dim], count = min(sizes[dim], count), -(-count // max(sizes[dim], 1))
     tensor, starts = root_of(view), [0] * len(sizes)
     while isinstance(window := view.owner, pto.PartitionViewOp):
         starts = [*map(sum, zip(starts, frame.getter(window.offsets)(frame.values), strict=False))]

@@ -11,6 +11,7 @@ from ptopass.diagnostics import CompileError, error_at, location_of
 from ptopass.dialects import pto
 from ptopass.dialects.pto import InlineCppOp, MemoryType, PopOp, PushOp, Role, TileType, TransferOp
 from ptopass.dialects.pto.ops.fifo import quantiser_of
+from ptopass.dialects.pto.ops.fifo_rules import BOTH, V2C
 from ptopass.dialects.pto.ops.memory import physical_type_of
 from ptopass.dialects.pto.values import VALUES, GlobalData, OpCall, OutOfBounds, Patch, Storage, TileData, Touch
 from ptopass.dialects.pto.values.storage import Array
@@ -18,7 +19,7 @@ from ptopass.dialects.pto.views import layout_of
 from ptopass.emit.expressions import integer
 from ptopass.emit.mx_scales import dense_strides, holds_scales
 from ptopass.execution import fifos
-from ptopass.execution.arrays import GlobalArray, Store
+from ptopass.execution.arrays import GlobalAccess, GlobalArray, Place
 from ptopass.execution.garbage import GarbageWatch
 from ptopass.machine.block import BlockMachine
 from ptopass.machine.byte_sets import Memory
@@ -29,7 +30,7 @@ from ptopass.machine.links import CUBE
 from ptopass.machine.scalars import bits_of, wrap
 from ptopass.machine.trace import Work
 from ptopass.machine.wording import during, mnemonic
-from ptopass.target import Space, capacity
+from ptopass.target import Arch, Space, capacity
 
 Observer = Callable[[Frame, Work, Callable[[SSAValue], Any]], None]
 """Called after each op, with a way to get at its operands' data."""
@@ -42,18 +43,15 @@ class Computer:
         self,
         machine: BlockMachine,
         arrays: Mapping[str, GlobalArray],
-        block: int,
+        place: Place,
         garbage: bytes,
         observe: Observer | None = None,
         watch: GarbageWatch | None = None,
-        core: int | None = None,
+        sharing: Callable[[Touch, Storage, GlobalAccess], None] | None = None,
     ) -> None:
-        """Each word of local memory starts out with bytes like one of `garbage`.
-
-        `core` is the number of a vector core that runs apart from the other.
-        """
-        self._machine, self._block, self._garbage, self._observe = machine, block, garbage, observe
-        self._watch, self._core = watch, core
+        """Each word of local memory starts out with bytes like one of `garbage`."""
+        self._machine, self._place, self._garbage, self._observe = machine, place, garbage, observe
+        self._watch, self._sharing = watch, sharing
         self._arrays = {f"%{name}": array for name, array in arrays.items()}
         self._local: dict[tuple[int, str], Storage] = {}
         self._rings: dict[int, Storage] = {}
@@ -79,18 +77,21 @@ class Computer:
             elif isinstance(op, InlineCppOp) and op.runs:
                 raise error_at(op, "C++ that is given as text cannot be run")
         except OutOfBounds as error:
-            raise error_at(op, f"{mnemonic(op)} {error}", self._place(frame, work)) from None
+            raise error_at(op, f"{mnemonic(op)} {error}", self._notes(frame, work)) from None
         except CompileError as error:
             location = error.location or location_of(op)
-            raise CompileError(error.message, location, [*error.notes, *self._place(frame, work)]) from None
+            raise CompileError(error.message, location, [*error.notes, *self._notes(frame, work)]) from None
         if self._log:
             is_atomic = any(access.role is Role.ATOMIC for access in work.accesses)
-            core, number = self._core if self._core is not None else frame.run.number, len(frame.run.instructions) - 1
+            place, number = self._place.of(frame.run), len(frame.run.instructions) - 1
+            has_rivals = place.lane is not None or frame.run.number is not None
             for touch, storage, address, patch in self._log:
+                words = patch.get(storage.data, address) if has_rivals and touch is Touch.WRITE else None
+                touched = GlobalAccess(work, place, address, patch, is_atomic, number, words)
                 if touch is not Touch.READ:
-                    words = patch.get(storage.data, address) if core is not None and touch is Touch.WRITE else None
-                    store = Store(work, self._block, address, patch, is_atomic, core or 0, number, words)
-                    self._stores[storage].append(store)
+                    self._stores[storage].append(touched)
+                if self._sharing:
+                    self._sharing(touch, storage, touched)
                 if touch is Touch.SPOIL and self._watch:
                     self._watch.was_read = True
             self._log.clear()
@@ -103,9 +104,8 @@ class Computer:
             return wrap(result, bits_of(op.results[0]))
         return result if op.results else None
 
-    def _place(self, frame: Frame, work: Work) -> list[str]:
-        lane = f", on vector core {frame.run.number - 1}" if frame.run.number else ""
-        return [f"in block {self._block}{lane}{during(work)}"]
+    def _notes(self, frame: Frame, work: Work) -> list[str]:
+        return [f"in {self._place.of(frame.run)}{during(work)}"]
 
     def _prepare(self, frame: Frame, op: Operation) -> tuple[OpCall, list[Operand]]:
         assert isinstance(op, pto.PtoOp)
@@ -175,6 +175,8 @@ class Computer:
             return
         if fifo.in_gm and id(channel) not in self._rings:
             self._rings[id(channel)] = self._unwritten("the FIFO's ring", fifo.slots * fifo.slot_bytes)
+        if fifo.in_gm and isinstance(op, PushOp):
+            self._require_room(frame, op, fifo, len(channel.pushed[core]) % fifo.slots)
         if not isinstance(op.entry.type, TileType):
             if op.option("split"):
                 raise fifos.unsupported(op, "a split transfer of a view")
@@ -190,7 +192,6 @@ class Computer:
         dtype = self._popped_dtype(op) if fifo.init.option("acc_push_epilogue") else tile.dtype
         if fifo.in_gm:
             values = fifos.pushed_values(op, fifo, tile, dtype, self._quantisation(frame, op, tile))
-            self._require_room(frame, op, fifo, slot + values.nbytes)
             return fifos.push_to_ring(op, values, dtype, self._rings[id(channel)], slot, lane)
         memory, base = _local_ring(frame, fifo)
         slot += base
@@ -200,9 +201,11 @@ class Computer:
         buffers = [self._memory(frame, each, memory) for each in range(1, len(self._machine.cores))]
         return fifos.push_to_vectors(op, values, tile.type, buffers, slot)
 
-    def _require_room(self, frame: Frame, push: TransferOp, fifo: pto.Fifo, end: int) -> None:
+    def _require_room(self, frame: Frame, push: TransferOp, fifo: pto.Fifo, slot: int) -> None:
         """The ring's bytes are kept apart, but the array that is given for them must hold them."""
-        start = frame.values[frame.slot(fifo.init.gm_ring)]
+        # Of a FIFO that goes both ways, the ring towards the cube core comes second (a2a3/TPush.hpp).
+        is_second = frame.arch is Arch.A3 and fifo.init.directions == BOTH and fifo.direction == V2C
+        start, end = frame.values[frame.slot(fifo.init.gm_ring)], (is_second * fifo.slots + slot + 1) * fifo.slot_bytes
         array = self._arrays.get(start.memory.name) if isinstance(start, ViewHandle) else None
         if array and array.is_given and start.address + end > (size := array.storage.data.size):
             reach = f"{start.address + end:,} bytes of %{array.name}, which has {size:,}"

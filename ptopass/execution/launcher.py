@@ -15,11 +15,12 @@ from ptopass.dialects import pto
 from ptopass.dialects.pto import TileType, name_of, ops_in, scalar_of
 from ptopass.dialects.pto.values import DTYPES, decode
 from ptopass.dialects.pto.values.storage import Array
-from ptopass.execution.arrays import GlobalArray, Store, arrays_for, declared_extents
+from ptopass.execution.arrays import GlobalArray, Place, arrays_for, declared_extents
 from ptopass.execution.breaches import BreachWatch, partial_overlaps
 from ptopass.execution.computer import Computer, Observer
 from ptopass.execution.garbage import GarbageWatch
 from ptopass.execution.rivals import race_in
+from ptopass.execution.sharing import SharingWatch
 from ptopass.launch import alternatives, bind, block_named, in_block, require_scalars, whole_number
 from ptopass.machine.block import BlockMachine, BlockRun
 from ptopass.machine.descriptors import argument_name
@@ -80,22 +81,24 @@ class RunResult:
         found = array.values().reshape(-1)
         if not array.is_given and all(store.address + store.patch.end <= end for store in array.stores):
             found = found[: wanted.size]
+        own_size = self.arrays[name].size
+        sizes = f"'{name}' has {own_size:,} elements, but {wanted.size:,} are expected"
         if wanted.size != found.size:
-            raise CompileError(f"'{name}' has {found.size:,} elements, but {wanted.size:,} are expected")
+            raise CompileError(sizes)
         if found.dtype.kind in "iub" and wanted.dtype.kind in "iub" and not (rtol or atol):
             same = found == wanted  # Floats cannot hold every 64-bit integer.
         else:
             same = np.isclose(found.astype(np.float64), wanted.astype(np.float64), rtol, atol, equal_nan=True)
         if same.all():
             return None
+        if own_size != wanted.size and own_size * found.itemsize == array.declared[0]:
+            raise CompileError(sizes)  # No version of the kernel has another size, so that is the likely cause.
         index = int(np.argmin(same))
         byte, count = index * found.itemsize, int(same.size - np.count_nonzero(same))
         message = f"{array.element_text(byte)} is {found[index]!s}, but {wanted[index]!s} is expected"
-        notes = [f"{count:,} of {same.size:,} elements differ"]
+        notes = [f"{count:,} of {same.size:,} elements differ", *[sizes] * (own_size != wanted.size)]
         if store := array.last_store(byte):
-            return error_at(
-                store.work.op, message, [f"this {mnemonic(store.work.op)} stored it {_when(store)}", *notes]
-            )
+            return error_at(store.work.op, message, [f"this {mnemonic(store.work.op)} stored it {store.when}", *notes])
         return CompileError(message, None, ["no op stored to it", *notes])
 
 
@@ -121,8 +124,8 @@ def run(
     """
     seed, blocks = whole_number("seed", seed, 0), whole_number("blocks", blocks, 1)
     module = api.compile(kernel, **options).module
-    pinned, given = bind(module, args, blocks)
     machine = block_named(module, function)
+    pinned, given = bind(machine.functions, args, blocks)
     require_scalars(machine, pinned)
     pointers = _pointers(machine)
     names = {name.removeprefix("%") for name in ([dump] if isinstance(dump, str) else dump)}
@@ -130,29 +133,31 @@ def run(
     written = machine
     if options.get("optimize") and pointers.keys() - given.keys():
         written = block_named(api.compile(kernel, **{**options, "optimize": 0}).module, function)
-    declared = declared_extents((core.function for core in written.cores[:2]), pinned)
+    declared = declared_extents(written.functions, pinned)
     faults: dict[object, CompileError] = {}
     breaches, lanes = BreachWatch(), _lanes(machine, pinned)
     # Vector cores without a cube core run one after the other, so their signals are not followed.
     waits_unseen = lanes[1:] and any(
         isinstance(op, pto.SignalOp) or op.name == "pto.syncall" for op in ops_in(machine.cores[0].function)
     )
+    sharing = SharingWatch(module, machine, blocks, len(lanes))
 
     def launch(arrays: Mapping[str, GlobalArray], is_first: bool) -> bool:
         """Whether it has read any bytes that nothing wrote."""
         reads_garbage = False
         for block in range(blocks):
-            observe = _observer(names if is_first else (), on_dump, block, progress, block / blocks, breaches)
             earlier = {name: len(array.stores) for name, array in arrays.items()}
             for lane in lanes:
+                place = Place(block, lane if len(lanes) > 1 else None)
+                observe = _observer(names if is_first else (), on_dump, place, progress, block / blocks, breaches)
                 watch = GarbageWatch() if is_first and not reads_garbage else None
                 computer = Computer(
-                    machine, arrays, block, _GARBAGE[not is_first], observe, watch, 1 + lane if lanes[1:] else None
+                    machine, arrays, place, _GARBAGE[not is_first], observe, watch, sharing if is_first else None
                 )
                 trace = machine.run(Inputs((0,), pinned={**in_block(pinned, block), LANE: lane}), _MAX_OPS, computer)
-                require_end(trace)
+                _require_end(trace, place)
                 reads_garbage |= bool(watch and watch.was_read)
-                for error in _races(trace) if is_first else ():
+                for error in _races(trace, place) if is_first else ():
                     faults.setdefault((error.message, error.location), error)
             for name, array in arrays.items() if is_first and not waits_unseen else ():
                 if race := race_in(array, array.stores[earlier[name] :], () if lanes[1:] else trace.runs):
@@ -163,10 +168,12 @@ def run(
     if launch(first, is_first=True):
         # Whatever differs on other garbage comes from bytes that were never written.
         launch(second := arrays_for(pointers, given, pinned, seed, declared), is_first=False)
-    for name in (name for name in first if name not in same_tensors(first, pinned)):
+    tensors = [name for name in first if name not in same_tensors(first, pinned)]
+    for name in tensors:
         faults.update((error, error) for error in (_unwritten(first[name], second[name]), _clash(first[name])) if error)
     # A breach may be the cause of the other faults, so it comes first.
     found = [*partial_overlaps(given, first), *breaches.faults.values(), *faults.values()]
+    found += sharing.faults([first[name] for name in tensors])
     return RunResult({name: array.values() for name, array in first.items()}, found, first)
 
 
@@ -203,13 +210,13 @@ def _lanes(machine: BlockMachine, pinned: Mapping[str, int | float]) -> range:
 def _observer(
     names: Collection[str],
     on_dump: Callable[[TileDump], object],
-    block: int,
+    place: Place,
     progress: Callable[[float], object] | None,
     done: float,
     breaches: BreachWatch,
 ) -> Observer:
     def observe(frame: Frame, work: Work, data_of: Callable[[SSAValue], Any]) -> None:
-        breaches(frame, work, data_of, block)
+        breaches(frame, work, data_of, place)
         if progress:
             progress(done)
         for access in work.effects.accesses if names and not isinstance(work.op, pto.FreeOp) else ():
@@ -218,18 +225,30 @@ def _observer(
                 and (name := name_of(access.value)) in names
                 and isinstance(access.value.type, TileType)
             ):
-                tile, lane = data_of(access.value), frame.run.number
-                where = f"block {block}" + (f", vector core {lane - 1}" if lane else "") + during(work)
+                tile, where = data_of(access.value), f"{place.of(frame.run)}{during(work)}"
                 on_dump(TileDump(f"%{name}", line_of(work.op), where, decode(tile.read(), tile.dtype)))
 
     return observe
 
 
-def _races(trace: BlockRun) -> Iterator[CompileError]:
+def _at(place: Place, error: CompileError) -> CompileError:
+    return CompileError(error.message, error.location, [*error.notes, f"in {place}"])
+
+
+def _require_end(trace: BlockRun, place: Place) -> None:
+    try:
+        require_end(trace)
+    except CompileError as error:
+        failed = [core for core in trace.runs if core.failed_assertion]
+        failed += (core for core in trace.runs if trace.stopped and core.stopped == trace.stopped)
+        raise _at(place.of(failed[0]) if failed else place, error) from None
+
+
+def _races(trace: BlockRun, place: Place) -> Iterator[CompileError]:
     for core in trace.runs:
         for finding in RaceDetector(core).findings():
             if finding.kind is not FindingKind.EARLY_REUSE:
-                yield describe(Witness(finding, core)).error()
+                yield _at(place.of(core), describe(Witness(finding, core)).error())
 
 
 def _unwritten(array: GlobalArray, other: GlobalArray) -> CompileError | None:
@@ -247,7 +266,7 @@ def _unwritten(array: GlobalArray, other: GlobalArray) -> CompileError | None:
     return error_at(
         store.work.op,
         message,
-        [f"it is stored {_when(store)}", f"the elements of {array.name} like it number {count:,}"],
+        [f"it is stored {store.when}", f"the elements of {array.name} like it number {count:,}"],
     )
 
 
@@ -255,9 +274,5 @@ def _clash(array: GlobalArray) -> CompileError | None:
     if not (clash := array.clash()):
         return None
     later, earlier, byte = clash
-    message = f"blocks {earlier.block} and {later.block} both write {array.element_text(byte)}"
-    return error_at(later.work.op, message, [(f"it is first stored here, {_when(earlier)}", earlier.work.op)])
-
-
-def _when(store: Store) -> str:
-    return f"in block {store.block}{during(store.work)}"
+    message = f"blocks {earlier.place.block} and {later.place.block} both write {array.element_text(byte)}"
+    return error_at(later.work.op, message, [(f"it is first stored here, {earlier.when}", earlier.work.op)])

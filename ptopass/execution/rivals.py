@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from ptopass.diagnostics import CompileError, error_at
-from ptopass.execution.arrays import GlobalArray, Store
+from ptopass.execution.arrays import GlobalAccess, GlobalArray
 from ptopass.machine.trace import Run
 from ptopass.machine.wording import during
 
@@ -14,7 +14,7 @@ _MOST_TRIED = 16
 """Cores that take turns at some bytes do so again and again, so only their first few turns are followed."""
 
 
-def race_in(array: GlobalArray, stores: Sequence[Store], runs: Sequence[Run]) -> CompileError | None:
+def race_in(array: GlobalArray, stores: Sequence[GlobalAccess], runs: Sequence[Run]) -> CompileError | None:
     """`stores` are those of one block. `runs` are its cores', or none if they ran apart."""
     stores = [store for store in stores if store.words is not None and not store.is_atomic]
     if len({store.core for store in stores}) < 2:
@@ -24,15 +24,16 @@ def race_in(array: GlobalArray, stores: Sequence[Store], runs: Sequence[Run]) ->
         if not _happens_before(earlier, later, runs):
             cores = f"{_the(earlier)} and {_the(later)}"
             message = f"race: {cores} write different values to {array.element_text(byte)}"
-            first = f"{_the(earlier)} stores it here, in block {earlier.block}{during(earlier.work)}"
+            first = f"{_the(earlier)} stores it here, in block {earlier.place.block}{during(earlier.work)}"
             return error_at(later.work.op, message, [(first, earlier.work.op)])
     return None
 
 
-def _overwrites(stores: Sequence[Store], size: int) -> Iterator[tuple[int, int]]:
+def _overwrites(stores: Sequence[GlobalAccess], size: int) -> Iterator[tuple[int, int]]:
     """The number of each store that changes what another core stored last, and one such byte."""
     held, owners = np.zeros(size, np.uint8), np.zeros(size, np.uint8)
-    for number, (_, _, address, patch, _, core, _, words) in enumerate(stores):
+    for number, store in enumerate(stores):
+        address, patch, core, words = store.address, store.patch, store.core, store.words
         assert words is not None
         old, owner = (patch.get(each, address).view(np.uint8) for each in (held, owners))
         changed = (old != words.view(np.uint8)) & (owner != 0) & (owner != 1 + core)
@@ -44,7 +45,7 @@ def _overwrites(stores: Sequence[Store], size: int) -> Iterator[tuple[int, int]]
         patch.put(owners, address, int.from_bytes(bytes([1 + core]) * patch.size))
 
 
-def _happens_before(earlier: Store, later: Store, runs: Sequence[Run]) -> bool:
+def _happens_before(earlier: GlobalAccess, later: GlobalAccess, runs: Sequence[Run]) -> bool:
     """Whether a chain of tiles, credits and signals leads from the one to the other."""
     reached, pending = {later.core: later.instruction}, [later.core] if runs else []
     while pending:
@@ -57,5 +58,5 @@ def _happens_before(earlier: Store, later: Store, runs: Sequence[Run]) -> bool:
     return reached.get(earlier.core, -1) >= earlier.instruction
 
 
-def _the(store: Store) -> str:
+def _the(store: GlobalAccess) -> str:
     return f"vector core {store.core - 1}" if store.core else "the cube core"

@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from ptopass.dialects import pto
@@ -68,8 +69,12 @@ class BlockMachine:
         self.cores, self._fifos = cores, fifos
 
     @property
+    def functions(self) -> list[FuncOp]:
+        return [*dict.fromkeys(core.function for core in self.cores)]
+
+    @property
     def name(self) -> str:
-        return " and ".join(dict.fromkeys(core.function.sym_name.data for core in self.cores))
+        return " and ".join(function.sym_name.data for function in self.functions)
 
     def run(self, inputs: Inputs, limit: int, watcher: Watcher | None = None) -> BlockRun:
         """Each core stops after about `limit` ops."""
@@ -82,8 +87,8 @@ class BlockMachine:
         for number, (core, run) in enumerate(zip(self.cores, runs, strict=True)):
             run.number, lane = number, max(number - 1, 0)
             pinned = {
-                **inputs.pinned,
                 **shared,
+                **inputs.pinned,
                 **dict.fromkeys([LANE, *(n for n in shared if place_of(n) == LANE)], lane),
             }
             core.start(run, inputs._replace(pinned=pinned), watcher=watcher, links=links)

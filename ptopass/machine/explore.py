@@ -14,7 +14,7 @@ from ptopass.dialects.pto import AssertOp, FlagOp, arch_of, effects_of, ops_in
 from ptopass.machine.block import BlockMachine, BlockRun
 from ptopass.machine.equivalence import Behaviour, difference
 from ptopass.machine.findings import Finding, FindingKind
-from ptopass.machine.input_search import runs_of
+from ptopass.machine.input_search import pins_failing, runs_of
 from ptopass.machine.inputs import Inputs
 from ptopass.machine.interpreter import TOO_LONG, Interpreter, interpreters_of
 from ptopass.machine.preconditions import Precondition, excluding
@@ -59,6 +59,8 @@ class Verdict:
     same_tensors: Mapping[str, str] = field(default_factory=dict)
     excluded: int = 0
     """The runs that failed an assertion."""
+    refusal: tuple[Operation, Mapping[str, int | float]] | None = None
+    """If no run passed, an assertion that the pinned arguments fail, and those."""
     loads_scalars: bool = False
     stopped: Counter[str] = field(default_factory=Counter)
     unreached: list[Operation] = field(default_factory=list)
@@ -71,7 +73,7 @@ class Verdict:
 
     @property
     def is_clean(self) -> bool:
-        return not self.faults and not self.difference
+        return not (self.faults or self.difference or self.refusal)
 
     @property
     def faults(self) -> list[Witness]:
@@ -102,6 +104,8 @@ def explore(
         verdict.runs += 1
         verdict.same_tensors = run.same_tensors
         verdict.excluded += run.failed_assertion is not None
+        if run.failed_assertion and (pins := _failing(run, pinned)):
+            verdict.refusal = run.failed_assertion, pins
         verdict.instructions += len(run.instructions)
         verdict.loads_scalars |= bool(run.loaded)
         verdict.stopped.update([run.stopped] if run.stopped else [])
@@ -111,6 +115,7 @@ def explore(
         is_only_run = BlockRun([run]).is_decided_by(pinned)
         if is_only_run or len(verdict.faults) >= MAX_FINDINGS or (executed > effort.ops and verdict.runs >= _FIRST_FEW):
             break
+    verdict.refusal = verdict.refusal if verdict.excluded == verdict.runs else None
     verdict.unreached = kernel.unreached()
     verdict.short_loops = kernel.short_loops(2) if verdict.runs > 1 else []
     # Code that no run reached may be what needs a flag.
@@ -121,6 +126,14 @@ def explore(
         witnesses[key] = witnesses[key]._replace(precondition=_excluding(kernel, inputs_of[key], witnesses[key].run))
     verdict.witnesses = list(witnesses.values())
     return verdict
+
+
+def _failing(run: Run, pinned: Mapping[str, int | float]) -> Mapping[str, int | float]:
+    """The pinned arguments that are to blame for its failed assertion."""
+    assert run.failed_assertion
+    return pins_failing(run.failed_assertion, pinned) or (
+        run.arguments if BlockRun([run]).is_decided_by(pinned) else {}
+    )
 
 
 def _depends_on_inputs(finding: Finding) -> bool:

@@ -8,13 +8,15 @@ plain runs, 1000, 1001 and 999 follow. Inputs that fail a `pto.assert` are chang
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import cycle, islice, takewhile
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ptopass.dialects.pto import constant_of
 from ptopass.machine.descriptors import argument_name
-from ptopass.machine.inputs import Inputs, varied_inputs
+from ptopass.machine.inputs import BLOCKS, Inputs, place_of, varied_inputs
+from ptopass.machine.scalars import function_for
 
 _PLAIN_RUNS = 4
 _BRANCHES, _UNITS, _SLICE = 8, 3, 16
@@ -58,6 +60,27 @@ def runs_of(
             else:
                 break
         yield inputs, run
+
+
+def pins_failing(assertion: Operation, pinned: Mapping[str, int | float]) -> dict[str, int | float]:
+    """The pinned scalars that its condition follows from. Empty if anything else goes into it."""
+    found, values = {}, [*assertion.operands]
+    for value in values:
+        if isinstance(owner := value.owner, Operation):
+            name = BLOCKS if owner.name == "pto.get_block_num" else ""
+            if owner.name == "arith.constant" or function_for(owner):
+                values += (operand for operand in owner.operands if operand not in values)
+                continue
+        else:
+            name = argument_name(value) if isinstance(value, BlockArgument) and _is_kernels(value) else ""
+        if (key := name if name in pinned else place_of(name)) not in pinned:
+            return {}
+        found[key] = pinned[key]
+    return found
+
+
+def _is_kernels(argument: BlockArgument[Any]) -> bool:
+    return isinstance(argument.block.parent_op(), FuncOp)
 
 
 def _repairs(

@@ -27,7 +27,7 @@ from ptopass.machine.handles import Stop, TileHandle
 from ptopass.machine.inputs import LANE, Inputs, place_of, same_tensors
 from ptopass.machine.instructions import instruction_for
 from ptopass.machine.links import Links
-from ptopass.machine.scalars import constant_value, function_for
+from ptopass.machine.scalars import as_type_of, constant_value, function_for
 from ptopass.machine.trace import Iteration, Run
 from ptopass.target import Core
 
@@ -229,8 +229,9 @@ def _is_for_same_tensors(block: Block) -> bool:
 
 
 def _value_of(argument: BlockArgument[Any], inputs: Inputs) -> int | float:
-    scalar = scalar_of(argument.type)
-    return inputs.argument(argument_name(argument), argument.index, is_boolean=scalar is not None and scalar.bits == 1)
+    scalar, name = scalar_of(argument.type), argument_name(argument)
+    value = inputs.argument(name, argument.index, is_boolean=scalar is not None and scalar.bits == 1)
+    return as_type_of(value, argument) if name in inputs.pinned else value
 
 
 def _passed(values: Sequence[Any]) -> Sequence[Any]:
@@ -238,13 +239,17 @@ def _passed(values: Sequence[Any]) -> Sequence[Any]:
     return [value.copy() if type(value) is TileHandle else value for value in values] if values else values
 
 
-def interpreters_of(module: ModuleOp) -> Iterator[Interpreter]:
-    """Each function that the module does not itself call, on each core that it has code for."""
+def kernels_of(module: ModuleOp) -> list[func.FuncOp]:
+    """The functions that the module does not itself call."""
     functions = [function for function in functions_of(module) if function.body.blocks]
     calls = [op for op in module.walk() if type(op) is func.CallOp] if len(functions) > 1 else []
     called = {callee_of(call) for call in calls}
-    for function in functions:
-        if function not in called:
-            core = core_of(function)
-            sections = [] if core else [core_of(op) for op in function.walk() if op.name.startswith("pto.section")]
-            yield from (Interpreter(function, each) for each in dict.fromkeys(sections or [core]))
+    return [function for function in functions if function not in called]
+
+
+def interpreters_of(module: ModuleOp) -> Iterator[Interpreter]:
+    """Each kernel, on each core that it has code for."""
+    for function in kernels_of(module):
+        core = core_of(function)
+        sections = [] if core else [core_of(op) for op in function.walk() if op.name.startswith("pto.section")]
+        yield from (Interpreter(function, each) for each in dict.fromkeys(sections or [core]))

@@ -187,3 +187,8 @@ def _wrapping(function: Function, bits: int) -> Function:
         return result if 0 <= result < limit else wrap(result, bits)
 
     return wrapped
+
+
+def as_type_of(number: int | float, value: SSAValue) -> int | float:
+    """A number that is given for a name, which kernels may declare with different types."""
+    return rounded(float(number), value) if is_float(value) else wrap(int(number), bits_of(value))

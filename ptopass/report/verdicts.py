@@ -5,10 +5,11 @@ from typing import Any
 
 from xdsl.ir import Operation
 
-from ptopass.diagnostics import CompileError, Note, listed, location_of
-from ptopass.dialects.pto import FlagOp
+from ptopass.diagnostics import CompileError, Note, error_at, listed, location_of
+from ptopass.dialects.pto import AssertOp, FlagOp
 from ptopass.machine.explore import Verdict
 from ptopass.machine.findings import FindingKind
+from ptopass.machine.inputs import BLOCKS
 from ptopass.machine.races import MAX_FINDINGS
 from ptopass.machine.wording import line_of
 from ptopass.report.describe import describe, place_json
@@ -45,6 +46,7 @@ def _json(verdict: Verdict) -> dict[str, Any]:
         "notes": [describe(w).json() for w in verdict.witnesses if w.finding.kind is FindingKind.EARLY_REUSE],
         "unneeded_flags": [[place_json(op) for op in group] for group in verdict.redundant_flags],
         "other_result": verdict.difference,
+        "failed_assertion": _said(refusal) if (refusal := refusal_error(verdict)) else None,
         "explored": {
             "runs": verdict.runs,
             "instructions": verdict.instructions,
@@ -76,6 +78,9 @@ def _lines(verdict: Verdict) -> Iterator[str]:
         yield f"{location_of(first)}: note: nothing on these runs needs {flag}"
     if verdict.difference:
         yield f"{location_of(verdict.function)}: error: {difference_text(verdict)}"
+    if refusal := refusal_error(verdict):
+        yield str(refusal)
+        return
     if faults:
         outcome = (
             "at least " * (len(faults) >= MAX_FINDINGS)
@@ -88,6 +93,16 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     effort = f"{_counted(verdict.runs, 'run')} of {_counted(verdict.instructions, 'instruction')} in all"
     yield f"{name}{core}: {outcome} in {effort}"
     yield from (f"  {line}" for line in _explored(verdict))
+
+
+def refusal_error(verdict: Verdict) -> CompileError | None:
+    if not verdict.refusal:
+        return None
+    assertion, pins = verdict.refusal
+    assert isinstance(assertion, AssertOp)
+    given = ", ".join(f"{'blocks' if name == BLOCKS else name}={value}" for name, value in pins.items())
+    message = f"@{verdict.function.sym_name.data} was not checked: the given arguments fail this assertion"
+    return error_at(assertion, f"{message}: {assertion.option('message')!r}", [f"seen with {given}"])
 
 
 def difference_text(verdict: Verdict) -> str:

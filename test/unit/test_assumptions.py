@@ -145,3 +145,41 @@ def test_slots_that_are_declared_in_a_loop_keep_their_values(optimize):
     types = {"SLOTS": "!pto.multi_tile_buf<vec, 8x64xf32, count=2>", "HUGE": "!pto.tile_buf<vec, 512x64xf32>"}
     result = ptopass.run(kernel(body, **types), optimize=optimize)
     assert np.array_equal(result.arrays["out"][8:32], result.arrays["in"][:24]) and not result.faults
+
+
+def cut_from(shape, strides, sizes):
+    """`%w` is the start of a view of `%in`."""
+    whole = f"!pto.tensor_view<{'?x' * len(sizes)}f32>"
+    at, counts = ", ".join(["%c0"] * len(sizes)), ", ".join(f"%c{size}" for size in sizes)
+    body = f"""%v = pto.make_tensor_view %in, shape = [{shape}], strides = [{strides}] : {whole}
+    %w = pto.partition_view %v, offsets = [{at}], sizes = [{counts}] : {whole} -> $W\nname %w: W\n"""
+    return body, f"!pto.partition_tensor_view<{'x'.join(map(str, sizes))}xf32>"
+
+
+@pytest.mark.parametrize("arch", ["a3", "a5"])
+@pytest.mark.parametrize(
+    ("window", "tile", "most"),
+    [
+        (cut_from("%c5, %c4, %c64", "%c256, %c64, %c1", [16, 1, 64]), "16x64xf32, valid=?x64", 5),
+        (cut_from("%c1, %c8, %c64", "%c512, %c64, %c1", [2, 8, 64]), "16x64xf32, valid=?x64", 8),
+        (cut_from("%c10", "%c1", [16]), "16x1xf32, valid=?x1, blayout=col_major", 10),
+    ],
+)
+def test_a_window_leaves_its_tensor_only_by_the_rows_that_are_moved(window, tile, most, arch):
+    body = window[0] + "%d = pto.alloc_tile valid_row = %n : $T\nname %d: T\nload %w %d"
+    types = {"arch": arch, "W": window[1], "T": f"!pto.tile_buf<vec, {tile}>"}
+    assert not breaches(body, most, **types)
+    (breach,) = breaches(body, most + 1, **types)
+    assert "of dimension 0 of %v" in breach
+
+
+def test_a5_loads_fewer_rows_from_a_view_of_run_time_shape():
+    assert not breaches(view("%n, %c64", "%c64, %c1") + "tile %x: V\nload %v %x", 5, arch="a5", ANY=ANY)
+
+
+@pytest.mark.parametrize("row", ["%n", "%c13"])
+def test_an_extract_within_vec_needs_room_for_its_valid_rows(row):
+    extract = f"tile %x: BIG\ntile %y: FEW\npto.textract ins(%x, {row}, %c0 : $BIG, index, index) outs(%y : $FEW)"
+    assert not breaches(extract, 13, FEW="!pto.tile_buf<vec, 8x64xf32, valid=3x64>")
+    with pytest.raises(ptopass.CompileError, match="to lie within src"):
+        breaches(extract.replace(row, "%c13"), 13, FEW="!pto.tile_buf<vec, 8x64xf32, valid=4x64>")

@@ -26,7 +26,7 @@ from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import PointerType, functions_of
 from ptopass.dialects.pto.values import DTYPES
 from ptopass.dialects.pto.values.storage import Array
-from ptopass.execution.arrays import GlobalArray, Store
+from ptopass.execution.arrays import GlobalArray, Place, Store
 from ptopass.execution.computer import Computer
 from ptopass.machine.block import BlockMachine, BlockRun, blocks_of
 from ptopass.machine.descriptors import argument_name
@@ -98,7 +98,7 @@ def execute(machine: BlockMachine, inputs: Inputs, limit: int, garbage: int = _G
     tensors = {argument_name(each): _tensor(argument_name(each), each.type.dtype) for each in pointers}
     arrays = {name: tensor.array for name, tensor in tensors.items()}
     try:
-        require_end(trace := machine.run(inputs, limit, Computer(machine, arrays, 0, bytes([garbage]))))
+        require_end(trace := machine.run(inputs, limit, Computer(machine, arrays, Place(0), bytes([garbage]))))
     finally:
         stores = {name: array.stores for name, array in arrays.items()}
         pages = {(name, number): data for name, each in tensors.items() for number, data in each.undo().items()}

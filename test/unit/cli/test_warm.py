@@ -47,7 +47,7 @@ def runtime(ptopass, monkeypatch):
     ptopass("shim", "shim")
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.setenv("XDG_RUNTIME_DIR", folder)
-        monkeypatch.delenv("PTOPASS_NO_WARM", raising=False)
+        monkeypatch.setenv("PTOPASS_NO_WARM", "0")
         yield folder
         kill_all(folder)
 
