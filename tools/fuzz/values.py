@@ -26,7 +26,7 @@ from ptopass.diagnostics import CompileError
 from ptopass.dialects.pto import PointerType, functions_of
 from ptopass.dialects.pto.values import DTYPES
 from ptopass.dialects.pto.values.storage import Array
-from ptopass.execution.arrays import GlobalArray, Place, Store
+from ptopass.execution.arrays import GlobalAccess, GlobalArray, Place
 from ptopass.execution.computer import Computer
 from ptopass.machine.block import BlockMachine, BlockRun, blocks_of
 from ptopass.machine.descriptors import argument_name
@@ -85,7 +85,7 @@ class Execution(NamedTuple):
     trace: BlockRun
     pages: Mapping[Page, bytes]
     arrays: Mapping[str, Tensor]
-    stores: Mapping[str, list[Store]]
+    stores: Mapping[str, list[GlobalAccess]]
 
     def words(self, page: Page) -> Array:
         data = self.pages.get(page) or self.arrays[page[0]].fresh[page[1]].tobytes()
