@@ -81,6 +81,10 @@ EMPTY = Region(0, 0)
 
 def overlaps(a: Region, b: Region) -> bool:
     """Whether a byte lies in both. Exact, except that a search which has to be cut off answers True."""
+    if len(a.dims) == 1 == len(b.dims) and a.dims[0][1] == b.dims[0][1]:
+        # Windows of one matrix: some row of `b` must be moved onto a row of `a` by a whole number of strides.
+        (rows, stride), gap = a.dims[0], b.start - a.start
+        return max((-b.run - gap) // stride + 1, 1 - rows) <= min((a.run - gap - 1) // stride, b.dims[0][0] - 1)
     b_end = b.end
     if not (a.run and b.run and a.start < b_end and b.start < a.end):
         return False
