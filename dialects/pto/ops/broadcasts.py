@@ -186,7 +186,7 @@ def _shares_pitch_on_a5(op: Any) -> bool:
     return v.physical(op, _sides(op.op)[0]).cols == dst.cols
 
 
-def _row_broadcast_rules(checks_shapes: bool, shares_elements: bool) -> list[Rule]:
+def _row_broadcast_rules(checks_shapes: bool) -> list[Rule]:
     """Without `checks_shapes`, the broadcast source may have more valid rows than dst, which does no harm."""
     shapes = v.in_context(
         "one source with the valid shape of dst, and one with a column-major column or a row-major 32 bytes a row",
@@ -205,7 +205,6 @@ def _row_broadcast_rules(checks_shapes: bool, shares_elements: bool) -> list[Rul
     return [
         r.when("with a dst that is not valid 0x0", _does_work, *work),
         scratch,
-        *[r.same_element("tmp dst")] * shares_elements,
         r.when(
             "with a column-major source on A3",
             lambda op: _spreads_column(op.op, op.arch),
@@ -246,22 +245,17 @@ def _fits_one_instruction(op: Any) -> bool:
     return rows <= MAX_REPEATS and max(row_bytes(dst), row_bytes(v.physical(op, "src0"))) <= v.MAX_PITCH
 
 
-def _shape(tile: TileType) -> tuple[int, int]:
-    return tile.rows, tile.cols
-
-
 def _column_broadcast_rules() -> list[Rule]:
     text = f"at most {MAX_REPEATS} rows of {v.MAX_PITCH} bytes, unless the valid columns of dst are given at run time"
     return [
         *(r.laid_out("src0 src1", "ND"), r.same_valid("src0 dst"), r.same_cols("src1 dst")),
-        r.needs("a source with the shape of dst", lambda op: _shape(op.dst) in (_shape(op.src0), _shape(op.src1))),
         v.in_context("a source that is declared with the valid shape of dst", _has_whole_source),
         r.on(A3, v.in_context(text, _fits_one_instruction)),
     ]
 
 
 def _broadcast(name: str, formula: str, dtypes: str, on_a5: str) -> None:
-    tiles, precision, is_strict = "src0 src1 dst", "div" * (name == "div"), name in ("max", "min", "expdif")
+    tiles, precision = "src0 src1 dst", "div" * (name == "div")
 
     def shared() -> list[Rule]:
         types = [r.same_element(tiles), r.elements("dst", dtypes, on_a5)]
@@ -276,7 +270,7 @@ def _broadcast(name: str, formula: str, dtypes: str, on_a5: str) -> None:
         precision=precision,
         scratch=None if name == "expdif" else _spread_scratch,
         scratch_is_optional=True,
-        rules=lambda: [*shared(), *_row_broadcast_rules(name == "add" or is_strict, is_strict)],
+        rules=lambda: [*shared(), *_row_broadcast_rules(name in ("add", "max", "min", "expdif"))],
     )
     vector_op(
         f"tcolexpand{name}",

@@ -98,8 +98,8 @@ def _strict_scalar_rules() -> list[Rule]:
     return [r.on(A3, v.same_known_valid("src"), v.whole_rows_reached("src", unary=False))]
 
 
-def _scratch_rules(text: str, least: Callable[[Any], int]) -> list[Rule]:
-    return [r.on(A3, r.same_element("tmp dst"), r.row_major("tmp"), r.holds_bytes("tmp", text, least))]
+def _scratch_rules(text: str, least: Callable[[Any], int], *more: Rule) -> list[Rule]:
+    return [r.on(A3, r.same_element("tmp dst"), r.row_major("tmp"), r.holds_bytes("tmp", text, least), *more)]
 
 
 def _integer_scalar() -> Rule:
@@ -255,7 +255,7 @@ def _remainder_rules() -> list[Rule]:
     def covers(op: Any) -> bool:
         return op.tmp is None or (op.tmp.valid_rows != 0 and r.at_least(op.tmp.valid_cols, op.dst.valid_cols))
 
-    return [r.row_major("tmp"), r.on(A3, r.needs("tmp to have a valid row as wide as those of dst", covers))]
+    return [r.on(A3, r.needs("tmp to have a valid row as wide as those of dst", covers))]
 
 
 _binary(
@@ -319,8 +319,7 @@ def _power(name: str, summary: str, sources: str, more: More = list) -> None:
             r.when("with high precision", is_precise, r.only_on(A5), r.elements("dst", "f16 bf16 f32")),
             r.needs("high precision for bf16", lambda op: op.dst.dtype != "bf16" or is_precise(op)),
             r.needs("no tmp for integers", lambda op: is_float(op) or op.tmp is None),
-            *(r.same_element("tmp dst"), r.row_major("tmp"), r.same_valid("tmp dst")),
-            r.on(A3, r.holds_bytes("tmp", "the size of dst", lambda op: op.dst.nbytes)),
+            *_scratch_rules("the size of dst", lambda op: op.dst.nbytes, r.same_valid("tmp dst")),
             *more(),
         ],
     )
@@ -408,11 +407,11 @@ _binary(
     lower=with_unsigned_mask("tmp"),
     scratch=placeholder_on_a5(lambda op: scratch_tile(MASK_ELEMENT, op.dst.type.rows + 1, _mask_cols(op.dst.type))),
     more=lambda: [
-        *(r.same_shape("src0 src1 dst"), r.row_major("tmp")),
+        r.same_shape("src0 src1 dst"),
         r.when(
             "with a tmp on A3",
             lambda op: op.tmp and op.arch is A3,
-            r.elements("tmp", "i8"),
+            *(r.elements("tmp", "i8"), r.row_major("tmp")),
             r.needs(
                 "tmp to have one row more than dst has valid",
                 lambda op: r.at_least(op.tmp.rows - 1, v.known(op, "dst")[0]),
@@ -459,8 +458,7 @@ def _two_steps(name: str, summary: str, first: str, signature: str) -> None:
         if not rest:
             return [r.only_on(A3)]
         text = f"dst and {rest[0]} at different addresses"
-        apart = r.needs(text, lambda op: not same_place(op.op.dst, op.op.operand(rest[0])), contextual=True)
-        return [apart, *[r.same_shape(f"{signature.replace(' scalar', '')} dst")] * name.startswith("tadd")]
+        return [r.needs(text, lambda op: not same_place(op.op.dst, op.op.operand(rest[0])), contextual=True)]
 
     dtypes = (NUMBERS, "i8 bf16") if rest else (FLOATS, "")
     _elementwise(name, summary, f"{signature} dst", *dtypes, more, (_not_in_place,), cpp="", lower=lower)

@@ -158,9 +158,6 @@ def _product_rules(is_vector: bool, scaled: bool, variant: str) -> list[Rule]:
                 lambda op: op.bias.rows == 1 and r.at_least(op.bias.cols, op.dst.valid_cols),
             )
         ]
-        rules += [r.same_valid("bias dst"), r.needs("bias as wide as dst", lambda op: op.bias.cols == op.dst.cols)] * (
-            is_vector and scaled
-        )
     return [*rules, _left_form(is_vector), Rule("tiles whose valid boxes are packed", check_packing, contextual=True)]
 
 

@@ -203,11 +203,16 @@ def bitcast() -> list[Rule]:
 
 def set_valid_shape() -> list[Rule]:
     def is_local(op: Any) -> bool:
-        return not isinstance(block := op.op.source.owner, Block) or not isinstance(block.parent_op(), func.FuncOp)
+        """Once inlined, a callee would change its caller's tile, and not its own copy of the descriptor."""
+        block = op.op.source.owner
+        if not isinstance(block, Block) or not isinstance(function := block.parent_op(), func.FuncOp):
+            return True
+        calls = (call for call in function.get_toplevel_object().walk() if isinstance(call, func.CallOp))
+        return all(call.callee.root_reference != function.sym_name for call in calls)
 
     return [
         r.needs("a tile with '?' for both valid extents", lambda op: r.valid(op.source) == (None, None)),
-        r.needs("a tile of its own function, not an argument", is_local, contextual=True),
+        r.needs("a tile of its own, not an argument, in a function that is called", is_local, contextual=True),
         _extents_within(lambda op: op.source),
     ]
 

@@ -148,8 +148,7 @@ def _holds_declared_stages(op: Any) -> bool:
 def _fits_row_arg_scratch(op: Any) -> bool:
     src, tmp = op.src, op.tmp
     if src.valid_cols is None or src.valid_cols * src.element_bits > REPEAT_BYTES * 8:
-        has_rows = tmp.rows == src.rows and r.at_least(tmp.valid_rows, src.valid_rows)
-        return tmp.row_major and has_rows and _holds_stages(op)
+        return tmp.row_major and r.at_least(tmp.valid_rows, src.valid_rows) and _holds_stages(op)
     if tmp.layout == "DN":
         return r.agree(tmp.cols, tmp.valid_cols, 1) and r.at_least(tmp.valid_rows, 2 * (src.valid_rows or 0))
     return tmp.layout == "ND" and r.at_least(tmp.valid_rows, src.valid_rows) and r.at_least(tmp.valid_cols, 2)
@@ -244,7 +243,6 @@ for _name, _what in (("max", "maximum"), ("min", "minimum")):
         rules=lambda: _row_rules(
             "bf16",
             *(*_result_rules(by_rows=True), _arg_scratch_rule(_fits_row_arg_scratch)),
-            r.on(A5, r.row_major("tmp")),
             r.when(
                 "with a tmp on A3",
                 lambda op: op.tmp and op.arch is A3,

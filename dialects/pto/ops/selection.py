@@ -1,6 +1,5 @@
 """Comparisons, and ops that choose between sources by a mask of packed bits or by where each is valid."""
 
-from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import i32
@@ -54,7 +53,7 @@ def _copies_only_its_own(op: Any) -> bool:
     )
 
 
-def _partial_rules(indexed: bool, one_shape: bool) -> list[Rule]:
+def _partial_rules(indexed: bool) -> list[Rule]:
     def covered(op: Any) -> bool:
         return all(all(map(r.at_least, v.known(op, "dst"), v.known(op, source))) for source in ("src0", "src1"))
 
@@ -80,7 +79,7 @@ def _partial_rules(indexed: bool, one_shape: bool) -> list[Rule]:
     ]
     pairs = (r.same_valid(f"{tile} {tile}Idx") for tile in tiles.split())
     more = [r.elements(indices, "i32"), r.same_element(indices), r.laid_out(indices, "ND"), *pairs] if indexed else []
-    return [*rules, *more, *[r.same_shape(f"{tiles} {indices * indexed}")] * one_shape]
+    return [*rules, *more]
 
 
 for _name, _what in (("add", "sum"), ("mul", "product"), ("max", "maximum"), ("min", "minimum")):
@@ -89,7 +88,7 @@ for _name, _what in (("add", "sum"), ("mul", "product"), ("max", "maximum"), ("m
         f"The {_what} where both sources are valid, and elsewhere the one that is.",
         "src0 src1 dst:some",
         _partial_effects,
-        rules=partial(_partial_rules, indexed=False, one_shape=_name in ("max", "min")),
+        rules=lambda: _partial_rules(indexed=False),
     )
 for _name in ("max", "min"):
     vector_op(
@@ -98,7 +97,7 @@ for _name in ("max", "min"):
         "src0 src1 src0Idx:some src1Idx:some dst:some dstIdx:write:some",
         _partial_effects,
         cpp=f"TPARTARG{_name.upper()}($dst, $src0, $src1, $dstIdx, $src0Idx, $src1Idx)",
-        rules=lambda: _partial_rules(indexed=True, one_shape=True),
+        rules=lambda: _partial_rules(indexed=True),
     )
 
 
@@ -157,7 +156,7 @@ vector_op(
     rules=lambda: [
         *(r.same_element("src0 src1"), r.elements("dst", "i8")),
         *_comparison_rules("src0 src1", "i32 f16 f32", "i8 i16 bf16"),
-        *(r.on(A3, r.same_valid("src0 src1")), r.on(A5, r.same_shape("src0 src1"))),
+        r.on(A3, r.same_valid("src0 src1")),
         r.when(
             "for 32-bit elements on A5",
             lambda op: op.arch is A5 and op.src0.element_bits == 32,

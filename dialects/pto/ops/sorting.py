@@ -195,7 +195,6 @@ tile_op(
         ),
         *(r.in_range("byte", 0, 3), r.only_on(A5), r.in_space("src idx dst", "vec"), r.laid_out("src dst", "ND")),
         *(r.elements("src", "i16 i32"), r.elements("idx", "i8"), r.elements("dst", "i32"), r.same_rows("src dst")),
-        r.needs("dst to have as many rows as src", lambda op: op.dst.rows == op.src.rows),
         r.needs("idx to be a column for 16-bit elements, or a row for each higher byte, valid as src is", _filters_fit),
         r.needs(
             "dst to have 256 valid columns",

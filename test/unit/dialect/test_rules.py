@@ -27,13 +27,6 @@ TILE_OPS = [
     (f"a3,a5 tands src={SHORT} scalar=f32 dst={SHORT}", "scalar to be an integer"),
     (f"a3 trem src0={F} src1={F} tmp=f32:2x128:ND:2x32 dst={F}", "a valid row as wide as those of dst"),
     (f"a3 trems src={F} scalar=f32 tmp=f32:1x128:ND:0x128 dst={F}", "a valid row as wide as those of dst"),
-    (f"a5 trem src0={F} src1={F} tmp={F}:NZ dst={F}", "tmp to be row-major"),
-    (f"a5 tprelu src0={F} src1={F} tmp={F}:DN dst={F}", "tmp to be row-major"),
-    (f"a5 trowargmax src={F} tmp={F}:DN dst=i32:16x1:DN", "tmp to be row-major"),
-    (f"a5 tpow base={F} exp={F} dst={F} tmp={W}", "same element type"),
-    (f"a5 tpows src={F} scalar=f32 dst={F} tmp={ROW}", "same valid shape"),
-    (f"a5 trowexpandmax src0={F} src1={COLUMN} tmp={W} dst={F}", "same element type"),
-    ("a3 trowargmax src=f32:16x128 tmp=f32:32x128:ND:16x64 dst=i32:16x1:DN", "room for a value and an index"),
     (f"a3 trowargmax src={F} tmp=f32:32x1:DN:32x0 dst=i32:16x1:DN", "room for a value and an index"),
     (f"a3 tcolargmax src={F} tmp={F}:ND:0x64 dst=i32:1x64", "tmp to have valid rows"),
     ("a3 tci start=i32 tmp=f16:1x512 dst=i32:1x64", "tmp of i32 or f32"),
@@ -42,15 +35,10 @@ TILE_OPS = [
     ("a3 ttrans src=f32:32x64:ND:16x64 tmp=f32:16x64 dst=f32:64x16", "at least 8192 bytes"),
     (f"a3 tsort32 src=f32:2x64:ND:1x50 idx=ui32:1x64 tmp={ROW} dst=f32:1x128", "at least 512 bytes"),
     (f"a3,a5 tpartsel mask=i32:16x8 src0={F} src1={F} dst={F}", "mask of i8"),
-    (f"a3,a5 taddc src0={F} src1={F} src2={WIDE} dst={F}", "same shape"),
-    (f"a3,a5 tpartmax src0={F} src1={WIDE} dst={F}", "same shape"),
-    (f"a3,a5 tpartargmin src0={F} src1={F} src0Idx={W} src1Idx={W} dst={F} dstIdx=i32:32x64:ND:16x64", "same shape"),
-    (f"a3,a5 tcolexpandadd src0={WIDE} src1={ROW} dst={F}", "a source with the shape of dst"),
     (f"a3,a5 tconcatidx src0={F} src1={F} src0Idx=i32:16x8:ND:16x0 src1Idx=i32:16x8 dst={F}", "a valid column"),
     (f'a3 tgather src={F} tmp={F} dst=f32:16x32 {{maskPattern = #pto.mask_pattern<P0101>, axis = "row"}}', "no tmp"),
     (f"a3 tgatherb src={F} offsets=ui32:16x8 dst=f32:16x128", "a valid offset for each 32 bytes"),
     (f"a3,a5 mgather mem=gm:{F} idx=gm:i32:1x1 dst=mat:{ROW} {{coalesce = #pto<coalesce row>}}", "multiple of 16 rows"),
-    (f"a5 thistogram src=ui16:32x128 idx=ui8:32x1:DN dst=ui32:64x256:ND:32x256 {BYTE_0}", "as many rows as src"),
     (f"a5 thistogram src=ui16:32x128 idx=ui8:32x1:DN:16x1 dst=ui32:32x256 {BYTE_0}", "valid as src is"),
     (f"a5 thistogram src=ui32:8x128 idx=ui8:3x128:ND:2x128 dst=ui32:8x256 {BYTE_0}", "valid as src is"),
     (f"a3,a5 tmov src={F} dst={F} {{stPhase = #pto<st_phase final>}}", "with stPhase needs src in acc"),
@@ -58,8 +46,6 @@ TILE_OPS = [
     (f"a5 textract {SCALES}:NN {AT}", "one layout"),
     (f"a5 textract {SCALES}:ZZ indexRow=index=8 indexCol=index=0", "a multiple of 16"),
     (f"a5 textract {SCALES}:ZZ indexRow=index=0 indexCol=index=1", "a multiple of 2"),
-    (f"a5 {GEMV} bias=bias:f32:1x64:ND:1x32", "bias as wide as dst"),
-    (f"a5 {GEMV} bias=bias:f32:1x32:ND:1x16", "same valid shape"),
     (f"a5 tget_scale_addr src=left:f8E4M3FN:32x64:NZ:16x64 dst=scaling:{SCALE}:16x2:ZZ", "a scale for each 32"),
     (f"a5 tquant.mx {HALVES} {{{TO_FP8}, quantScaleAlg = #pto<quant_scale_alg nv>}}", "ocp, and exp in one row"),
     (f"a5 tquant.mx src={F} {MX.replace('ui8:1x32', 'ui8:2x32:ND:1x32')} {{{TO_FP8}}}", "one row if just one is valid"),
@@ -76,6 +62,25 @@ TILE_OPS = [
     (f"a3 comm.tbroadcast src=gm:{F} ping={F} members=gm:f32:8x64 {{root = 0 : i32}}", "members of one shape"),
     ("a3 comm.tnotify signal=gm:ui32:1x1 value=i32 {notifyOp = #pto<notify_op set>}", "a signed signal"),
 ]
+
+HARMLESS = [
+    f"a5 trem src0={F} src1={F} tmp={F}:NZ dst={F}",
+    f"a5 tprelu src0={F} src1={F} tmp={F}:DN dst={F}",
+    f"a5 trowargmax src={F} tmp={F}:DN dst=i32:16x1:DN",
+    f"a5 tpow base={F} exp={F} dst={F} tmp={W}",
+    f"a5 tpows src={F} scalar=f32 dst={F} tmp={ROW}",
+    f"a5 trowexpandmax src0={F} src1={COLUMN} tmp={W} dst={F}",
+    "a3 trowargmax src=f32:16x128 tmp=f32:32x128:ND:16x64 dst=i32:16x1:DN",
+    f"a3,a5 taddc src0={F} src1={F} src2={WIDE} dst={F}",
+    f"a3,a5 tpartmax src0={F} src1={WIDE} dst={F}",
+    f"a3,a5 tpartargmin src0={F} src1={F} src0Idx={W} src1Idx={W} dst={F} dstIdx=i32:32x64:ND:16x64",
+    f"a3,a5 tcolexpandadd src0={WIDE} src1={ROW} dst={F}",
+    f"a5 thistogram src=ui16:32x128 idx=ui8:32x1:DN dst=ui32:64x256:ND:32x256 {BYTE_0}",
+    f"a5 {GEMV} bias=bias:f32:1x64:ND:1x32",
+    f"a5 {GEMV} bias=bias:f32:1x32:ND:1x16",
+    "a5 tcmp src0=f16:16x64 src1=f16:16x128:ND:16x64 dst=ui8:16x32",
+]
+"""ptoas refuses these, but the headers follow each tile's own pitch, or leave the scratch alone."""
 
 VIEWS = """module attributes {pto.target_arch = "a5"} {
 func.func @k(%p: !pto.ptr<!pto.f8E8M0>) {
@@ -146,6 +151,7 @@ func.func @k(%given: !t, %n: index) {
   pto.set_validshape %own, %n, %n : !t
   return
 }"""
+CALLER = "\nfunc.func @caller(%t: !t, %n: index) {\nfunc.call @k(%t, %n) : (!t, index) -> ()\nreturn\n}"
 
 IMPORT = '%again = pto.import_reserved_buffer {name = "ring", peer_func = @vector} -> i32\n'
 CHANGES = [
@@ -182,7 +188,7 @@ CHANGES = [
     (URMA, {"4 : ui32": "4 : ui32, cqe_policy = #pto.urma_cqe_policy<no_cqe>"}, "which no_cqe turns off"),
     (URMA, {"(%put, %s": "(%put, %other"}, "the session that made it"),
     (FUNCTIONS, {"@elsewhere()": "@elsewhere() attributes {pto.entry}"}, "needs a body"),
-    (FUNCTIONS, {"set_validshape %own": "set_validshape %given"}, "not an argument"),
+    (FUNCTIONS + CALLER, {"set_validshape %own": "set_validshape %given"}, "not an argument"),
 ]
 
 
@@ -206,6 +212,16 @@ def test_a_broken_rule_is_named(text, message):
 @pytest.mark.parametrize("text", [VIEWS, FIFO, BY_HANDLE, URMA, FUNCTIONS], ids=range(5))
 def test_they_are_right_before_the_change(text):
     assert "void " in ptopass.compile(text).cpp
+
+
+@pytest.mark.parametrize("sample", [sample for text in HARMLESS for sample in samples(text)], ids=str)
+def test_what_the_headers_get_right_is_accepted(sample):
+    assert "(dst" in ptopass.compile(sample.text()).cpp
+
+
+def test_a_kernel_may_change_the_valid_shape_of_its_argument():
+    text = changed(FUNCTIONS, {"%own, %n, %n : !t": "%given, %n, %n : !t\npto.tabs ins(%given : !t) outs(%own : !t)"})
+    assert "given.SetValidShape(n, n)" in ptopass.compile(text).cpp
 
 
 def test_scales_are_stored_in_the_boxes_that_they_are_loaded_into():
