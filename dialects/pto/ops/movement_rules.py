@@ -20,6 +20,8 @@ MOVES = {
     "TEXTRACT": "TEXTRACT($dst:common, $src, 0, 0)",
     "TINSERT": "TINSERT($dst, $src:common, 0, 0)",
 }
+_NEVER_BOXED = ("i16", "ui16", "ui32", "f8E8M0")
+"""The elements that a5/TMov.hpp asserts against when it turns ND into NZ or ZN."""
 
 
 def is_full(tile: SSAValue[Any]) -> bool:
@@ -88,8 +90,12 @@ def _copied_within_vec(op: Any) -> str | None:
     layouts = op.src.layout, op.dst.layout
     if op.src.element_bits != op.dst.element_bits:
         return "needs src and dst to have elements of one size; use tcvt to convert them"
+    if op.arch is A5 and op.dst.element_bits == 64:
+        return "on A5 cannot copy 64-bit elements within vec; bitcast the tiles to i32"  # GetDistVst in a5/utils.hpp
     if layouts[0] != layouts[1]:
         if op.arch is A5 and layouts in (("ND", "NZ"), ("ND", "ZN")):
+            if op.dst.dtype in _NEVER_BOXED:
+                return f"cannot put {op.dst.dtype} into boxes; bitcast the tiles to i8, f16 or f32"
             packs = op.dst.compact is Compact.Null and is_short(dst)
             return (
                 "packs the boxes of dst by its valid shape, so that must span it, or dst be compact" if packs else None

@@ -1,4 +1,4 @@
-"""Inputs that break one rule each. ptoas 0.80 refuses every one of them too."""
+"""Inputs that break one rule each, of ptoas 0.80 or of pto-isa's headers, and some that only seem to."""
 
 import re
 
@@ -23,6 +23,10 @@ TILE_OPS = [
     (f"a3,a5 tsels mask={FP8} src={F} scalar=f32 dst={F}", "mask of integers or wider floats"),
     (f"a3,a5 tgatherb src={FP8} offsets=ui32:16x8 dst={F}", "src of integers or wider floats"),
     ("a3 tmov src=acc:f32:32x32 dst=mat:i8:32x32 fp=scaling:f8E4M3FN:1x32", "fp of integers or wider floats"),
+    ("a5 tmov src=i64:16x32 dst=i64:16x32", "64-bit elements"),
+    ("a5 tmov src=ui64:16x1:DN dst=ui64:16x1:DN", "64-bit elements"),
+    ("a5 tmov src=i16:16x32 dst=i16:16x32:NZ", "i16 into boxes"),
+    ("a5 tmov src=ui32:16x32 dst=ui32:16x32:ZN", "ui32 into boxes"),
     ("a3 tmov src=i1:16x256 dst=i1:16x256", "elements of the type i1"),
     (f"a3,a5 tands src={SHORT} scalar=f32 dst={SHORT}", "scalar to be an integer"),
     (f"a3 trem src0={F} src1={F} tmp=f32:2x128:ND:2x32 dst={F}", "a valid row as wide as those of dst"),
@@ -249,3 +253,26 @@ def test_a_gather_is_given_its_scratch(text):
 def test_a_selection_may_keep_its_scalar_in_its_result():
     (sample,) = samples(f"a3 tsels mask={MASK} src={F} tmp={F} scalar=f32 dst={F}")
     assert "TSELS(dst, mask, src, tsels_tmp, scalar)" in ptopass.compile(sample.text().replace("%tmp, ", "%dst, ")).cpp
+
+
+@pytest.mark.parametrize("arch", ["a3", "a5"])
+def test_a_store_of_64_bit_elements_is_not_forwarded_by_a_move(arch):
+    text = """!t = !pto.tile_buf<vec, 8x32xi64>
+    !w = !pto.partition_tensor_view<8x32xi64>
+    func.func @k(%p: !pto.ptr<i64>, %from: !w, %to: !w) {
+      %0 = arith.constant 0 : index
+      %1 = arith.constant 1 : index
+      %8 = arith.constant 8 : index
+      %32 = arith.constant 32 : index
+      %v = pto.make_tensor_view %p, shape = [%8, %32], strides = [%32, %1] : !pto.tensor_view<8x32xi64>
+      %w = pto.partition_view %v, offsets = [%0, %0], sizes = [%8, %32] : !pto.tensor_view<8x32xi64> -> !w
+      %a = pto.alloc_tile : !t
+      %b = pto.alloc_tile : !t
+      pto.tload ins(%from : !w) outs(%a : !t)
+      pto.tstore ins(%a : !t) outs(%w : !w)
+      pto.tload ins(%w : !w) outs(%b : !t)
+      pto.tstore ins(%b : !t) outs(%to : !w)
+      return
+    }"""
+    assert ptopass.compile(text.replace("i64", "i32"), arch=arch, optimize=2).cpp.count("TLOAD(") == 1
+    assert ptopass.compile(text, arch=arch, optimize=2).cpp.count("TLOAD(") == 2
