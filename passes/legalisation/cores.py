@@ -8,6 +8,7 @@
                                       }
 
 What either core can run, such as a scalar store, is in both copies, as it would be if it stood between two guards.
+In a loop or branch that has only one core's tile ops, it is that core's alone: ptoas guards such an op as a whole.
 """
 
 from xdsl.dialects import func
@@ -92,6 +93,14 @@ class _Owners:
         for op in ops:
             if core := pto.core_of(op) or _core_needed_by(op):
                 self._give(op, core)
+        by_pipe = dict(self.of)
+        self._follow_values(ops)
+        for op in ops:
+            if op not in self.of and _is_seen_outside(op) and (core := _only_core_around(op, by_pipe)):
+                self._give(op, core)
+        self._follow_values(ops)
+
+    def _follow_values(self, ops: list[Operation]) -> None:
         known = -1
         while known != len(self.of):
             known = len(self.of)
@@ -111,6 +120,24 @@ class _Owners:
             self._computed_on |= dict.fromkeys(each.results, core)
             if each.name.endswith(("_set", "set_validshape", "tassign")):
                 self._computed_on[each.operands[0]] = core
+
+
+def _is_seen_outside(op: Operation) -> bool:
+    """Whether it would matter if both cores ran it."""
+    if isinstance(op, func.CallOp):
+        return not any(result.first_use for result in op.results)  # the other core may need the value
+    return isinstance(op, pto.StoreScalarOp | pto.InlineCppOp) or op.name == "pto.comm.tnotify"
+
+
+def _only_core_around(op: Operation, owners: dict[Operation, Core]) -> Core | None:
+    """Of the tile ops in the nearest loop or branch around it that has any, and no sections."""
+    while (outer := op.parent_op()) and not isinstance(outer, func.FuncOp):
+        op, inside = outer, pto.ops_in(outer)
+        if any(isinstance(each, pto.SectionOp) for each in inside):
+            break
+        if cores := {owners[each] for each in inside if each in owners}:
+            return cores.pop() if len(cores) == 1 else None
+    return None
 
 
 def _core_needed_by(op: Operation) -> Core | None:
