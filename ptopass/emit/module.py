@@ -35,7 +35,8 @@ def emit_cpp(module: Operation, comments: Mapping[Operation, str] = MappingProxy
     # A module inside the module may declare what its neighbour defines.
     defined = {name for function, name in zip(functions, names, strict=True) if function.body.blocks}
     wanted = (f for f in functions if f.body.blocks or f.sym_name.data not in defined)
-    texts = [_function(function, names, comments) for function in wanted]
+    taken = [*names, *(name for op in pto.ops_in(module) if type(op) is pto.InlineCppOp for name in op.names)]
+    texts = [_function(function, taken, comments) for function in wanted]
     helpers = [_BIT_CAST] if any("ptopass_bit_cast<" in text for text in texts) else []
     return "\n".join([_HEAD, *_file_scope_text(module), *helpers, *texts])
 

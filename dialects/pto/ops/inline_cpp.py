@@ -1,6 +1,8 @@
 """C++ that the input gives as text. Nothing is known of it, so all is assumed."""
 
 import re
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 from ptopass.dialects.pto import rules as r
@@ -10,6 +12,7 @@ from ptopass.dialects.pto.queries import core_of, pointers_at
 from ptopass.target import PIPES, Arch, Pipe, pipes_of
 
 _LITERAL_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|//.*|/\*[\s\S]*?\*/""")
+_CONDITIONALS = (("#if", (1,)), ("#el", (-1, 1)), ("#endif", (-1,)))
 
 
 def _effects(op: Any, arch: Arch, effects: Effects) -> Effects:
@@ -21,20 +24,35 @@ def _effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     return Effects(pipes, pipes, accesses, drains=True, cached=True, remote=~Remote.NONE)
 
 
-def _code_lines(op: Any) -> list[str]:
-    """Its lines as the preprocessor joins them, with no blanks, comments or contents of literals."""
-    text = _LITERAL_OR_COMMENT.sub(lambda match: "0" * bool(match[1]), op.option("value").replace("\\\n", ""))
-    return ["".join(line.split()) for line in text.splitlines() if line.strip()]
+def _code(text: str) -> str:
+    """With lines joined as the preprocessor joins them, and no comments or contents of literals."""
+    return _LITERAL_OR_COMMENT.sub(lambda match: "0" if match[1] else " ", text.replace("\\\n", ""))
+
+
+def _code_lines(text: str) -> list[str]:
+    return ["".join(line.split()) for line in _code(text).splitlines() if line.strip()]
+
+
+def _nests(steps: Iterable[int]) -> bool:
+    depths = [0, *accumulate(steps)]
+    return min(depths) == depths[-1] == 0
 
 
 def _stands_alone(op: Any) -> bool:
-    """A line, a block or a conditional that it left open would take in the code after it, or the flags for that."""
-    lines = _code_lines(op)
-    code = "".join(lines)
-    opened, closed = (sum(line.startswith(word) for line in lines) for word in ("#if", "#endif"))
-    has_arm = any(line.startswith("#el") for line in lines)
-    is_whole = code.count("{") == code.count("}") and code.find("{") <= code.find("}") and opened == closed >= has_arm
-    return (op.op.at_file_scope or is_whole) and "/*" not in code and not op.option("value").rstrip().endswith("\\")
+    """What it left open would take in the code after it, or the flags for that."""
+    last = op.op
+    text = op.option("value")
+    if last.at_file_scope:  # texts with no function between them stay together
+        if isinstance(last.next_op, InlineCppOp):
+            return True
+        while isinstance(last := last.prev_op, InlineCppOp):
+            text = f"{last.option('value')}\n{text}"
+    lines = _code_lines(text)
+    code = "".join(line for line in lines if line[0] != "#")
+    conditionals = [step for line in lines for word, steps in _CONDITIONALS if line.startswith(word) for step in steps]
+    ends = op.op.at_file_scope or not code or code[-1] in ";}"
+    is_whole = ends and _nests(conditionals) and _nests((char == "{") - (char == "}") for char in code)
+    return is_whole and "/*" not in _code(text) and not text.rstrip().endswith("\\")
 
 
 class InlineCppOp(PtoOp):
@@ -46,7 +64,7 @@ class InlineCppOp(PtoOp):
         pipe=Pipe.S,
         refine=_effects,
         rules=lambda: [
-            r.needs("text that closes each brace, comment, line and #if that it opens", _stands_alone, True)
+            r.needs("text that closes each brace, statement, comment, line and #if that it opens", _stands_alone, True)
         ],
     )
 
@@ -56,5 +74,10 @@ class InlineCppOp(PtoOp):
 
     @property
     def runs(self) -> bool:
-        """Whether it holds more than comments and directives."""
-        return not all(line[0] == "#" for line in _code_lines(self))
+        """Whether it holds more than comments and directives, or includes a file that may."""
+        return any(line[0] != "#" or line.startswith("#include") for line in _code_lines(self.option("value")))
+
+    @property
+    def names(self) -> list[str]:
+        """What it may declare or define, and so hide or clash with."""
+        return re.findall(r"[A-Za-z_]\w*", _code(self.option("value")))

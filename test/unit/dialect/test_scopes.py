@@ -47,6 +47,9 @@ def test_each_path_yields_its_own_value(x):
         ("    scf.yield\n", "", "each block to end with"),
         ("    scf.yield\n", "cf.br ^store\n", "must go to a later block"),
         ("  return", 'emitc.verbatim "if (x) {"\nreturn', "closes each brace"),
+        ("  return", 'emitc.verbatim "if (x)"\nreturn', "closes each brace"),
+        ("  return", 'emitc.verbatim "{ } } { ;"\nreturn', "closes each brace"),
+        ("func.func", 'emitc.verbatim "#if 0"\nfunc.func', "closes each brace"),
         ("  return", 'emitc.verbatim "#if 0"\nreturn', "closes each brace"),
         ("  return", 'emitc.verbatim "/* {} */ /*"\nreturn', "closes each brace"),
         ("  return", 'emitc.verbatim "// path\\\\"\nreturn', "closes each brace"),
@@ -64,6 +67,20 @@ def test_faults(old, new, message):
 def test_literals_and_comments_are_not_code(text, runs):
     cpp = ptopass.compile(f'func.func @k() {{\nemitc.verbatim "{text}"\nreturn\n}}').cpp
     assert ("PIPE_ALL" in cpp) == runs
+
+
+def test_an_included_file_is_code():
+    assert "PIPE_ALL" in ptopass.compile('func.func @k() {\nemitc.verbatim "#include <step.inc>"\nreturn\n}').cpp
+
+
+def test_neighbours_outside_functions_may_share_a_conditional():
+    lines = ["#ifndef N", "#define N 1", "#endif"]
+    assert "\n".join(lines) in ptopass.compile("".join(f'emitc.verbatim "{line}"\n' for line in lines) + SCOPES).cpp
+
+
+def test_text_hides_no_variable():
+    cpp = ptopass.compile(SCOPES.replace("    pto.store", 'emitc.verbatim "int out[1];"\npto.store')).cpp
+    assert "out_1[0] = " in cpp
 
 
 def test_text_is_not_run():
