@@ -27,14 +27,15 @@ KEYWORDS = frozenset(
 """What C++, its headers and the chip's compiler have taken, apart from capitalised names and those ending in `_t`."""
 _OF_LIBRARY = frozenset(
     """main AICORE AtomicType BLayout CmpMode CompactMode GlobalTensor Layout PadValue RoundMode SLayout Tile TileType
-    TPipe bfloat16_t event_t int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t""".split()  # noqa: SIM905
+    TPipe NULL bfloat16_t event_t float16_t float32_t pipe_t size_t
+    int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t""".split()  # noqa: SIM905
 )
 """The other names that C++ or the printed code gives a meaning, and that a function would hide or clash with."""
 
 
 def is_function_name(name: str) -> bool:
     """Callers know a function by its name, so one that C++ cannot take is an error and is never changed."""
-    is_call = name.isupper() and f"pto.{name.lower().replace('_', '.')}" in OPS
+    is_call = name.isupper() and any(f"pto.{name.lower().replace('_', dot)}" in OPS for dot in "._")
     taken = name in KEYWORDS or is_call or name in _OF_LIBRARY or name.startswith(("PIPE_", "EVENT_ID"))
     return name.isascii() and name.isidentifier() and not taken
 

@@ -28,12 +28,15 @@ def emit_cpp(module: Operation, comments: Mapping[Operation, str] = MappingProxy
     """The C++ of a legalised module whose tiles are placed. An op's comment is printed above it."""
     functions = pto.callees_first(module)
     names = [function.sym_name.data for function in functions]
+    defined: dict[str, Operation] = {}
     for function, name in zip(functions, names, strict=True):
         if not is_function_name(name):
             advice = "rename it: a name needs letters, digits and _, and must not be taken by C++ or pto-isa"
             raise error_at(function, f"{name[:80]!a} cannot be the name of a C++ function", [advice])
+        if function.body.blocks and defined.setdefault(name, function) is not function:
+            message = f"@{name} is defined in two modules, which become one C++ file; rename one"
+            raise error_at(function, message, [("it is also defined here", defined[name])])
     # A module inside the module may declare what its neighbour defines.
-    defined = {name for function, name in zip(functions, names, strict=True) if function.body.blocks}
     wanted = (f for f in functions if f.body.blocks or f.sym_name.data not in defined)
     taken = [*names, *(name for op in pto.ops_in(module) if type(op) is pto.InlineCppOp for name in op.names)]
     texts = [_function(function, taken, comments) for function in wanted]

@@ -86,3 +86,14 @@ def test_text_hides_no_variable():
 def test_text_is_not_run():
     with pytest.raises(ptopass.CompileError, match="cannot be run"):
         ptopass.run(SCOPES.replace("  return", 'emitc.verbatim "tick();"\nreturn'), {"x": 1})
+
+
+def test_two_modules_cannot_define_one_name():
+    with pytest.raises(ptopass.CompileError, match="defined in two modules"):
+        ptopass.compile(f"module {{\nmodule {{\n{SCOPES}\n}}\nmodule {{\n{SCOPES}\n}}\n}}")
+
+
+@pytest.mark.parametrize("name", ["size_t", "NULL", "TGET_SCALE_ADDR"])
+def test_a_function_cannot_take_a_name_of_the_headers(name):
+    with pytest.raises(ptopass.CompileError, match="cannot be the name"):
+        ptopass.compile(SCOPES.replace("@k", f"@{name}"))
