@@ -1,11 +1,10 @@
 """Gives each task, as it is submitted, the fewest predecessors that order all its conflicts."""
 
 from collections.abc import Iterable, Sequence
-from heapq import merge
 from typing import NamedTuple
 
 from ptopass.tasks.history import ConflictSearch, TaskAccess, TaskHistory
-from ptopass.tasks.order import HappensBefore
+from ptopass.tasks.order import Ancestors, HappensBefore
 from ptopass.tasks.tensor import Tensor
 
 
@@ -55,13 +54,17 @@ class TaskGraph:
         ancestors = self._order.add_task()
         for task in known:
             self._order.add_edge(task, ancestors)
-        # Latest first: no task can then be implied by one that is added after it.
-        candidates: Iterable[int] = self._search.unordered(suspects, ancestors) if suspects else after
-        if suspects and after:
-            candidates = merge(candidates, after, reverse=True)
-        predecessors = [task for task in candidates if self._order.add_edge(task, ancestors)]
+        # Latest first: no task can then be implied by one that is added after it. These shorten the search.
+        wanted = [task for task in after if self._order.add_edge(task, ancestors)]
+        conflicts = self._search.unordered(suspects, ancestors) if suspects else ()
+        found = [task for task in conflicts if self._order.add_edge(task, ancestors)]
+        if wanted and found and found[0] > wanted[-1]:
+            implied = Ancestors(ancestors.task)
+            for task in found:
+                self._order.add_edge(task, implied)
+            wanted = [task for task in wanted if task not in implied]
         self._history.record(ancestors.task, accesses)
-        return Task(ancestors.task, tuple(reversed(predecessors)))
+        return Task(ancestors.task, tuple(sorted(wanted + found)))
 
     def forget(self, task: int, accesses: Sequence[TaskAccess]) -> None:
         """Free what is kept for a task that will be the direct predecessor of no other."""
