@@ -9,6 +9,7 @@ from ptopass.names import UniqueNames
 
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _NOT_ALPHANUMERIC = re.compile(r"[^A-Za-z0-9]+")
+_LOOP_HINT = re.compile(r"#\s*pragma\s+(unroll|nounroll|clang\s+loop|GCC\s+unroll)\b.*")
 _MAX_NAME = 80
 
 KEYWORDS = frozenset(
@@ -44,6 +45,16 @@ def comment_text(text: str) -> str:
     """Text that stays inside a `//` comment."""
     printable = "".join(char if char.isprintable() else " " for char in text)
     return printable.replace("??", "? ?").rstrip("\\ ")
+
+
+def _put_before_loop(backwards: list[str], indent: str, hint: str) -> None:
+    """Flags and declarations may have come between the two, which C++ forbids. Without a loop the hint is dropped."""
+    for at in reversed(range(len(backwards))):
+        if not backwards[at].startswith(indent):
+            return
+        if backwards[at].startswith(("for (", "while ("), len(indent)):
+            backwards.insert(at + 1, indent + hint)
+            return
 
 
 class Code:
@@ -97,6 +108,9 @@ class Code:
             if text[-1] == "{" and kept and kept[-1] == f"{indent}}}" and text.startswith(("if ", "for ", "} else")):
                 if text[0] != "}":
                     kept.pop()
+                continue
+            if text[0] == "#" and _LOOP_HINT.fullmatch(text):
+                _put_before_loop(kept, indent, text)
                 continue
             if text[0] != "/":
                 used.update(_IDENTIFIER.findall(text))

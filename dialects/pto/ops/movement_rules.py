@@ -91,7 +91,7 @@ def _copied_within_vec(op: Any) -> str | None:
     if op.src.element_bits != op.dst.element_bits:
         return "needs src and dst to have elements of one size; use tcvt to convert them"
     if op.arch is A5 and op.dst.element_bits == 64:
-        return "on A5 cannot copy 64-bit elements within vec; bitcast the tiles to i32"  # GetDistVst in a5/utils.hpp
+        return "on A5 cannot copy 64-bit elements within vec; treshape the tiles to i32"  # GetDistVst in a5/utils.hpp
     if layouts[0] != layouts[1]:
         if op.arch is A5 and layouts in (("ND", "NZ"), ("ND", "ZN")):
             if op.dst.dtype in _NEVER_BOXED:
