@@ -172,7 +172,7 @@ LESS, WIDE = "{cmpMode = #pto<cmp lt>}", "f32:4x4096:ND:4x128"
         ("a3 tcvt src=i8:16x64 dst=f32:16x64", "cannot convert i8 to f32, only to f16"),
         ("a5 tcvt src=f16:16x64 dst=bf16:16x64", "cannot convert f16 to bf16"),
         (f"a3 tcmp src0={W} src1={W} dst={MASK} {LESS}", "cmpMode eq or ne"),
-        (f"a5 tcmp src0={F} src1=f32:16x128:ND:16x64 dst={MASK}", "to have the same shape"),
+        (f"a5 tcmp src0={F} src1=f32:16x128:ND:16x64 dst={MASK}", "equally far apart"),
         (f"a3 tcmps src=f32:16x512 scalar=f32 dst={MASK}", "a bit for each valid element"),
         (f"a5 tsel mask=i32:16x8 src0={F} src1={F} dst={F}", "a mask of i8"),
         (f"a3 texp src={WIDE} dst=f32:4x128", "over 8160 bytes wide"),
