@@ -1,6 +1,7 @@
 """`ptopass FILES_OR_FOLDERS --out-dir DIR`: many kernels for one start-up."""
 
 import dataclasses
+import gc
 import os
 import signal
 import sys
@@ -15,6 +16,8 @@ from ptopass.cli.job import Job
 
 BAR_WIDTH = 30
 CLEAR_LINE = "\r\033[K"
+_MOST_GARBAGE = 2_000_000
+"""Objects, which take about 250 MB."""
 
 
 class Compiled(NamedTuple):
@@ -114,6 +117,9 @@ def _compile(job: Job, source: Path, output: Path) -> Compiled:
         warnings, report = job.run(str(source), str(output))
     except Exception as error:
         return Compiled(source, True, describe(error, str(source)) + "\n")
+    finally:
+        if gc.get_count()[0] > _MOST_GARBAGE:
+            gc.collect(0)  # Between kernels nearly all is garbage, so no time goes into what lives on.
     return Compiled(source, False, warnings + (report and f"{source}:\n{report}"))
 
 

@@ -59,7 +59,7 @@ def status_of(command: Callable[[list[str]], int], argv: list[str]) -> int:
 def prepare_process() -> None:
     """A process that runs one command has no use for frequent collection."""
     process.is_own = True
-    gc.set_threshold(3_000_000, 20, 20)
+    gc.set_threshold(10_000_000, 20, 20)
     if "__getattr__" in vars(enum.EnumType):
         # Python 3.12 dropped it too: its mere presence makes every `Pipe.V` take ten times as long.
         delattr(enum.EnumType, "__getattr__")
