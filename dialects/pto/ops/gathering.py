@@ -297,6 +297,14 @@ def _whole_repeats(op: Any) -> bool:
     return bool(cols % step == 0 or (adjacent and ceil_div(cols, step) * step <= op.dst.cols))
 
 
+def _holds_offsets(op: Any) -> bool:
+    """A5 reads that many, whatever the tile's shape (a5/TGatherB.hpp)."""
+    blocks = ceil_div(op.dst.valid_cols or 0, lib.per_block(op.dst))
+    return bool(
+        op.offsets.rows >= (op.dst.valid_rows or 0) and op.offsets.cols * op.offsets.element_bits >= 32 * blocks
+    )
+
+
 def _block_gather_effects(op: Any, arch: Arch, effects: Effects) -> Effects:
     step = lib.per_repeat(op.dst.type)
     may = Window(rows_of(op.dst), scaled(cols_of(op.dst), step, step))
@@ -314,6 +322,7 @@ tile_op(
     rules=lambda: [
         *(r.in_space("src offsets dst", "vec"), r.elements("dst", ALL_NUMBERS), r.row_major("offsets dst")),
         r.full_precision("src"),
+        r.on(A5, r.needs("offsets to have room for one for each 32 valid bytes of each row of dst", _holds_offsets)),
         r.on(
             A3,
             *(r.elements("offsets", "i32"), r.same_rows("offsets dst")),

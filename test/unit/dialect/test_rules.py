@@ -41,6 +41,8 @@ TILE_OPS = [
     (f"a3,a5 tpartsel mask=i32:16x8 src0={F} src1={F} dst={F}", "mask of i8"),
     (f"a3,a5 tconcatidx src0={F} src1={F} src0Idx=i32:16x8:ND:16x0 src1Idx=i32:16x8 dst={F}", "a valid column"),
     (f'a3 tgather src={F} tmp={F} dst=f32:16x32 {{maskPattern = #pto.mask_pattern<P0101>, axis = "row"}}', "no tmp"),
+    (f"a5 tgatherb src={F} offsets=ui32:16x8 dst=f32:16x96", "room for one for each 32 valid bytes"),
+    (f"a5 tgatherb src={F} offsets=ui32:8x8 dst={F}", "room for one for each 32 valid bytes"),
     (f"a3 tgatherb src={F} offsets=ui32:16x8 dst=f32:16x128", "a valid offset for each 32 bytes"),
     (f"a3,a5 mgather mem=gm:{F} idx=gm:i32:1x1 dst=mat:{ROW} {{coalesce = #pto<coalesce row>}}", "multiple of 16 rows"),
     (f"a5 thistogram src=ui16:32x128 idx=ui8:32x1:DN:16x1 dst=ui32:32x256 {BYTE_0}", "valid as src is"),
