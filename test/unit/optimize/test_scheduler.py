@@ -1,7 +1,9 @@
 """The list scheduler, and the order that it must keep."""
 
 from sketch import kernel
+from xdsl.context import Context
 
+import ptopass
 from ptopass import pipeline
 from ptopass.dialects import pto
 from ptopass.passes.optimize.base import FunctionAnalyses
@@ -9,6 +11,7 @@ from ptopass.passes.optimize.list_scheduler import ListScheduler
 from ptopass.passes.optimize.occupancy import Occupancy
 from ptopass.passes.optimize.precedence import predecessors
 from ptopass.passes.optimize.pressure import MemoryPressure
+from ptopass.registry import find_pass
 
 CHAINS = (
     "tile %x: V\ntile %y: V\nload %in0 %x\ntexp %x %x\nstore %x %out0\n"
@@ -65,3 +68,17 @@ def test_loads_go_first():
 def test_nothing_moves_up_when_memory_is_full():
     large = "!pto.tile_buf<vec, 8x4096xf32, valid=8x64>"
     assert schedule(CHAINS.replace("BETWEEN", ""), V=large) == list(range(6))
+
+
+def test_a_loop_gets_slots_after_a_nest_that_takes_longer_than_a_float_resolves():
+    def loop(counter, body):
+        return f"scf.for {counter} = %c0 to %n step %c1 {{\n{body}\n}}\n"
+
+    nest = "tile %x: V\nload %in0 %x\nstore %x %out0"
+    last = loop("%last", nest.replace("%x", "%y"))
+    for level in range(14):
+        nest = loop(f"%i{level}", nest)
+    module = pipeline.load(kernel(nest + last))
+    for name in ("plan-memory", "rename-tiles", "multi-buffer"):
+        find_pass(name)().apply(Context(), module)
+    assert "%y_slots" in ptopass.print_ir(module)
