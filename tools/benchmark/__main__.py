@@ -13,6 +13,7 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
+from statistics import fmean
 
 from generated import FAMILIES, long_body
 from measure import Command, Cost, Stopwatch
@@ -103,12 +104,19 @@ class Bench:
         hopeless = 10 * first.seconds > PTOAS_LIMIT
         return f"{_seconds(first)} to {'(not tried)' if hopeless else _seconds(self.peer(large, 1))}"
 
+    def small_and_large(self, small: Command, large: Command) -> tuple[Cost, Cost]:
+        """Both get as much of the machine's noise. The best of a few runs would favour the short one."""
+        before, once, after = (
+            [self.watch.once(each) for _ in range(runs)] for each, runs in ((small, 5), (large, 1), (small, 5))
+        )
+        return before[0]._replace(seconds=fmean(cost.seconds for cost in before + after)), once[0]
+
     def growth(self, *more: str) -> None:
         _heading(" ".join(["Ten times the", *more]), "Size", "ptopass, s", "Time", "Memory", "ptoas, s")
         start_up = self.watch.best(self.alone(PTOPASS, self.stage("tiny", long_body(9)), *more), 5)
         for name, (generate, size) in FAMILIES.items():
             kernels = [self.stage(f"generated{n}", generate(n)) for n in (size, 10 * size)]
-            small, large = (self.watch.best(self.alone(PTOPASS, kernel, *more), 3) for kernel in kernels)
+            small, large = self.small_and_large(*(self.alone(PTOPASS, kernel, *more) for kernel in kernels))
             ratios = [
                 "" if small.failure or large.failure or a <= base else f"{(b - base) / (a - base):.1f}x"
                 for base, a, b in zip(start_up[:2], small[:2], large[:2], strict=True)
