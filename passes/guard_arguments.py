@@ -65,11 +65,12 @@ class GuardArguments(OptimisingPass):
 def overlaps_at_calls(functions: list[func.FuncOp]) -> Iterator[tuple[str, str]]:
     """The callees whose pointers may overlap in part, which no test here would see. Each comes with the reason."""
     for caller in functions if len(functions) > 1 else ():
-        calls = [op for op in pto.ops_in(caller) if type(op) is func.CallOp]
-        root_of = Footprints(caller).root_of if calls else None
+        if not (calls := [op for op in pto.ops_in(caller) if type(op) is func.CallOp]):
+            continue
+        root_of = Footprints(caller).root_of
         for call in calls:
             pointers = {value for value in call.operands if isinstance(value.type, pto.PointerType)}
-            roots = {root_of and root_of(pointer) for pointer in pointers}
+            roots = {root_of(pointer) for pointer in pointers}
             if len(pointers) > 1 and (None in roots or len(roots) < len(pointers)):
                 yield call.callee.root_reference.data, f"the {mention(call)} may give it two pointers into one tensor"
 

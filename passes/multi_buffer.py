@@ -53,8 +53,7 @@ class MultiBuffer(OptimisingPass):
 
 def _can_rotate(buffer: Buffer) -> bool:
     declaration = buffer.declaration
-    is_fresh = buffer.is_plain and buffer.body.depth <= buffer.depth
-    if not (is_fresh and isinstance(declaration, pto.AllocTileOp) and can_float(declaration)):
+    if not (buffer.is_fresh and isinstance(declaration, pto.AllocTileOp) and can_float(declaration)):
         return False
     return (
         len({access.effects.pipe for access in buffer.origins}) > 1
@@ -140,21 +139,21 @@ class _EventIdDemand:
                     self._first_use[pair] = min(self._first_use.get(pair, FOREVER[1]), buffer.lifetime[0])
 
     def claim(self, buffer: Buffer, loop: Loop) -> None:
-        for rings in self._of(buffer, loop):
+        for rings in self._of(buffer, loop).values():
             rings[buffer.body] = max(rings.get(buffer.body, 0), buffer.slots)
 
     def suffice(self, buffers: list[Buffer], loop: Loop, slots: int) -> bool:
         deeper: dict[frozenset[Pipe], dict[Body, int]] = {}
         for buffer in buffers:
-            for pair, rings in zip(_pairs_of(buffer), self._of(buffer, loop), strict=True):
+            for pair, rings in self._of(buffer, loop).items():
                 deeper.setdefault(pair, dict(rings))[buffer.body] = slots
         return all(
             sum(rings.values()) + (self._first_use.get(pair, FOREVER[1]) < loop.outermost.order) <= EVENT_IDS
             for pair, rings in deeper.items()
         )
 
-    def _of(self, buffer: Buffer, loop: Loop) -> list[dict[Body, int]]:
-        return [self._rings.setdefault((loop.outermost, pair), {}) for pair in _pairs_of(buffer)]
+    def _of(self, buffer: Buffer, loop: Loop) -> dict[frozenset[Pipe], dict[Body, int]]:
+        return {pair: self._rings.setdefault((loop.outermost, pair), {}) for pair in _pairs_of(buffer)}
 
 
 def _pairs_of(buffer: Buffer) -> list[frozenset[Pipe]]:

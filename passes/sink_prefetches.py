@@ -130,8 +130,7 @@ def _sink(analyses: Analyses, loop: scf.ForOp, first: Operation, later: Operatio
     declare_in(body, tile, analyses.constant)
     guard = later.parent_op()
     erase(later)
-    is_idle = (
-        guard and not guard.results and all(pto.is_pure(op) or type(op) is scf.YieldOp for op in pto.ops_in(guard))
-    )
-    if is_idle and isinstance(guard, scf.IfOp):
+    if not isinstance(guard, scf.IfOp) or guard.results:
+        return
+    if all(pto.is_pure(op) or type(op) is scf.YieldOp for op in pto.ops_in(guard)):
         erase(guard)

@@ -146,7 +146,8 @@ def _optimize(
             report, plans = optimize(module, keep_best=observe is unobserved, keep_sync=keep_sync, programs=programs)
         if observe is not unobserved:
             _apply(PASSES, module, observe)
-    _apply([PlanMemory()] if observe is not unobserved else [], module, observe)
+    if observe is not unobserved:
+        _apply([PlanMemory()], module, observe)
     return report, plans
 
 

@@ -70,6 +70,7 @@ from ptopass.dialects.pto.ops.sync import (
     VectorSectionOp,
     WaitFlagDynOp,
     WaitFlagOp,
+    is_signal_or_syncall,
 )
 from ptopass.dialects.pto.ops.tensor_views import AddPtrOp, MakeTensorViewOp, PartitionViewOp, PointerCastOp
 from ptopass.dialects.pto.queries import (
@@ -142,6 +143,7 @@ __all__ = [
     "SetValidShapeOp", "SetValueOp", "SignalOp", "StaticFlagOp", "StoreScalarOp", "StructType", "SubviewOp",
     "TensorViewType", "TileType", "TransferOp", "VectorSectionOp", "VerbatimAttr", "ViewType", "WaitFlagDynOp",
     "WaitFlagOp", "arch_of", "callee_of", "callees_first", "constant_of", "core_of", "effects_of", "fifo_of",
-    "function_of", "functions_of", "is_entry", "is_private", "is_pure", "lacks_scratch", "name_of", "omitted_scratch",
-    "ops", "ops_in", "parse_type", "physical_type_of", "released_by", "scalar_of", "set_name", "type_text",
+    "function_of", "functions_of", "is_entry", "is_private", "is_pure", "is_signal_or_syncall", "lacks_scratch",
+    "name_of", "omitted_scratch", "ops", "ops_in", "parse_type", "physical_type_of", "released_by", "scalar_of",
+    "set_name", "type_text",
 ]  # fmt: skip

@@ -217,6 +217,6 @@ def obstacle_in(function: func.FuncOp) -> str:
             return f"the {mention(op)} may do anything"
         elif isinstance(op, ConvolutionOp):
             return f"the {mention(op)} works with registers that other copies overwrite"
-        elif on_a5 and (isinstance(op, pto.SignalOp) or op.name == "pto.syncall"):
+        elif on_a5 and pto.is_signal_or_syncall(op):
             return f"the {mention(op)} may hand over tiles that it does not name"
     return obstacle_to_guard(function) if has_tiles else "it has no tiles"

@@ -68,8 +68,6 @@ def _pieces_of(analyses: Analyses, load: RowTransfer) -> list[_Piece]:
         return []
     if declaration.result is not instruction.op.operands[1] or not can_float(declaration):
         return []
-    if load.tile.element_bits == 64:
-        return []  # pto-isa copies no windows of such elements within vec
     dependences = [each for each in analyses.ordering.of(instruction) if not each.sink.role.writes]
     writers = {(writer, each.loop) for each in dependences for writer in each.source.instructions()}
     pieces, missing = list[_Piece](), load.tile.rows * load.row_bytes

@@ -93,10 +93,8 @@ class Canonicaliser:
             self.table.setdefault(key, {}).setdefault(sink.instruction, dependence)
 
     def _events_of(self, definition: MemoryDefinition) -> Packed:
-        known, pending = (
-            self._events,
-            [definition],
-        )  # A row of branches chains more phis than Python can recurse through.
+        # A row of branches chains more phis than Python can recurse through.
+        known, pending = self._events, [definition]
         while pending:
             if (last := pending[-1]).access:
                 known[pending.pop()] = 1, self.events.numbers[last.access.instruction, last.pipe]

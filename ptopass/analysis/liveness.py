@@ -94,9 +94,14 @@ class Buffer:
         return loop
 
     @property
+    def is_fresh(self) -> bool:
+        """Whether it is plain, and declared anew in each iteration of the loops around its uses."""
+        return self.is_plain and self.body.depth <= self.depth
+
+    @property
     def is_value(self) -> bool:
         """Whether it is born and dead within one iteration of the loops around it."""
-        return self.is_plain and not self.live_in and self.body.depth <= self.depth
+        return not self.live_in and self.is_fresh
 
     @cached_property
     def _span(self) -> Span:

@@ -137,9 +137,7 @@ def run(
     faults: dict[object, CompileError] = {}
     breaches, lanes = BreachWatch(), _lanes(machine, pinned)
     # Vector cores without a cube core run one after the other, so their signals are not followed.
-    waits_unseen = lanes[1:] and any(
-        isinstance(op, pto.SignalOp) or op.name == "pto.syncall" for op in ops_in(machine.cores[0].function)
-    )
+    waits_unseen = lanes[1:] and any(map(pto.is_signal_or_syncall, ops_in(machine.cores[0].function)))
     sharing = SharingWatch(module, machine, blocks, len(lanes))
 
     def launch(arrays: Mapping[str, GlobalArray], is_first: bool) -> bool:

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ptopass.diagnostics import CompileError, error_at
-from ptopass.dialects.pto import LoadScalarOp, SignalOp, TransferOp, ops_in
+from ptopass.dialects.pto import LoadScalarOp, TransferOp, is_signal_or_syncall, ops_in
 from ptopass.dialects.pto.values import Storage, Touch
 from ptopass.execution.arrays import GlobalAccess, GlobalArray, Place
 from ptopass.machine.block import BlockMachine
@@ -29,7 +29,7 @@ class SharingWatch:
     def __init__(self, module: ModuleOp, machine: BlockMachine, blocks: int, lanes: int) -> None:
         ops = [op for function in machine.functions for op in ops_in(function)]
         ops = [*ops_in(module)] if any(isinstance(op, func.CallOp) for op in ops) else ops
-        signals = any(isinstance(op, SignalOp) or op.name == "pto.syncall" for op in ops)
+        signals = any(map(is_signal_or_syncall, ops))
         has_fifo = any(isinstance(op, TransferOp) for op in ops)
         self._within_blocks = len(machine.cores) * lanes > 1 and not (signals or has_fifo)
         self._is_on = self._within_blocks or (blocks > 1 and not signals)

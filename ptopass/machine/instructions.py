@@ -42,7 +42,7 @@ def instruction_for(frame: Frame, op: Operation) -> Action | None:
     if isinstance(op, pto.AssertOp):
         return frame.computing(op, partial(_assert, frame, op), op.condition)
     if effects := pto.effects_of(op, frame.arch):
-        if isinstance(op, pto.SignalOp) or op.name == "pto.syncall":
+        if pto.is_signal_or_syncall(op):
             return SignalIssuer(frame, op, effects)
         return FifoIssuer(frame, op, effects) if isinstance(op, pto.TransferOp) else Issuer(frame, op, effects)
     if op.results:  # A handle, or an address in another core.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ptopass.dialects.pto import rules as r
 from ptopass.dialects.pto.attributes import EventAttr, PipeAttr, SpaceAttr, enum
@@ -255,6 +255,10 @@ class SignalOp(PtoOp):
     """Sets or awaits a counter shared with other cores."""
 
     event_id_dyn: SSAValue | None
+
+
+def is_signal_or_syncall(op: Operation) -> bool:
+    return isinstance(op, SignalOp) or op.name == "pto.syncall"
 
 
 def _signal(name: str, summary: str, sets: bool, mode: int | None) -> None:
